@@ -1,0 +1,1 @@
+//! End-to-end tests: the real binary and components against real etcd and kube-apiserver.

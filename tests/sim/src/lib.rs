@@ -1,0 +1,1 @@
+//! Simulated cloud APIs, each on a loopback port.
