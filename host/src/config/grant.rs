@@ -1,0 +1,159 @@
+//! What the operator allows one plugin to do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::limits::Limits;
+use crate::text::glob_matches;
+
+/// A job that a plugin can be given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// Describes nodes.
+    Instances,
+    /// Supplies provider IDs, and says whether machines still exist.
+    Lifecycle,
+    Policy,
+    Routes,
+    LoadBalancers,
+}
+
+impl Role {
+    pub const ALL: [Role; 5] =
+        [Role::Instances, Role::Lifecycle, Role::Policy, Role::Routes, Role::LoadBalancers];
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Role::Instances => "instances",
+            Role::Lifecycle => "lifecycle",
+            Role::Policy => "policy",
+            Role::Routes => "routes",
+            Role::LoadBalancers => "load-balancers",
+        })
+    }
+}
+
+/// A part of the provider's answer that a policy may replace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Override {
+    Zone,
+    Region,
+    InstanceType,
+    ProviderId,
+    Addresses,
+}
+
+impl fmt::Display for Override {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Override::Zone => "zone",
+            Override::Region => "region",
+            Override::InstanceType => "instance-type",
+            Override::ProviderId => "provider-id",
+            Override::Addresses => "addresses",
+        })
+    }
+}
+
+/// The default is what a plugin gets without a grant. In every list but `urls`, `*` is a wildcard.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Grant {
+    /// The code that may use this grant: `builtin:NAME`, `sha256:DIGEST` or `any`.
+    pub trust: Vec<String>,
+    pub roles: BTreeSet<Role>,
+    /// URLs under which its endpoints may lie; `*` alone allows all.
+    pub urls: Vec<String>,
+    /// Sources from which the host may take credentials for it, such as `env:HCLOUD_TOKEN`.
+    pub credentials: Vec<String>,
+    /// Sources that are read from a Secret instead, as `NAME/KEY` in the host's namespace.
+    pub secrets: BTreeMap<String, String>,
+    /// Environment variables that the plugin itself may read.
+    pub env: Vec<String>,
+    /// Label keys under `kubernetes.io` and `k8s.io` that it may set.
+    pub labels: Vec<String>,
+    /// Annotation keys under `kubernetes.io` and `k8s.io` that it may set.
+    pub annotations: Vec<String>,
+    /// Taint keys that it may set.
+    pub taints: Vec<String>,
+    pub overrides: BTreeSet<Override>,
+    /// Whether new nodes wait for this plugin, also while it is missing or broken.
+    pub required: bool,
+    /// Registries, or repositories in them, from which its code may be pulled.
+    pub registries: Vec<String>,
+    /// A `kubernetes.io/dockerconfigjson` Secret in the host's namespace, for those pulls.
+    pub pull_secret: Option<String>,
+    pub limits: Limits,
+}
+
+impl Default for Grant {
+    fn default() -> Self {
+        Self {
+            trust: Vec::new(),
+            roles: BTreeSet::from([Role::Policy]),
+            urls: Vec::new(),
+            credentials: Vec::new(),
+            secrets: BTreeMap::new(),
+            env: Vec::new(),
+            labels: Vec::new(),
+            annotations: Vec::new(),
+            taints: Vec::new(),
+            overrides: BTreeSet::new(),
+            required: false,
+            registries: Vec::new(),
+            pull_secret: None,
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl Grant {
+    /// For a built-in plugin named by flag: whoever sets the host's flags may already do anything.
+    pub fn unrestricted() -> Self {
+        let all = || vec!["*".to_owned()];
+        Self {
+            trust: vec!["any".to_owned()],
+            roles: Role::ALL.into(),
+            urls: all(),
+            credentials: all(),
+            env: all(),
+            labels: all(),
+            annotations: all(),
+            taints: all(),
+            overrides: BTreeSet::from([
+                Override::Zone,
+                Override::Region,
+                Override::InstanceType,
+                Override::ProviderId,
+                Override::Addresses,
+            ]),
+            ..Self::default()
+        }
+    }
+}
+
+/// Whether one of a grant's patterns covers `item`.
+pub fn covers(patterns: &[String], item: &str) -> bool {
+    patterns.iter().any(|pattern| glob_matches(pattern, item))
+}
+
+/// A plugin asked for something that its grant lacks.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{wish} is not granted: to allow it, add {entry:?} to grants.{plugin}.{field} in the host config"
+)]
+pub struct Denial {
+    pub plugin: String,
+    /// What it asked for, such as `the taint key "gpu"`.
+    pub wish: String,
+    /// The field of the grant that would allow it.
+    pub field: &'static str,
+    /// The entry to add there.
+    pub entry: String,
+}

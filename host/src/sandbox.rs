@@ -1,0 +1,3 @@
+//! Runs plugins. No other module names `wasmtime`.
+
+pub mod contract;
