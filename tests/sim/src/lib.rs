@@ -1,1 +1,3 @@
 //! Simulated cloud APIs, each on a loopback port.
+
+pub mod talos;
