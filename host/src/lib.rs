@@ -2,12 +2,24 @@
 //!
 //! `docs/architecture.md` is the map of these modules.
 
+pub mod backoff;
+
+pub mod cluster;
+
 pub mod config;
+
+pub mod election;
 
 pub mod endpoints;
 
 pub mod fence;
 
+pub mod health;
+
+pub mod metrics;
+
 pub mod sandbox;
+
+pub mod settings;
 
 pub mod text;

@@ -1,0 +1,128 @@
+//! The objects of a store, and the rules that order lists, watch events and our own writes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::{Change, Watched};
+
+pub type Objects<T> = BTreeMap<Box<str>, Arc<T>>;
+
+pub struct Contents<T> {
+    objects: Objects<T>,
+    /// The version up to which the API server has told us everything.
+    position: String,
+    /// While a list is being read, the keys written since it began.
+    written_during_list: Option<BTreeSet<Box<str>>>,
+    subscribers: Vec<mpsc::UnboundedSender<Change<T>>>,
+}
+
+/// Versions are integers on every conforming server. Where they are not, the watch's order rules.
+fn is_newer(version: &str, than: &str) -> bool {
+    matches!((version.parse::<u128>(), than.parse::<u128>()), (Ok(a), Ok(b)) if a > b)
+}
+
+impl<T: Watched> Contents<T> {
+    pub fn new() -> Self {
+        let (objects, subscribers) = Default::default();
+        Self { objects, position: "0".into(), written_during_list: None, subscribers }
+    }
+
+    pub fn get(&self, key: &str) -> Option<Arc<T>> {
+        self.objects.get(key).cloned()
+    }
+
+    pub fn list(&self) -> Vec<Arc<T>> {
+        self.objects.values().cloned().collect()
+    }
+
+    pub fn position(&self) -> &str {
+        &self.position
+    }
+
+    pub fn subscribe(&mut self) -> mpsc::UnboundedReceiver<Change<T>> {
+        let (subscriber, changes) = mpsc::unbounded_channel();
+        for object in self.objects.values() {
+            let _ = subscriber.send(Change { old: None, new: Some(Arc::clone(object)) });
+        }
+        self.subscribers.push(subscriber);
+        changes
+    }
+
+    pub fn observe(&mut self, object: T) {
+        // A deletion that we have seen is at or before `position`, so nothing is resurrected.
+        if is_newer(object.resource_version(), &self.position) {
+            if let Some(written) = &mut self.written_during_list {
+                written.insert(object.key().into());
+            }
+            self.store(object);
+        }
+    }
+
+    /// A watch event that added or changed `object`.
+    pub fn changed(&mut self, object: T) {
+        self.advance(object.resource_version());
+        self.store(object);
+    }
+
+    pub fn deleted(&mut self, key: &str, version: &str) {
+        self.advance(version);
+        if self.objects.get(key).is_some_and(|old| !is_newer(old.resource_version(), version)) {
+            let old = self.objects.remove(key);
+            self.announce(old, None);
+        }
+    }
+
+    pub fn advance(&mut self, version: &str) {
+        version.clone_into(&mut self.position);
+    }
+
+    pub fn begin_list(&mut self) {
+        self.written_during_list = Some(BTreeSet::new());
+    }
+
+    /// The stored copy if it is the same, so that a second list does not double the memory.
+    pub fn share(&self, object: T) -> Arc<T> {
+        self.get(object.key())
+            .filter(|old| old.resource_version() == object.resource_version())
+            .unwrap_or_else(|| Arc::new(object))
+    }
+
+    /// The list is the truth even where its versions are lower, as after a restore of etcd.
+    /// Only what we wrote while it was being read can be newer.
+    pub fn finish_list(&mut self, mut listed: Objects<T>, version: &str) {
+        for key in self.written_during_list.take().unwrap_or_default() {
+            if let Some(ours) = self.get(&key).filter(|o| is_newer(o.resource_version(), version)) {
+                listed.insert(key, ours);
+            }
+        }
+        self.advance(version);
+        let mut before = std::mem::take(&mut self.objects);
+        for (_, gone) in before.extract_if(.., |key, _| !listed.contains_key(key)) {
+            self.announce(Some(gone), None);
+        }
+        for (key, new) in &listed {
+            let old = before.remove(key);
+            if old.as_ref().is_none_or(|old| old.resource_version() != new.resource_version()) {
+                self.announce(old, Some(Arc::clone(new)));
+            }
+        }
+        self.objects = listed;
+    }
+
+    fn store(&mut self, object: T) {
+        let version = object.resource_version();
+        let known = self.objects.get(object.key()).map(|old| old.resource_version());
+        if known.is_none_or(|known| known != version && !is_newer(known, version)) {
+            let new = Arc::new(object);
+            let old = self.objects.insert(new.key().into(), Arc::clone(&new));
+            self.announce(old, Some(new));
+        }
+    }
+
+    fn announce(&mut self, old: Option<Arc<T>>, new: Option<Arc<T>>) {
+        self.subscribers
+            .retain(|to| to.send(Change { old: old.clone(), new: new.clone() }).is_ok());
+    }
+}
