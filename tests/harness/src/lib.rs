@@ -1,1 +1,37 @@
 //! A real control plane and the real host binary, for tests, the demo and benchmarks.
+//!
+//! Everything here panics on failure, with what it was waiting for. A [`Process`] prints its log when a
+//! panic drops it, so tests should fail by panicking rather than by returning an error.
+
+mod audit;
+mod control_plane;
+mod history;
+mod host;
+mod identity;
+mod metrics;
+mod netns;
+mod node;
+mod objects;
+mod pki;
+mod port;
+mod process;
+mod proxy;
+mod scratch;
+mod tools;
+mod wait;
+
+pub use audit::AuditEntry;
+pub use control_plane::{ControlPlane, ControlPlaneBuilder};
+pub use history::NodeHistory;
+pub use host::{Host, HostBuilder, Reply};
+pub use identity::Identity;
+pub use metrics::Metrics;
+pub use netns::{add_loopback_address, isolated};
+pub use node::{NodeView, TestNode, UNINITIALIZED_TAINT};
+pub use objects::{HOST_CONFIG_MAP, NAMESPACE};
+pub use port::Port;
+pub use process::{Cmd, Output, Process, Signal};
+pub use proxy::{Fault, Proxy};
+pub use scratch::Scratch;
+pub use tools::{python, repository, tool};
+pub use wait::{Probe, eventually, eventually_within};
