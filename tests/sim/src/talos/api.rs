@@ -60,24 +60,25 @@ impl Session {
     }
 
     async fn version(&self, headers: &HeaderMap) -> Result<Replies, Status> {
-        let message = |metadata: Writer| {
+        let message = |metadata: Writer, stored: Arc<Stored>| {
             let version = Writer::default().field(1, "v1.12.0").field(5, "linux").field(6, "amd64");
             Writer::default()
                 .field(1, metadata)
                 .field(2, version)
+                .field(3, Writer::default().field(1, &stored.machine.platform))
                 .field(4, Writer::default().number(1, 1))
         };
         let mut messages = Vec::new();
         for node in header_values(headers, "nodes") {
             let metadata = Writer::default().field(1, node);
             messages.push(match self.admit("Version", Some(node), None).await {
-                Ok(_) => message(metadata),
+                Ok(stored) => message(metadata, stored),
                 Err(status) => Writer::default().field(1, metadata.field(2, status.message())),
             });
         }
         if messages.is_empty() {
-            self.admit("Version", single_node(headers)?, None).await?;
-            messages.push(message(Writer::default()));
+            let stored = self.admit("Version", single_node(headers)?, None).await?;
+            messages.push(message(Writer::default(), stored));
         }
         Ok(stream::iter([Writer::default().repeated(1, messages).finish()]).boxed())
     }

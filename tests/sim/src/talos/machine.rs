@@ -14,6 +14,8 @@ pub struct Machine {
     pub name: String,
     /// The name under which its kubelet registers; `None` while it has not been worked out.
     pub nodename: Option<String>,
+    /// The platform of its boot image, which `Version` reports even without metadata.
+    pub platform: String,
     pub metadata: Option<PlatformMetadata>,
     pub system: Option<SystemInformation>,
     pub addresses: Vec<Address>,
@@ -100,6 +102,7 @@ impl Machine {
         let machine = Self {
             nodename: Some(name.clone()),
             name,
+            platform: metadata.platform.clone(),
             metadata: Some(metadata),
             system: Some(system),
             addresses: Vec::new(),
@@ -153,6 +156,12 @@ impl Machine {
         self.system.get_or_insert_default()
     }
 
+    pub fn platform(mut self, platform: impl Into<String>) -> Self {
+        self.platform = platform.into();
+        self.metadata_mut().platform = self.platform.clone();
+        self
+    }
+
     pub fn spot(mut self) -> Self {
         self.metadata_mut().spot = true;
         self
@@ -190,5 +199,5 @@ macro_rules! text_setters {
     };
 }
 
-text_setters!(metadata_mut: platform, hostname, region, zone, instance_type, instance_id, provider_id);
+text_setters!(metadata_mut: hostname, region, zone, instance_type, instance_id, provider_id);
 text_setters!(system_mut: uuid, manufacturer, product_name, serial_number, sku_number);
