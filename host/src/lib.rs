@@ -4,6 +4,8 @@
 
 pub mod backoff;
 
+pub mod builtin;
+
 pub mod cluster;
 
 pub mod config;

@@ -1,0 +1,263 @@
+//! One call into a plugin: a fresh instance, its limits, and the words for how it went wrong.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedMutexGuard, Semaphore};
+use tokio::time::Instant;
+use wasmtime::component::{Instance, ResourceTable};
+use wasmtime::{Store, Trap, UpdateDeadline};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use super::compiled::{Compiled, Interfaces};
+use super::contract::{Failure, Pairs};
+use super::engine::STACK_LIMIT;
+use super::environment::Variables;
+use super::log::{CallLog, PluginLog};
+use super::memory::{Meter, Pool};
+use super::scheduler::{Overworked, Scheduler};
+use super::shared::{Cache, Locks};
+use super::{Inputs, size_text};
+use crate::config::limits::Limits;
+use crate::endpoints::{Access, Transport};
+use crate::text::{normalize, printable};
+
+/// WASI streams, timers and the like that one call may hold.
+const HANDLE_LIMIT: usize = 1024;
+const RANDOM_BYTES_LIMIT: u64 = 64 << 10;
+
+/// What all calls of one plugin version have in common.
+pub struct Version {
+    pub compiled: Compiled,
+    pub name: String,
+    pub config: String,
+    pub options: Pairs,
+    pub variables: Variables,
+    pub limits: Limits,
+    pub cache: Mutex<Cache>,
+    pub locks: Locks,
+    log: Arc<PluginLog>,
+    memory: Pool,
+    queue: Semaphore,
+}
+
+/// The way to a plugin's endpoints, for one call.
+pub struct Reach {
+    pub transport: Arc<dyn Transport>,
+    pub access: Access,
+}
+
+/// The host's side of one instance.
+pub struct Call {
+    pub version: Arc<Version>,
+    pub reach: Option<Reach>,
+    pub deadline: Instant,
+    pub requests: usize,
+    pub locks: HashMap<String, OwnedMutexGuard<()>>,
+    pub log: CallLog,
+    meter: Meter,
+    wasi: WasiCtx,
+    handles: ResourceTable,
+}
+
+/// The limit that ended a call.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("over the limit: {self:?}")]
+pub enum Exceeded {
+    Deadline,
+    Computing,
+    Memory,
+    Output,
+    Requests,
+}
+
+/// What to do with an instance.
+pub trait Body<T>:
+    for<'a> FnOnce(
+        &'a mut Store<Call>,
+        Instance,
+        &'a Interfaces,
+    ) -> BoxFuture<'a, wasmtime::Result<T>>
+    + Send
+    + 'static
+{
+}
+
+impl<T, F> Body<T> for F where
+    F: for<'a> FnOnce(
+            &'a mut Store<Call>,
+            Instance,
+            &'a Interfaces,
+        ) -> BoxFuture<'a, wasmtime::Result<T>>
+        + Send
+        + 'static
+{
+}
+
+impl Version {
+    pub fn new(compiled: &Compiled, inputs: &Inputs, variables: Variables) -> Arc<Self> {
+        let limits = inputs.grant.limits.clone();
+        let name = ("plugin-name".to_owned(), inputs.name.clone());
+        let others = inputs.options.iter().filter(|(key, _)| *key != name.0).cloned();
+        Arc::new(Self {
+            compiled: compiled.clone(),
+            name: inputs.name.clone(),
+            config: normalize(&inputs.config),
+            options: others.chain([name.clone()]).collect(),
+            variables,
+            cache: Mutex::new(Cache::new(limits.cache_size)),
+            locks: Locks::default(),
+            log: PluginLog::new(&inputs.name, limits.log_lines),
+            memory: Pool::new(limits.memory),
+            queue: Scheduler::queue(),
+            limits,
+        })
+    }
+
+    /// Runs `body` in a task of its own, which ends when the returned future is dropped.
+    pub async fn call<T: Send + 'static>(
+        self: &Arc<Self>,
+        function: &'static str,
+        reach: Option<Reach>,
+        body: impl Body<T>,
+    ) -> Result<T, Failure> {
+        let fence = match &reach {
+            Some(Reach { access: Access::Write(fence), .. }) => Some(fence.clone()),
+            _ => None,
+        };
+        let run = self.clone().run(function, reach, body);
+        let task = tokio::spawn(async move {
+            let Some(fence) = fence else { return run.await };
+            fence.guard(run).await.map_err(|fenced| Failure::retryable(fenced.to_string()))?
+        });
+        tokio_util::task::AbortOnDropHandle::new(task)
+            .await
+            .map_err(|error| Failure::retryable(format!("`{function}` was cut short: {error}")))?
+    }
+
+    async fn run<T>(
+        self: Arc<Self>,
+        function: &'static str,
+        reach: Option<Reach>,
+        body: impl Body<T>,
+    ) -> Result<T, Failure> {
+        let linked = &self.compiled.0;
+        let mut store = self.new_store(reach);
+        let deadline = store.data().deadline;
+        let work = async {
+            let instance = linked.template.instantiate_async(&mut store).await?;
+            body(&mut store, instance, &linked.interfaces).await
+        };
+        let work = linked.scheduler.run(&self.queue, self.computing_limit(), work);
+        match tokio::time::timeout_at(deadline, work).await {
+            Ok(Ok(Ok(answer))) => Ok(answer),
+            Ok(Ok(Err(error))) => Err(self.explain(function, &error, &store.data().log)),
+            Ok(Err(Overworked)) => Err(self.over(function, Exceeded::Computing)),
+            Err(_) => Err(self.over(function, Exceeded::Deadline)),
+        }
+    }
+
+    fn new_store(self: &Arc<Self>, reach: Option<Reach>) -> Store<Call> {
+        let log = CallLog::new(self.log.clone());
+        let wasi = WasiCtx::builder()
+            .stdout(log.clone())
+            .stderr(log.clone())
+            .allow_tcp(false)
+            .allow_udp(false)
+            .allow_ip_name_lookup(false)
+            .max_random_size(RANDOM_BYTES_LIMIT)
+            .build();
+        let mut handles = ResourceTable::new();
+        handles.set_max_capacity(HANDLE_LIMIT);
+        let call = Call {
+            version: self.clone(),
+            reach,
+            deadline: Instant::now() + self.limits.deadline,
+            requests: 0,
+            locks: HashMap::new(),
+            log,
+            meter: self.memory.meter(),
+            wasi,
+            handles,
+        };
+        let mut store = Store::new(self.compiled.0.template.engine(), call);
+        store.limiter_async(|call| &mut call.meter);
+        store.set_hostcall_fuel(self.output_limit());
+        store.set_max_component_handles(HANDLE_LIMIT);
+        store.set_epoch_deadline(1);
+        // Tokio's own yield lets the runtime serve timers and sockets before this task goes on.
+        store.epoch_deadline_callback(|_| {
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+        });
+        store
+    }
+
+    /// Shorter than the deadline, which tells an endless loop from a slow cloud.
+    fn computing_limit(&self) -> Duration {
+        self.limits.deadline / 3
+    }
+
+    fn output_limit(&self) -> usize {
+        self.limits.memory / 4
+    }
+
+    /// The end of a message about a limit.
+    pub fn advice(&self, field: &str) -> String {
+        format!("to allow more, raise grants.{}.limits.{field} in the host config", self.name)
+    }
+
+    fn over(&self, function: &str, limit: Exceeded) -> Failure {
+        let Limits { deadline, memory, requests, .. } = self.limits;
+        let (what, field) = match limit {
+            Exceeded::Deadline => (format!("missed its deadline of {deadline:?}"), "deadline"),
+            Exceeded::Computing => {
+                let limit = self.computing_limit();
+                (format!("computed for over {limit:.1?}, a third of its deadline"), "deadline")
+            }
+            Exceeded::Memory => (format!("needs more memory than {}", size_text(memory)), "memory"),
+            Exceeded::Output => {
+                let limit = size_text(self.output_limit());
+                (format!("gave more output than {limit}, a quarter of its memory"), "memory")
+            }
+            Exceeded::Requests => (format!("made more than {requests} requests"), "requests"),
+        };
+        let message = format!("`{function}` {what}: {}", self.advice(field));
+        match limit {
+            Exceeded::Deadline => Failure::retryable(message),
+            _ => Failure::permanent(message),
+        }
+    }
+
+    fn explain(&self, function: &str, error: &wasmtime::Error, log: &CallLog) -> Failure {
+        if let Some(limit) = error.downcast_ref::<Exceeded>() {
+            return self.over(function, *limit);
+        }
+        let cause = error.root_cause().to_string();
+        // Wasmtime keeps the type of this error private.
+        if cause.contains("fuel allocated for hostcalls") {
+            return self.over(function, Exceeded::Output);
+        }
+        let what = match error.downcast_ref::<Trap>() {
+            Some(Trap::StackOverflow) => {
+                format!("recursed too deeply for its stack of {}", size_text(STACK_LIMIT))
+            }
+            Some(_) => format!("crashed: {}", log.last_words().unwrap_or(cause)),
+            None => format!("failed: {cause}"),
+        };
+        let message = printable(&format!("`{function}` {what}"));
+        // The system refused memory or a mapping, which is not the plugin's doing.
+        if error.is::<rustix::io::Errno>() || error.is::<wasmtime::OutOfMemory>() {
+            return Failure::retryable(message);
+        }
+        Failure::permanent(message)
+    }
+}
+
+impl WasiView for Call {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.handles }
+    }
+}

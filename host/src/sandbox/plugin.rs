@@ -1,0 +1,261 @@
+//! One configured version of a plugin, and the questions that the host can ask it.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use super::call::{Body, Reach, Version};
+use super::contract::{
+    Description, Endpoint, Ensured, Failure, FailureKind, Needs, Node, Outcome, Pairs, Progress,
+    Query, Ranges, Route, RouteTable, Service, Setup, Subject, Verdict, WantedRoute,
+};
+use super::environment::{self, Variables};
+use super::tidy::Tidy;
+use super::{Compiled, Exports, LoadError};
+use crate::config::grant::Grant;
+use crate::endpoints::{Access, Transport};
+use crate::metrics::{self, CounterVec, HistogramVec};
+
+const ENDPOINT_LIMIT: usize = 64;
+const VARIABLE_LIMIT: usize = 256;
+
+const LABELS: &[&str] = &["plugin", "function"];
+static CALLS: LazyLock<CounterVec> =
+    LazyLock::new(|| metrics::counter("wasm_ccm_plugin_calls_total", "Calls into plugins", LABELS));
+static ERRORS: LazyLock<CounterVec> = LazyLock::new(|| {
+    let help = "Calls into plugins that failed, as a whole or for any item";
+    metrics::counter("wasm_ccm_plugin_errors_total", help, LABELS)
+});
+static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let help = "Time in calls into plugins, waiting for the cloud included";
+    metrics::histogram("wasm_ccm_plugin_call_duration_seconds", help, LABELS)
+});
+
+/// What the operator has set for a plugin.
+#[derive(Clone)]
+pub struct Inputs {
+    pub name: String,
+    pub config: String,
+    /// For `settings.options`; `plugin-name` is added.
+    pub options: Pairs,
+    pub grant: Arc<Grant>,
+}
+
+/// The caller bounds how many calls run at once, and checks keys, values and addresses.
+pub struct Plugin {
+    version: Arc<Version>,
+    description: Description,
+    setup: Setup,
+    transport: Arc<dyn Transport>,
+}
+
+/// A [`Body`] that calls one function of one role.
+macro_rules! export {
+    ($role:ident.$function:ident($($argument:expr),*)) => {
+        body(move |store, instance, interfaces| {
+            Box::pin(async move {
+                let Some(role) = &interfaces.$role else {
+                    wasmtime::bail!("the plugin does not export this role");
+                };
+                role.load(&mut *store, &instance)?.$function(store, $($argument),*).await
+            })
+        })
+    };
+}
+
+/// Gives a closure the lifetimes of a [`Body`], which Rust does not infer by itself.
+fn body<T>(body: impl Body<T>) -> impl Body<T> {
+    body
+}
+
+impl Plugin {
+    /// Has the plugin describe and configure itself, then `open`s the endpoints that it asks for.
+    pub async fn start(
+        compiled: Compiled,
+        inputs: Inputs,
+        open: impl FnOnce(&[Endpoint]) -> Result<Arc<dyn Transport>, LoadError>,
+    ) -> Result<Self, LoadError> {
+        Self::start_with_env(compiled, inputs, |name| std::env::var(name).ok(), open).await
+    }
+
+    /// Like [`Plugin::start`], with `env` in place of this process's environment.
+    pub async fn start_with_env(
+        compiled: Compiled,
+        inputs: Inputs,
+        env: impl Fn(&str) -> Option<String>,
+        open: impl FnOnce(&[Endpoint]) -> Result<Arc<dyn Transport>, LoadError>,
+    ) -> Result<Self, LoadError> {
+        let description = Self::describe(&compiled, &inputs).await?;
+        let variables = environment::granted(&inputs.name, &description.env, &inputs.grant, env)?;
+        let version = Version::new(&compiled, &inputs, variables);
+
+        let configure = body(|store, instance, interfaces| {
+            Box::pin(async move {
+                interfaces.plugin.load(&mut *store, &instance)?.call_configure(store).await
+            })
+        });
+        let mut answer = version.call("configure", None, configure).await.map_err(load_error)?;
+        answer.tidy();
+        let setup = answer.map_err(LoadError::Invalid)?;
+        at_most(ENDPOINT_LIMIT, setup.endpoints.len(), "endpoints")?;
+        environment::check_endpoints(&version.variables, &setup.endpoints)?;
+        let transport = open(&setup.endpoints)?;
+        Ok(Self { version, description, setup, transport })
+    }
+
+    /// Asks who the plugin is, which needs no valid config.
+    pub async fn describe(compiled: &Compiled, inputs: &Inputs) -> Result<Description, LoadError> {
+        let describe = body(|store, instance, interfaces| {
+            Box::pin(async move {
+                interfaces.check(store, &instance)?;
+                interfaces.plugin.load(&mut *store, &instance)?.call_describe(store).await
+            })
+        });
+        let version = Version::new(compiled, inputs, Variables::new());
+        let mut description = version.call("describe", None, describe).await.map_err(load_error)?;
+        at_most(VARIABLE_LIMIT, description.env.len(), "environment variables")?;
+        description.tidy();
+        Ok(description)
+    }
+
+    /// The name under which it runs.
+    pub fn name(&self) -> &str {
+        &self.version.name
+    }
+
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    pub fn exports(&self) -> Exports {
+        self.version.compiled.exports()
+    }
+
+    pub fn digest(&self) -> &str {
+        self.version.compiled.digest()
+    }
+
+    pub async fn lookup(&self, query: &Query, nodes: &[Node]) -> Result<Vec<Verdict>, Failure> {
+        let (count, query, nodes) = (nodes.len(), query.clone(), nodes.to_vec());
+        let call = export!(instances.call_lookup(&query, &nodes));
+        self.ask("lookup", self.reach(Access::Read), call, one_each(count)).await
+    }
+
+    pub async fn evaluate(
+        &self,
+        subjects: &[Subject],
+    ) -> Result<Vec<Result<Outcome, Failure>>, Failure> {
+        let (count, subjects) = (subjects.len(), subjects.to_vec());
+        let call = export!(policy.call_evaluate(&subjects));
+        self.ask("evaluate", self.reach(Access::Read), call, one_each(count)).await
+    }
+
+    pub async fn list_routes(&self, nodes: &[Node]) -> Result<RouteTable, Failure> {
+        let nodes = nodes.to_vec();
+        let call = export!(routes.call_list_routes(&nodes));
+        self.ask("list-routes", self.reach(Access::Read), call, |answer| answer).await
+    }
+
+    pub async fn create_routes(
+        &self,
+        routes: &[WantedRoute],
+        access: Access,
+    ) -> Result<Vec<Result<Progress, Failure>>, Failure> {
+        let (count, wanted) = (routes.len(), routes.to_vec());
+        let call = export!(routes.call_create_routes(&wanted));
+        self.ask("create-routes", self.reach(access), call, one_each(count)).await
+    }
+
+    pub async fn delete_routes(
+        &self,
+        routes: &[Route],
+        access: Access,
+    ) -> Result<Vec<Result<Progress, Failure>>, Failure> {
+        let (count, unwanted) = (routes.len(), routes.to_vec());
+        let call = export!(routes.call_delete_routes(&unwanted));
+        self.ask("delete-routes", self.reach(access), call, one_each(count)).await
+    }
+
+    pub async fn balancer_needs(&self) -> Result<Needs, Failure> {
+        self.ask("get-needs", None, export!(load_balancers.call_get_needs()), Ok).await
+    }
+
+    pub async fn ensure_balancer(
+        &self,
+        service: &Service,
+        backends: &[Node],
+        access: Access,
+    ) -> Result<Ensured, Failure> {
+        let (service, backends) = (service.clone(), backends.to_vec());
+        let call = export!(load_balancers.call_ensure(&service, &backends));
+        self.ask("ensure", self.reach(access), call, |answer| answer).await
+    }
+
+    pub async fn delete_balancer(
+        &self,
+        service: &Service,
+        access: Access,
+    ) -> Result<Progress, Failure> {
+        let service = service.clone();
+        let call = export!(load_balancers.call_delete(&service));
+        self.ask("delete", self.reach(access), call, |answer| answer).await
+    }
+
+    pub async fn cluster_ranges(&self) -> Result<Ranges, Failure> {
+        let call = export!(cluster_ranges.call_get_ranges());
+        self.ask("get-ranges", self.reach(Access::Read), call, |answer| answer).await
+    }
+
+    pub async fn check(&self) -> Result<String, Failure> {
+        let call = export!(diagnostics.call_check());
+        self.ask("check", self.reach(Access::Read), call, |answer| answer).await
+    }
+
+    fn reach(&self, access: Access) -> Option<Reach> {
+        Some(Reach { transport: self.transport.clone(), access })
+    }
+
+    async fn ask<Answer: Send + 'static, T: Tidy>(
+        &self,
+        function: &'static str,
+        reach: Option<Reach>,
+        call: impl Body<Answer>,
+        accept: impl FnOnce(Answer) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let started = Instant::now();
+        let mut result = self.version.call(function, reach, call).await.and_then(accept);
+        result.tidy();
+        let labels = [self.name(), function];
+        CALLS.with(&labels).inc();
+        ERRORS.with(&labels).inc_by(result.has_failure().into());
+        DURATION.with(&labels).observe(started.elapsed().as_secs_f64());
+        result
+    }
+}
+
+/// Answers are matched to questions by position, so a list of another length means nothing.
+fn one_each<T>(asked: usize) -> impl FnOnce(Vec<T>) -> Result<Vec<T>, Failure> {
+    move |answers| match answers.len() {
+        given if given == asked => Ok(answers),
+        given => Err(Failure::permanent(format!(
+            "the plugin gave {given} answers to {asked} questions; it must give one to each"
+        ))),
+    }
+}
+
+fn at_most(limit: usize, count: usize, what: &str) -> Result<(), LoadError> {
+    if count <= limit {
+        return Ok(());
+    }
+    Err(LoadError::Invalid(format!("the plugin asks for {count} {what}; the limit is {limit}")))
+}
+
+fn load_error(failure: Failure) -> LoadError {
+    match failure.kind {
+        FailureKind::Permanent => LoadError::Invalid(failure.message),
+        _ => LoadError::Unavailable(failure.message),
+    }
+}

@@ -1,0 +1,149 @@
+//! Makes the messages and delays in a plugin's answers safe to show and to obey.
+
+use super::contract::{
+    Description, Ensured, Failure, Needs, Outcome, Pending, Progress, Ranges, RouteTable, Setup,
+    Verdict,
+};
+use crate::text::printable;
+
+/// The longest wait that a plugin can ask for: an hour.
+pub const DELAY_LIMIT_MS: u32 = 3_600_000;
+const WARNING_LIMIT: usize = 16;
+const BATCH_LIMIT: u32 = 1000;
+const CONCURRENCY_LIMIT: u32 = 64;
+
+/// Keys, values and addresses stay as they are: the controllers refuse wrong ones.
+pub trait Tidy {
+    fn tidy(&mut self);
+
+    /// Whether any part of the answer is a failure.
+    fn has_failure(&self) -> bool {
+        false
+    }
+}
+
+impl Tidy for String {
+    fn tidy(&mut self) {
+        *self = printable(self);
+    }
+}
+
+impl<T: Tidy> Tidy for Vec<T> {
+    fn tidy(&mut self) {
+        self.iter_mut().for_each(T::tidy);
+    }
+
+    fn has_failure(&self) -> bool {
+        self.iter().any(T::has_failure)
+    }
+}
+
+impl<T: Tidy, E: Tidy> Tidy for Result<T, E> {
+    fn tidy(&mut self) {
+        match self {
+            Ok(value) => value.tidy(),
+            Err(error) => error.tidy(),
+        }
+    }
+
+    fn has_failure(&self) -> bool {
+        self.as_ref().map_or(true, T::has_failure)
+    }
+}
+
+fn tidy_warnings(warnings: &mut Vec<String>) {
+    warnings.truncate(WARNING_LIMIT);
+    warnings.tidy();
+}
+
+impl Tidy for Failure {
+    fn tidy(&mut self) {
+        self.message.tidy();
+        self.retry_after_ms = self.retry_after_ms.map(|delay| delay.min(DELAY_LIMIT_MS));
+    }
+}
+
+impl Tidy for Description {
+    fn tidy(&mut self) {
+        self.name.tidy();
+        self.version.tidy();
+        self.summary.tidy();
+        self.env.tidy();
+    }
+}
+
+impl Tidy for Setup {
+    fn tidy(&mut self) {
+        self.batch_size = self.batch_size.clamp(1, BATCH_LIMIT);
+        self.concurrency = self.concurrency.clamp(1, CONCURRENCY_LIMIT);
+        tidy_warnings(&mut self.warnings);
+    }
+}
+
+impl Tidy for Verdict {
+    fn tidy(&mut self) {
+        match self {
+            Verdict::Found(instance) => {
+                instance.evicted.iter_mut().for_each(String::tidy);
+                tidy_warnings(&mut instance.warnings);
+            }
+            Verdict::Gone(evidence) => evidence.tidy(),
+            Verdict::Absent(absence) => absence.detail.tidy(),
+            Verdict::NotMine => {}
+            Verdict::Failed(failure) => failure.tidy(),
+        }
+    }
+
+    fn has_failure(&self) -> bool {
+        matches!(self, Verdict::Failed(_))
+    }
+}
+
+impl Tidy for Outcome {
+    fn tidy(&mut self) {
+        tidy_warnings(&mut self.warnings);
+    }
+}
+
+impl Tidy for Pending {
+    fn tidy(&mut self) {
+        self.detail.tidy();
+        self.retry_after_ms = self.retry_after_ms.min(DELAY_LIMIT_MS);
+    }
+}
+
+impl Tidy for Progress {
+    fn tidy(&mut self) {
+        if let Progress::Pending(pending) = self {
+            pending.tidy();
+        }
+    }
+}
+
+impl Tidy for Ensured {
+    fn tidy(&mut self) {
+        match self {
+            Ensured::Ready(balancer) => {
+                balancer.warnings.truncate(WARNING_LIMIT);
+                for warning in &mut balancer.warnings {
+                    warning.reason.tidy();
+                    warning.message.tidy();
+                }
+            }
+            Ensured::Pending(pending) => pending.tidy(),
+            Ensured::NotMine(reason) => reason.tidy(),
+        }
+    }
+}
+
+impl Tidy for RouteTable {
+    fn tidy(&mut self) {}
+}
+
+impl Tidy for Needs {
+    fn tidy(&mut self) {}
+}
+
+impl Tidy for Ranges {
+    fn tidy(&mut self) {}
+}
