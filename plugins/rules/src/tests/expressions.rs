@@ -1,0 +1,55 @@
+//! CEL conditions and values.
+
+use super::*;
+
+fn value(expression: &str) -> Result<Option<String>, String> {
+    annotation(&format!("{{cel: {}}}", quoted(expression)))
+}
+
+#[test]
+fn values_reach_the_node_and_its_machine() {
+    for (expression, expected) in [
+        ("node.labels['example.com/pool'] + '-' + instance.zone", Some("blue-north-2")),
+        ("instance.spot ? 'spot' : 'on-demand'", Some("on-demand")),
+        ("instance.hostname.split('-')[1].upperAscii()", Some("7F")),
+        ("instance.hostname.find('[0-9]+')", Some("7")),
+        ("instance.hostname.matches('^web-') && matches(node.name, '1$')", Some("true")),
+        ("int(instance.instanceID) / 100", Some("42")),
+        ("has(instance.tags.Team) && instance.facts.rack == 'r12'", Some("true")),
+        (
+            "node.taints.exists(t, t.effect == 'NoExecute') || size(node.addresses) > 0",
+            Some("false"),
+        ),
+        ("node.labels[?'missing'].orValue('none')", Some("none")),
+        ("instance.tags.?Team", Some("shop")),
+        ("node.labels[?'missing']", None),
+        ("instance.spot ? 'spot' : null", None),
+    ] {
+        assert_eq!(value(expression), Ok(expected.map(str::to_owned)), "{expression}");
+    }
+}
+
+#[test]
+fn a_value_built_from_a_map_is_the_same_every_time() {
+    let keys = "{'f': 1, 'c': 1, 'a': 1, 'e': 1, 'b': 1, 'g': 1, 'd': 1}.map(key, key).join('')";
+    assert_eq!(value(keys), Ok(Some("abcdefg".into())));
+}
+
+#[test]
+fn a_condition_narrows_the_selector() {
+    let applies = |operator: &str, when: &str| {
+        let selector = format!("[{{matchExpressions: [{{key: zone, operator: {operator}}}]}}]");
+        let fields = format!("nodeSelector: {selector}, when: {}, labels: {{a: b}}", quoted(when));
+        !run(&rule(&fields)).unwrap().labels.is_empty()
+    };
+    assert!(applies("Exists", "'example.com/pool' in node.labels"));
+    assert!(!applies("Exists", "instance.spot"));
+    assert!(!applies("DoesNotExist", "node.labels['not evaluated'] == ''"));
+}
+
+#[test]
+fn cel_is_not_set_up_for_rules_without_it() {
+    let rules = Rules::new(&rule("labels: {a: '{{ .Zone }}'}")).unwrap();
+    rules.evaluate(&node(), &instance()).unwrap();
+    assert!(std::cell::LazyCell::get(&rules.library).is_none());
+}
