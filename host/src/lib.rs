@@ -6,7 +6,11 @@ pub mod backoff;
 
 pub mod builtin;
 
+pub mod cli;
+
 pub mod cluster;
+
+pub mod commands;
 
 pub mod config;
 
@@ -18,9 +22,15 @@ pub mod fence;
 
 pub mod health;
 
+pub mod logging;
+
 pub mod metrics;
 
+pub mod run;
+
 pub mod sandbox;
+
+pub mod server;
 
 pub mod settings;
 

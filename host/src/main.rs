@@ -6,5 +6,5 @@ fn main() -> ExitCode {
     if let Some(code) = wasm_ccm::sandbox::compiler::run_if_asked() {
         return code;
     }
-    ExitCode::SUCCESS
+    wasm_ccm::cli::main()
 }

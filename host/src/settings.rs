@@ -128,7 +128,7 @@ pub enum LogFormat {
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct IpamSettings {
     pub allocator: AllocatorType,
-    /// Set only where a flag gave it; `--node-cidr-mask-size` is already folded into its family.
+    /// `None` means 24 and 64. `--node-cidr-mask-size` is already folded into its family.
     pub mask_size_ipv4: Option<u8>,
     pub mask_size_ipv6: Option<u8>,
 }

@@ -1,0 +1,233 @@
+//! Takes, renews and releases the Lease. Every write carries the version that it was based on.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Resource;
+use kube::api::{Api, ObjectMeta, PostParams};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+
+use super::doorbell::Doorbell;
+use super::record::{self, Observer, holder};
+use crate::backoff::Backoff;
+use crate::cluster::client::{describe, status_code};
+use crate::cluster::events::Recorder;
+use crate::fence::FenceKeeper;
+use crate::health::Health;
+use crate::settings::ElectionSettings;
+
+const PART: &str = "leader election";
+/// Well inside a pod's grace period. Past it, the Lease simply expires.
+const RELEASE_DEADLINE: Duration = Duration::from_secs(5);
+/// Whatever the timings, a dead connection holds up an attempt no longer than this.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(20);
+
+pub struct Elector {
+    client: kube::Client,
+    leases: Api<Lease>,
+    settings: ElectionSettings,
+    identity: String,
+    health: Health,
+    observer: Observer,
+    /// The reply to our last write, which spares the next one a read.
+    written: Option<Lease>,
+    /// Whether the Lease may name us. A write whose reply is lost may have been stored.
+    may_hold: bool,
+    last_error: Option<String>,
+}
+
+pub struct Won {
+    pub keeper: FenceKeeper,
+    pub has_predecessor: bool,
+}
+
+enum Outcome {
+    Ours {
+        has_predecessor: bool,
+    },
+    Theirs {
+        until: Instant,
+    },
+    /// Someone wrote between our read and our write.
+    Raced,
+    Failed,
+}
+
+impl Elector {
+    pub fn new(client: &kube::Client, settings: ElectionSettings, health: Health) -> Self {
+        let system = rustix::system::uname();
+        health.set(PART, Err("waiting for the API server's first answer".into()));
+        Self {
+            client: client.clone(),
+            leases: Api::namespaced(client.clone(), &settings.namespace),
+            identity: format!("{}_{}", system.nodename().to_string_lossy(), uuid::Uuid::new_v4()),
+            settings,
+            health,
+            observer: Observer::default(),
+            written: None,
+            may_hold: false,
+            last_error: None,
+        }
+    }
+
+    /// Stands by until the Lease is ours.
+    pub async fn acquire(&mut self) -> Won {
+        let (mut doorbell, mut last_leader) = (None, None);
+        let mut backoff = self.backoff();
+        loop {
+            // Counted from before the request: no standby can have seen the write any sooner.
+            let deadline = Instant::now() + self.settings.renew_deadline;
+            match self.attempt(false).await {
+                Outcome::Ours { has_predecessor } => {
+                    return Won { keeper: FenceKeeper::until(deadline), has_predecessor };
+                }
+                Outcome::Theirs { until } => {
+                    backoff.reset();
+                    let leader = self.observer.record().and_then(holder).map(str::to_owned);
+                    if leader != last_leader {
+                        tracing::info!(lease = self.settings.name, leader, "standing by");
+                        last_leader = leader;
+                    }
+                    let doorbell = doorbell
+                        .get_or_insert_with(|| Doorbell::new(self.client.clone(), &self.settings));
+                    let _ = timeout_at(until, doorbell.rung()).await;
+                }
+                Outcome::Raced | Outcome::Failed => sleep(backoff.next_delay()).await,
+            }
+        }
+    }
+
+    pub fn announce(&self, events: &Recorder) {
+        tracing::info!(lease = self.settings.name, identity = self.identity, "became the leader");
+        if let Some(lease) = &self.written {
+            let message = format!("{} became leader", self.identity);
+            events.normal("wasm-ccm", &lease.object_ref(&()), "LeaderElection", &message);
+        }
+    }
+
+    /// Renews until the fence closes or the Lease is someone else's.
+    pub async fn hold(&mut self, keeper: FenceKeeper) {
+        // Leaves room for a second try, however tight the timings.
+        let period = self.settings.retry_period.min(self.settings.renew_deadline / 3);
+        let fence = keeper.fence();
+        let renewals = async {
+            let (mut backoff, mut next) = (self.backoff(), Instant::now() + period);
+            loop {
+                sleep_until(next).await;
+                let started = Instant::now();
+                next = match self.attempt(true).await {
+                    Outcome::Ours { .. } => {
+                        // A fence that has closed stays so, and the guard then ends this loop.
+                        let _ = keeper.extend(started + self.settings.renew_deadline);
+                        backoff.reset();
+                        started + period
+                    }
+                    Outcome::Theirs { .. } => return,
+                    Outcome::Raced | Outcome::Failed => Instant::now() + backoff.next_delay(),
+                };
+            }
+        };
+        let reason = match fence.guard(renewals).await {
+            Ok(()) => "the Lease no longer names this replica",
+            Err(_) => "the Lease was not renewed in time",
+        };
+        drop(keeper);
+        self.written = None;
+        tracing::warn!(reason, "stopped leading, and writes nothing until it leads again");
+    }
+
+    /// Lets a standby take over at once. The caller has stopped writing.
+    pub async fn release(&mut self) {
+        if !self.may_hold {
+            return;
+        }
+        let release = async {
+            loop {
+                let Some(mut lease) = self.read().await? else { return Ok(()) };
+                match &mut lease.spec {
+                    Some(spec) if holder(spec) == Some(&self.identity) => {
+                        *spec = record::released(spec, Timestamp::now());
+                    }
+                    _ => return Ok(()),
+                }
+                match self.write(&lease).await {
+                    // A renewal that we cancelled was stored after all.
+                    Err(error) if status_code(&error) == Some(409) => {}
+                    outcome => return outcome.map(|_| tracing::info!("released the Lease")),
+                }
+            }
+        };
+        let error = match timeout(RELEASE_DEADLINE, release).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => describe(&error),
+            Err(_) => format!("no answer within {RELEASE_DEADLINE:?}"),
+        };
+        tracing::warn!(error, "cannot release the Lease: a standby takes over when it expires");
+    }
+
+    fn backoff(&self) -> Backoff {
+        Backoff::new(Duration::from_millis(50), self.settings.retry_period)
+    }
+
+    async fn attempt(&mut self, leading: bool) -> Outcome {
+        let patience = (self.settings.renew_deadline / 2).min(LONGEST_ATTEMPT);
+        let outcome = match timeout(patience, self.claim(leading)).await {
+            Ok(Ok(outcome)) => Ok(outcome),
+            Ok(Err(error)) if status_code(&error) == Some(409) => Ok(Outcome::Raced),
+            Ok(Err(error)) => Err(describe(&error)),
+            Err(_) => Err(format!("the API server did not answer within {patience:?}")),
+        };
+        let error = outcome.as_ref().err().cloned();
+        if error.is_some() && error != self.last_error {
+            tracing::warn!(lease = self.settings.name, error, "cannot use the Lease, retrying");
+        }
+        self.health.set(PART, error.clone().map_or(Ok(()), Err));
+        self.last_error = error;
+        outcome.unwrap_or(Outcome::Failed)
+    }
+
+    async fn claim(&mut self, leading: bool) -> kube::Result<Outcome> {
+        let lease = self.read().await?;
+        let now = Instant::now();
+        if let Some(lease) = &lease {
+            let record = lease.spec.clone().unwrap_or_default();
+            self.observer.observe(&record, now);
+            self.may_hold = holder(&record) == Some(&self.identity);
+            // Even if it is free again: another leader may have come and gone.
+            if leading && !self.may_hold {
+                return Ok(Outcome::Theirs { until: now });
+            }
+        }
+        if let Some(until) = self.observer.blocked_until(&self.identity, now) {
+            return Ok(Outcome::Theirs { until });
+        }
+        let ElectionSettings { name, lease_duration, .. } = &self.settings;
+        let old = self.observer.record();
+        let has_predecessor = old.is_some();
+        let spec = record::claimed(old, &self.identity, *lease_duration, Timestamp::now());
+        let new = ObjectMeta { name: Some(name.clone()), ..Default::default() };
+        let metadata = lease.map_or(new, |lease| lease.metadata);
+        self.may_hold = true;
+        let written = self.write(&Lease { metadata, spec: Some(spec.clone()) }).await?;
+        self.observer.observe(&spec, Instant::now());
+        self.written = Some(written);
+        Ok(Outcome::Ours { has_predecessor })
+    }
+
+    async fn read(&mut self) -> kube::Result<Option<Lease>> {
+        match self.written.take() {
+            Some(lease) => Ok(Some(lease)),
+            None => self.leases.get_opt(&self.settings.name).await,
+        }
+    }
+
+    async fn write(&self, lease: &Lease) -> kube::Result<Lease> {
+        match lease.metadata.resource_version {
+            Some(_) => {
+                self.leases.replace(&self.settings.name, &PostParams::default(), lease).await
+            }
+            None => self.leases.create(&PostParams::default(), lease).await,
+        }
+    }
+}
