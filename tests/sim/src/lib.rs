@@ -1,3 +1,5 @@
 //! Simulated cloud APIs, each on a loopback port.
 
 pub mod talos;
+
+pub mod gce;

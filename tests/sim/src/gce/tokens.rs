@@ -1,0 +1,124 @@
+//! The metadata server, and the three ways to an access token.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use jiff::Timestamp;
+use ring::signature::{RSA_PKCS1_2048_8192_SHA256, RsaKeyPair, UnparsedPublicKey};
+use serde_json::{Value, json};
+
+use super::api::Request;
+use super::error::Error;
+use super::store::text;
+use super::{HOST_ZONE, PROJECT, PROJECT_NUMBER};
+
+pub const EXCHANGE_PATH: &str = "/v1/clusters/demo:generateToken";
+pub const EXCHANGE_BODY: &str = r#"{"clusterId":"demo"}"#;
+const ACCOUNT: &str = "ccm@demo-project.iam.gserviceaccount.com";
+const GRANT_PATH: &str = "/token";
+const LIFETIME: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub struct Tokens {
+    /// Each begins with its origin: `metadata-`, `key-` or `exchanged-`.
+    pub issued: BTreeSet<String>,
+    public_key: Vec<u8>,
+    grant_url: String,
+}
+
+impl Tokens {
+    pub fn trust(&mut self, private_key: &str, server: &str) -> String {
+        let der = pem::parse(private_key).expect("a PEM block");
+        let pair = RsaKeyPair::from_pkcs8(der.contents()).expect("an RSA key in PKCS #8");
+        self.public_key = pair.public().as_ref().to_vec();
+        self.grant_url = format!("{server}{GRANT_PATH}");
+        let file = json!({
+            "type": "service_account", "project_id": PROJECT, "client_email": ACCOUNT,
+            "private_key_id": "1", "private_key": private_key, "token_uri": self.grant_url,
+        });
+        file.to_string()
+    }
+
+    pub fn check(&self, request: &Request) -> Result<(), Error> {
+        match request.header("authorization").and_then(|value| value.strip_prefix("Bearer ")) {
+            Some(token) if self.issued.contains(token) => Ok(()),
+            _ => Err(Error::new(401, "authError", "Invalid Credentials")),
+        }
+    }
+
+    pub fn handle(&mut self, request: &Request, now: Timestamp) -> Result<String, Error> {
+        match (request.method.as_str(), request.path.as_str()) {
+            ("POST", GRANT_PATH) => {
+                self.verify_grant(request, now)
+                    .ok_or_else(|| Error::new(400, "invalid_grant", "Invalid JWT."))?;
+                Ok(self.oauth_reply("key"))
+            }
+            ("POST", EXCHANGE_PATH) => {
+                self.check(request)?;
+                if request.body != EXCHANGE_BODY.as_bytes() {
+                    return Err(Error::invalid("The body names no known cluster."));
+                }
+                let token = self.issue("exchanged");
+                Ok(json!({"accessToken": token, "expireTime": now + LIFETIME}).to_string())
+            }
+            (_, path) if request.header("metadata-flavor") == Some("Google") => self.metadata(path),
+            _ => Err(Error::new(403, "forbidden", "Missing Metadata-Flavor:Google header.")),
+        }
+    }
+
+    fn metadata(&mut self, path: &str) -> Result<String, Error> {
+        Ok(match path.strip_prefix("/computeMetadata/v1/").unwrap_or(path) {
+            "/" => "computeMetadata/\n".into(),
+            "project/project-id" => PROJECT.into(),
+            "project/numeric-project-id" => PROJECT_NUMBER.into(),
+            "instance/zone" => format!("projects/{PROJECT_NUMBER}/zones/{HOST_ZONE}"),
+            "instance/hostname" => format!("controller.{HOST_ZONE}.c.{PROJECT}.internal"),
+            "instance/network-interfaces/0/network" => {
+                format!("projects/{PROJECT_NUMBER}/networks/default")
+            }
+            "instance/service-accounts/default/token" => self.oauth_reply("metadata"),
+            "instance/service-accounts/default/" => {
+                json!({"email": "default", "scopes": [], "aliases": ["default"]}).to_string()
+            }
+            _ => return Err(Error::not_found(path)),
+        })
+    }
+
+    fn verify_grant(&self, request: &Request, now: Timestamp) -> Option<()> {
+        let field = |name: &str| {
+            let mut form = url::form_urlencoded::parse(&request.body);
+            form.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        };
+        let assertion = field("assertion")?;
+        let (signed, signature) = assertion.rsplit_once('.')?;
+        let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, &self.public_key);
+        key.verify(signed.as_bytes(), &URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
+        let claims = URL_SAFE_NO_PAD.decode(signed.split_once('.')?.1).ok()?;
+        let claims: Value = serde_json::from_slice(&claims).ok()?;
+        let (issued, expires) = (claims["iat"].as_i64()?, claims["exp"].as_i64()?);
+        // Google's Python library names the public endpoint as audience, whatever `token_uri` is.
+        let audiences = [self.grant_url.as_str(), "https://oauth2.googleapis.com/token"];
+        let covers_compute =
+            |scope: &str| scope.ends_with("/compute") || scope.ends_with("/cloud-platform");
+        let valid = field("grant_type")? == "urn:ietf:params:oauth:grant-type:jwt-bearer"
+            && claims["iss"] == ACCOUNT
+            && audiences.contains(&text(&claims["aud"]))
+            && text(&claims["scope"]).split(' ').any(covers_compute)
+            && (issued..expires).contains(&now.as_second())
+            && expires - issued <= 3600;
+        valid.then_some(())
+    }
+
+    fn oauth_reply(&mut self, origin: &str) -> String {
+        let (token, seconds) = (self.issue(origin), LIFETIME.as_secs());
+        json!({"access_token": token, "expires_in": seconds, "token_type": "Bearer"}).to_string()
+    }
+
+    fn issue(&mut self, origin: &str) -> String {
+        let token = format!("{origin}-{}", uuid::Uuid::new_v4());
+        self.issued.insert(token.clone());
+        token
+    }
+}
