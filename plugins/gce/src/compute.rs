@@ -1,0 +1,217 @@
+//! Reading from the Compute API: errors, throttling and pages.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use wasm_ccm_sdk::http::{self, Request, Response};
+use wasm_ccm_sdk::{Failure, cache, clock};
+
+use crate::endpoints::COMPUTE;
+use crate::names;
+
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+/// Rate limits refill every minute.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// The errors that a caller may want to handle.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Cause {
+    NotFound,
+    AlreadyExists,
+    InUse,
+    /// Another operation on the resource is under way, or has just changed it.
+    Busy,
+    Forbidden,
+    Other,
+}
+
+#[derive(Debug, Clone)]
+pub struct Error {
+    pub cause: Cause,
+    pub failure: Failure,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self { cause: Cause::Other, failure }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        error.failure
+    }
+}
+
+impl Error {
+    /// `reason` is spelt as in a reply (`notFound`) or as in an operation (`RESOURCE_NOT_FOUND`).
+    pub fn new(status: u16, reason: &str, message: String) -> Self {
+        let reason = reason.replace('_', "").to_ascii_lowercase();
+        let (cause, failure) = match (status, reason.trim_start_matches("resource")) {
+            (429, _) => (Cause::Other, throttled(message)),
+            // This limit is on one resource, so the other requests may go on.
+            (_, "operationrateexceeded") => (Cause::Busy, Failure::retryable(message)),
+            (_, reason) if reason.ends_with("ratelimitexceeded") => {
+                (Cause::Other, throttled(message))
+            }
+            (_, "quotaexceeded") => (Cause::Other, Failure::retryable(message)),
+            (404, "notfound") => (Cause::NotFound, Failure::retryable(message)),
+            (409, _) => (Cause::AlreadyExists, Failure::retryable(message)),
+            (_, "inusebyanotherresource") => (Cause::InUse, Failure::retryable(message)),
+            (412, _) | (_, "notready" | "memberalreadyexists" | "membernotfound") => {
+                (Cause::Busy, Failure::retryable(message))
+            }
+            (401 | 403, _) => {
+                let fix = "check the service account's roles and the machine's access scopes";
+                let cause = if status == 403 { Cause::Forbidden } else { Cause::Other };
+                (cause, Failure::unauthorized(format!("{message} ({fix})")))
+            }
+            (400, _) => (Cause::Other, Failure::permanent(message)),
+            _ => (Cause::Other, Failure::retryable(message)),
+        };
+        Self { cause, failure }
+    }
+}
+
+/// Pauses the endpoint for every call, twice as long as the last time if that was recent.
+fn throttled(message: String) -> Failure {
+    const KEY: &str = "pause";
+    let now = Duration::from_millis(clock::now_ms());
+    let pause = match cache::get::<(Duration, Duration)>(KEY) {
+        // Requests that were already under way say nothing new.
+        Some((until, _)) if now < until => return Failure::throttled(message, until - now),
+        Some((_, last)) => (last * 2).min(LONGEST_PAUSE),
+        None => FIRST_PAUSE,
+    };
+    cache::set(KEY, &(now + pause, pause), pause + LONGEST_PAUSE);
+    http::back_off(COMPUTE, pause);
+    Failure::throttled(message, pause)
+}
+
+pub fn request(method: &str, path: &str) -> Request {
+    Request::new(method, COMPUTE, path).query("prettyPrint", false)
+}
+
+pub fn get(path: &str) -> Request {
+    request("GET", path)
+}
+
+pub fn read<T: DeserializeOwned>(
+    request: &Request,
+    reply: Result<Response, Failure>,
+) -> Result<T, Error> {
+    let doing = || format!("{} {}", request.method, request.path);
+    let response = reply.map_err(|failure| failure.context(doing()))?;
+    if response.is_success() {
+        return Ok(response.json().map_err(|failure| failure.context(doing()))?);
+    }
+    let body: Value = response.json().unwrap_or_default();
+    let (error, status) = (&body["error"], response.status);
+    let message = format!("{}: HTTP {status} {}", doing(), text(&error["message"]));
+    Err(Error::new(status, text(&error["errors"][0]["reason"]), message))
+}
+
+pub fn fetch<T: DeserializeOwned>(request: &Request) -> Result<T, Error> {
+    read(request, request.send())
+}
+
+/// Sends the requests side by side.
+pub fn fetch_all<T: DeserializeOwned>(requests: &[Request]) -> Vec<Result<T, Error>> {
+    requests.iter().zip(http::send_all(requests)).map(|(sent, reply)| read(sent, reply)).collect()
+}
+
+/// Turns the API's own "not found" into `None`.
+pub fn optional<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.cause == Cause::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound = "Items: DeserializeOwned + Default")]
+struct Page<Items> {
+    #[serde(default)]
+    items: Items,
+    #[serde(default)]
+    next_page_token: String,
+    #[serde(default)]
+    unreachables: Vec<String>,
+}
+
+/// A page may be empty and still have a successor. The host's request limit ends an endless list.
+fn each_page<Items: DeserializeOwned + Default>(
+    first: &Request,
+    mut take: impl FnMut(Page<Items>),
+) -> Result<(), Error> {
+    let mut request = first.clone();
+    loop {
+        let page: Page<Items> = fetch(&request)?;
+        let token = page.next_page_token.clone();
+        take(page);
+        if token.is_empty() {
+            return Ok(());
+        }
+        request = first.clone().query("pageToken", token);
+    }
+}
+
+/// Every item of a list, with only the given fields.
+pub fn list<T: DeserializeOwned>(request: Request, fields: &str) -> Result<Vec<T>, Error> {
+    let request = request.query("fields", format!("items({fields}),nextPageToken"));
+    let mut all = Vec::new();
+    each_page(&request, |page: Page<Vec<T>>| all.extend(page.items))?;
+    Ok(all)
+}
+
+/// What a project holds in all zones but the unreachable ones.
+pub struct Aggregate<T> {
+    pub items: Vec<T>,
+    pub unreachable: BTreeSet<String>,
+}
+
+/// The `instances` or `instanceGroups` whose whole name fits the regular expression.
+pub fn aggregated<T: DeserializeOwned>(
+    project: &str,
+    kind: &str,
+    name_pattern: &str,
+    fields: &str,
+) -> Result<Aggregate<T>, Error> {
+    #[derive(Deserialize)]
+    #[serde(bound = "T: DeserializeOwned")]
+    struct Scope<T> {
+        #[serde(default, alias = "instanceGroups")]
+        instances: Vec<T>,
+        #[serde(default)]
+        warning: Value,
+    }
+    let request = get(&format!("projects/{project}/aggregated/{kind}"))
+        .query("filter", name_filter(name_pattern))
+        .query("returnPartialSuccess", true)
+        .query(
+            "fields",
+            format!("items/*/{kind}({fields}),items/*/warning/code,nextPageToken,unreachables"),
+        );
+    let mut all = Aggregate { items: Vec::new(), unreachable: BTreeSet::new() };
+    each_page(&request, |page: Page<BTreeMap<String, Scope<T>>>| {
+        all.unreachable.extend(page.unreachables.iter().map(|zone| names::last(zone).to_owned()));
+        for (zone, scope) in page.items {
+            if scope.warning["code"] == "UNREACHABLE" {
+                all.unreachable.insert(names::last(&zone).to_owned());
+            }
+            all.items.extend(scope.instances);
+        }
+    })?;
+    Ok(all)
+}
+
+pub fn name_filter(pattern: &str) -> String {
+    format!("name eq \"{pattern}\"")
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

@@ -1,0 +1,190 @@
+//! The verdict on each Node.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::Value;
+use wasm_ccm_sdk::{Failure, Instances, Node, Query, Verdict, cache};
+
+use crate::inventory::{self, Inventory};
+use crate::machine::{self, CREATION_PRECISION_MS, Machine};
+use crate::names::{Location, machine_name};
+use crate::placement::{Claim, Placement};
+use crate::{Gce, compute};
+
+/// Single reads in one call. When more machines than this vanish, the rest wait for the next.
+const MOST_CONFIRMATIONS: usize = 200;
+const WITNESS_AGE: Duration = Duration::from_secs(600);
+
+impl Instances for Gce {
+    fn lookup(&self, query: &Query, nodes: &[Node]) -> Result<Vec<Verdict>, Failure> {
+        let is_foreign = |node: &Node| {
+            let id = node.provider_id.as_deref().unwrap_or_default();
+            !id.is_empty() && !id.starts_with(Location::SCHEME)
+        };
+        let placement = match Placement::find(&self.config) {
+            Ok(placement) => placement,
+            Err(failure) => {
+                let failed = || Verdict::Failed(failure.clone());
+                let verdict = |node| if is_foreign(node) { Verdict::NotMine } else { failed() };
+                return Ok(nodes.iter().map(verdict).collect());
+            }
+        };
+        let claims: Vec<_> = nodes.iter().map(|node| (node, placement.claim_of(node))).collect();
+        let fresh_ms = inventory::since_ms(query.max_age());
+        let names = claims.iter().filter_map(|(node, claim)| {
+            // What was seen before the Node registered may be an earlier machine of that name.
+            let since_ms = fresh_ms.max(node.created_ms + CREATION_PRECISION_MS);
+            match claim {
+                Ok(Claim::None) => Some((machine_name(node), since_ms)),
+                Ok(Claim::Machine(location)) => Some((location.name.as_str(), since_ms)),
+                _ => None,
+            }
+        });
+        let inventory = Inventory::search(&placement.projects, names);
+        let unlisted = claims.iter().filter_map(|(_, claim)| match claim {
+            Ok(Claim::Machine(at)) if matches!(inventory.at(at), Ok(None)) => Some(at),
+            _ => None,
+        });
+        let direct = read_directly(unlisted.collect());
+        let search = Search { placement, inventory, direct, alone: query.alone };
+        let verdict = |(node, claim): (&Node, Result<Claim, Failure>)| {
+            Verdict::from(claim.and_then(|claim| search.verdict(node, claim)))
+        };
+        Ok(claims.into_iter().map(verdict).collect())
+    }
+}
+
+struct Search<'a> {
+    placement: Placement<'a>,
+    inventory: Inventory,
+    direct: BTreeMap<Location, Result<Option<Machine>, Failure>>,
+    alone: bool,
+}
+
+impl Search<'_> {
+    fn verdict(&self, node: &Node, claim: Claim) -> Result<Verdict, Failure> {
+        match claim {
+            Claim::None => self.by_name(node),
+            Claim::Machine(location) => self.by_location(node, &location),
+            Claim::Malformed => Err(Failure::permanent(
+                "the provider ID is not gce://PROJECT/ZONE/NAME: register the Node again",
+            )),
+            Claim::OtherProject(project) if self.alone => Err(Failure::permanent(format!(
+                "the provider ID names project {project}: add `projects = {project}` to gce.conf"
+            ))),
+            Claim::OtherProject(_) | Claim::OtherCloud => Ok(Verdict::NotMine),
+        }
+    }
+
+    fn found(&self, node: &Node, machine: &Machine) -> Verdict {
+        Verdict::Found(machine.instance(node, self.placement.config.ipv6_first))
+    }
+
+    fn by_location(&self, node: &Node, location: &Location) -> Result<Verdict, Failure> {
+        if let Some(machine) = self.inventory.at(location)? {
+            return Ok(self.found(node, machine));
+        }
+        match self.direct.get(location) {
+            Some(Ok(Some(machine))) => Ok(self.found(node, machine)),
+            Some(Ok(None)) => {
+                let Location { project, zone, name } = location;
+                Ok(Verdict::Gone(format!(
+                    "zone {zone} of project {project} answers, but does not list instance {name}, \
+                     and reading it gives 404"
+                )))
+            }
+            Some(Err(failure)) => Err(failure.clone()),
+            None => Err(Failure::retryable("not listed, and too many machines are to confirm it")),
+        }
+    }
+
+    fn by_name(&self, node: &Node) -> Result<Verdict, Failure> {
+        // A project that failed may hold the right machine of that name, and an ID is permanent.
+        if let Some(failure) = self.inventory.failed.values().next() {
+            return Err(failure.clone());
+        }
+        let name = machine_name(node);
+        let (mut fitting, elsewhere): (Vec<&Machine>, Vec<&Machine>) =
+            self.inventory.named(name).iter().partition(|machine| {
+                self.placement.searches(&machine.location.zone) && fits_dns_name(machine, node)
+            });
+        let has_node_ip = |machine: &&Machine| {
+            node.provided_ips.iter().any(|ip| ip.parse().is_ok_and(|ip| machine.has_ip(ip)))
+        };
+        if fitting.iter().any(has_node_ip) {
+            fitting.retain(has_node_ip);
+        }
+        match fitting.as_slice() {
+            [] => self.absence(name, &elsewhere),
+            [machine] => Ok(self.found(node, machine)),
+            several => {
+                let ids: Vec<String> = several.iter().map(|m| m.location.to_string()).collect();
+                Err(Failure::permanent(format!(
+                    "the name fits several machines ({}): give the kubelet --provider-id or \
+                     --node-ip, or narrow `zones` in gce.conf",
+                    ids.join(", ")
+                )))
+            }
+        }
+    }
+
+    fn absence(&self, name: &str, elsewhere: &[&Machine]) -> Result<Verdict, Failure> {
+        let unreachable = &self.inventory.unreachable;
+        if let Some(zone) = unreachable.iter().find(|zone| self.placement.searches(zone)) {
+            return Err(inventory::unreachable(zone));
+        }
+        let detail = format!("no instance named {name} in {}", self.placement.describe());
+        if let Some(Machine { location, .. }) = elsewhere.first() {
+            return Ok(Verdict::not_seen(format!(
+                "{detail}; if it is {location}, add its zone to `zones` or its region to `regions` \
+                 in gce.conf"
+            )));
+        }
+        for project in &self.placement.projects {
+            let key = format!("has-machines/{project}");
+            if !cache::shared(&key, WITNESS_AGE, || inventory::has_machines(project))? {
+                return Ok(Verdict::not_seen(format!(
+                    "{detail}, nor any other in {project}: check project-id and the credentials"
+                )));
+            }
+        }
+        Ok(if unreachable.is_empty() { Verdict::absent(detail) } else { Verdict::not_seen(detail) })
+    }
+}
+
+/// GCE's own DNS names, `NAME[.ZONE].c.PROJECT.internal`, say where the machine is.
+fn fits_dns_name(machine: &Machine, node: &Node) -> bool {
+    let Location { project, zone, .. } = &machine.location;
+    match *node.name.split('.').collect::<Vec<_>>() {
+        [_, in_zone, "c", in_project, "internal"] => in_zone == zone && in_project == project,
+        [_, "c", in_project, "internal"] => in_project == project,
+        _ => true,
+    }
+}
+
+/// Reads machines that a list left out. `None` means that the machine provably does not exist.
+fn read_directly(mut all: Vec<&Location>) -> BTreeMap<Location, Result<Option<Machine>, Failure>> {
+    if all.len() > MOST_CONFIRMATIONS {
+        // Another part each time, so that none waits for ever.
+        let start = wasm_ccm_sdk::clock::random() % all.len() as u64;
+        all.rotate_left(start as usize);
+        all.truncate(MOST_CONFIRMATIONS);
+    }
+    let request = |at: &&Location| compute::get(&at.path()).query("fields", machine::FIELDS);
+    let replies = compute::fetch_all(&all.iter().map(request).collect::<Vec<_>>());
+    let judge = |at: &Location, reply| match compute::optional(reply)? {
+        None => confirm_zone(at).map(|()| None),
+        machine => Ok(machine),
+    };
+    all.into_iter().zip(replies).map(|(at, reply)| (at.clone(), judge(at, reply))).collect()
+}
+
+/// A zone that does not exist answers 404 too, which says nothing about the machine.
+fn confirm_zone(location: &Location) -> Result<(), Failure> {
+    let path = format!("projects/{}/zones/{}/instances", location.project, location.zone);
+    cache::shared(&path, WITNESS_AGE, || {
+        let request = compute::get(&path).query("maxResults", 1).query("fields", "items/name");
+        Ok(compute::fetch::<Value>(&request).map(drop)?)
+    })
+}

@@ -1,0 +1,159 @@
+//! Writing to the Compute API, and following each write's operation to its result.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use wasm_ccm_sdk::http::Request;
+use wasm_ccm_sdk::{Failure, FailureKind, Pending, cache, clock, log};
+
+use crate::compute::{self, Cause, Error, text};
+use crate::names;
+
+/// The part of a call's deadline that is left for the work after waiting.
+const RESERVE: Duration = Duration::from_secs(10);
+const FIRST_POLL: Duration = Duration::from_millis(100);
+const SLOWEST_POLL: Duration = Duration::from_secs(2);
+const REMEMBERED: Duration = Duration::from_secs(600);
+
+/// How far a write has come.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum State {
+    Running,
+    Done,
+}
+
+pub type Outcome = Result<State, Error>;
+
+/// A change to one resource.
+pub struct Write {
+    resource: String,
+    request: Request,
+}
+
+impl Write {
+    pub fn insert(resource: &str, body: &Value) -> Self {
+        let (collection, name) = resource.rsplit_once('/').unwrap_or_default();
+        let mut body = body.clone();
+        body["name"] = name.into();
+        Self::new(resource, compute::request("POST", collection).json(&body))
+    }
+
+    pub fn delete(resource: &str) -> Self {
+        Self::new(resource, compute::request("DELETE", resource))
+    }
+
+    /// The ID is random: one derived from the write would make the API ignore a later repair.
+    fn new(resource: &str, request: Request) -> Self {
+        let (high, low) = (clock::random(), clock::random());
+        let id = format!(
+            "{:08x}-{:04x}-4{:03x}-8{:03x}-{:012x}",
+            high >> 32,
+            (high >> 16) & 0xffff,
+            high & 0xfff,
+            low >> 52,
+            low & 0xffff_ffff_ffff,
+        );
+        Self { resource: resource.to_owned(), request: request.query("requestId", id) }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Operation {
+    self_link: String,
+    status: String,
+    http_error_status_code: u16,
+    error: Value,
+    warnings: Vec<Value>,
+}
+
+impl Operation {
+    /// Also keeps the link of an unfinished operation, so that a later call learns how it ended.
+    fn outcome(&self, resource: &str) -> Outcome {
+        if self.status != "DONE" {
+            cache::set(&key(resource), &names::path_of(&self.self_link), REMEMBERED);
+            return Ok(State::Running);
+        }
+        cache::remove(&key(resource));
+        for warning in &self.warnings {
+            log::warn(format!("{resource}: {}", text(&warning["message"])));
+        }
+        if self.error.is_null() {
+            return Ok(State::Done);
+        }
+        let error = &self.error["errors"][0];
+        let message = format!("{resource}: {} {}", text(&error["code"]), text(&error["message"]));
+        Err(Error::new(self.http_error_status_code, text(&error["code"]), message))
+    }
+}
+
+fn key(resource: &str) -> String {
+    format!("operation/{resource}")
+}
+
+/// Whether an earlier write to the resource has not been seen to end.
+pub fn is_open(resource: &str) -> bool {
+    cache::get::<String>(&key(resource)).is_some()
+}
+
+pub fn has_time() -> bool {
+    clock::remaining() > RESERVE
+}
+
+pub fn pending(detail: impl Into<String>) -> Pending {
+    Pending::new(detail, SLOWEST_POLL)
+}
+
+/// Starts the writes side by side, and waits for them as long as the call's deadline allows.
+///
+/// A write to a resource whose last operation is still open is not sent: that operation is followed
+/// instead, and its end counts as `Running` unless it failed, since it may have been another change.
+pub fn run(writes: &[Write]) -> Vec<Outcome> {
+    let open: Vec<bool> = writes.iter().map(|write| is_open(&write.resource)).collect();
+    let fresh = writes.iter().zip(&open).filter(|(_, open)| !**open).map(|(write, _)| write);
+    let requests: Vec<Request> = fresh.clone().map(|write| write.request.clone()).collect();
+    let replies = fresh.zip(compute::fetch_all::<Operation>(&requests));
+    let started: Vec<Outcome> = replies
+        .map(|(write, reply)| match reply {
+            // The write may have arrived; its request ID makes a second try safe.
+            Err(error) if may_be_lost(&error) && has_time() => {
+                compute::fetch::<Operation>(&write.request)?.outcome(&write.resource)
+            }
+            reply => reply?.outcome(&write.resource),
+        })
+        .collect();
+    let mut started = started.into_iter();
+    // One at a time: when the first has ended, most others need a single look.
+    let finish = |(write, open): (&Write, bool)| match if open { None } else { started.next() } {
+        None => follow(&write.resource).map(|_| State::Running),
+        Some(Ok(State::Running)) => follow(&write.resource),
+        Some(ended) => ended,
+    };
+    writes.iter().zip(open).map(finish).collect()
+}
+
+fn may_be_lost(error: &Error) -> bool {
+    error.cause == Cause::Other && error.failure.kind == FailureKind::Retryable
+}
+
+/// Waits for the resource's open operation, if it has one.
+pub fn follow(resource: &str) -> Outcome {
+    let mut pause = FIRST_POLL;
+    while let Some(link) = cache::get::<String>(&key(resource)) {
+        let Some(operation) = compute::optional(compute::fetch::<Operation>(&compute::get(&link)))?
+        else {
+            cache::remove(&key(resource));
+            return Err(
+                Failure::retryable(format!("the operation on {resource} has vanished")).into()
+            );
+        };
+        let state = operation.outcome(resource)?;
+        if state == State::Done || !has_time() {
+            return Ok(state);
+        }
+        clock::sleep(pause);
+        pause = (pause * 2).min(SLOWEST_POLL);
+    }
+    Ok(State::Done)
+}

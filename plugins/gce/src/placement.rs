@@ -1,0 +1,120 @@
+//! The projects, zones and network in which the cluster lives.
+
+use std::time::Duration;
+
+use wasm_ccm_sdk::{Failure, Node, cache};
+
+use crate::compute;
+use crate::config::Config;
+use crate::endpoints::Metadata;
+use crate::names::{self, Location, region_of};
+
+pub struct Placement<'a> {
+    pub config: &'a Config,
+    pub project: String,
+    pub zone: String,
+    /// Every project that may hold nodes, `project` included.
+    pub projects: Vec<String>,
+}
+
+/// What a Node's provider ID says.
+pub enum Claim {
+    None,
+    OtherCloud,
+    Malformed,
+    OtherProject(String),
+    Machine(Location),
+}
+
+pub struct Network {
+    /// The owner of routes, firewalls and subnets: with Shared VPC, the host project.
+    pub project: String,
+    pub path: String,
+}
+
+impl<'a> Placement<'a> {
+    pub fn find(config: &'a Config) -> Result<Self, Failure> {
+        let project = project_id(&Metadata::PROJECT.value(config)?)?;
+        let mut projects = vec![project.clone()];
+        for other in &config.projects {
+            let other = project_id(other)?;
+            if !projects.contains(&other) {
+                projects.push(other);
+            }
+        }
+        Ok(Self { config, project, zone: Metadata::ZONE.value(config)?, projects })
+    }
+
+    pub fn region(&self) -> &str {
+        region_of(&self.zone)
+    }
+
+    fn is_single_zone(&self) -> bool {
+        self.config.multizone == Some(false) && !self.config.regional
+    }
+
+    /// Whether a Node without a provider ID may be a machine in this zone.
+    pub fn searches(&self, zone: &str) -> bool {
+        let Config { zones, regions, .. } = self.config;
+        if !zones.is_empty() || !regions.is_empty() {
+            zones.iter().any(|listed| listed == zone)
+                || regions.iter().any(|region| region == "*" || region == region_of(zone))
+        } else if self.is_single_zone() {
+            zone == self.zone
+        } else {
+            region_of(zone) == self.region()
+        }
+    }
+
+    /// The searched places, for people.
+    pub fn describe(&self) -> String {
+        let listed = [self.config.regions.as_slice(), &self.config.zones].concat();
+        let places = match listed.as_slice() {
+            [] if self.is_single_zone() => self.zone.clone(),
+            [] => format!("every zone of {}", self.region()),
+            _ if listed.iter().any(|region| region == "*") => "every region".into(),
+            _ => listed.join(", "),
+        };
+        format!("{places} in project {}", self.projects.join(", "))
+    }
+
+    pub fn claim_of(&self, node: &Node) -> Result<Claim, Failure> {
+        let id = match node.provider_id.as_deref() {
+            None | Some("") => return Ok(Claim::None),
+            Some(id) if id.starts_with(Location::SCHEME) => id,
+            Some(_) => return Ok(Claim::OtherCloud),
+        };
+        let Some(location) = Location::from_provider_id(id) else { return Ok(Claim::Malformed) };
+        let project = project_id(&location.project)?;
+        Ok(if self.projects.contains(&project) {
+            Claim::Machine(Location { project, ..location })
+        } else {
+            Claim::OtherProject(project)
+        })
+    }
+
+    pub fn network(&self) -> Result<Network, Failure> {
+        let network = Metadata::NETWORK.value(self.config)?;
+        let linked = names::path_of(&network).strip_prefix("projects/");
+        let project = linked.and_then(|path| path.split('/').next());
+        let project = project.or(self.config.network_project.as_deref());
+        let project = project_id(project.unwrap_or(&self.project))?;
+        let path = format!("projects/{project}/global/networks/{}", names::last(&network));
+        Ok(Network { project, path })
+    }
+}
+
+/// Links and provider IDs name a project by its ID, so a number must be translated.
+fn project_id(project: &str) -> Result<String, Failure> {
+    #[derive(serde::Deserialize)]
+    struct Project {
+        name: String,
+    }
+    if !names::is_number(project) {
+        return Ok(project.to_owned());
+    }
+    let path = format!("projects/{project}");
+    cache::shared(&path, Duration::from_secs(3600), || {
+        Ok(compute::fetch::<Project>(&compute::get(&path).query("fields", "name"))?.name)
+    })
+}

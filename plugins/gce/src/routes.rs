@@ -1,0 +1,254 @@
+//! One VPC route per pod range.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use serde::Deserialize;
+use serde_json::json;
+use wasm_ccm_sdk::{
+    Failure, Family, Node, Progress, Route, RouteTable, Routes, Target, WantedRoute, settings,
+};
+
+use crate::Gce;
+use crate::compute::{self, Cause, Error};
+use crate::names::{self, Location, is_name};
+use crate::operation::{self, Outcome, State, Write};
+use crate::placement::{Claim, Network, Placement};
+
+const DESCRIPTION: &str = "k8s-node-route";
+const PRIORITY: u32 = 1000;
+/// What a name of 63 characters leaves beside a dash and a UID.
+const LONGEST_PREFIX: usize = 26;
+/// Each costs two to five requests, of the thousand that a call has by default.
+const MOST_WRITES: usize = 150;
+
+type Results = Vec<Result<Progress, Failure>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CloudRoute {
+    name: String,
+    description: String,
+    network: String,
+    dest_range: String,
+    next_hop_instance: String,
+}
+
+/// The cluster's routes in its network.
+struct Table<'a> {
+    placement: Placement<'a>,
+    network: Network,
+    prefix: String,
+}
+
+impl Routes for Gce {
+    fn list_routes(&self, nodes: &[Node]) -> Result<RouteTable, Failure> {
+        Table::open(self)?.list(nodes)
+    }
+
+    fn create_routes(&self, routes: &[WantedRoute]) -> Results {
+        in_part(self, routes, Table::create)
+    }
+
+    fn delete_routes(&self, routes: &[Route]) -> Results {
+        in_part(self, routes, Table::delete)
+    }
+}
+
+/// Works on as many items as one call can, and leaves the others pending.
+fn in_part<'a, T>(gce: &'a Gce, all: &[T], work: fn(&Table<'a>, &[T]) -> Vec<Outcome>) -> Results {
+    let table = match Table::open(gce) {
+        Ok(table) => table,
+        Err(failure) => return vec![Err(failure); all.len()],
+    };
+    let mut outcomes = work(&table, all.get(..MOST_WRITES).unwrap_or(all));
+    outcomes.resize(all.len(), Ok(State::Running));
+    let progress = |outcome| match outcome {
+        Ok(State::Done) => Ok(Progress::Done),
+        Ok(State::Running) | Err(Error { cause: Cause::Busy, .. }) => {
+            Ok(Progress::Pending(operation::pending("route operations are under way")))
+        }
+        Err(error) => Err(error.failure),
+    };
+    outcomes.into_iter().map(progress).collect()
+}
+
+impl<'a> Table<'a> {
+    fn open(gce: &'a Gce) -> Result<Self, Failure> {
+        let prefix: String = settings::cluster_name().chars().take(LONGEST_PREFIX).collect();
+        if !is_name(&format!("{prefix}-0")) {
+            return Err(Failure::permanent(
+                "routes are named after --cluster-name, so it must begin with a lower-case letter \
+                 and hold only such letters, digits and `-`",
+            ));
+        }
+        let placement = Placement::find(&gce.config)?;
+        Ok(Self { network: placement.network()?, placement, prefix })
+    }
+
+    fn collection(&self) -> String {
+        format!("projects/{}/global/routes", self.network.project)
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.collection())
+    }
+
+    /// Upstream's name, which has room for one route per Node.
+    fn plain_name(&self, node: &Node) -> String {
+        format!("{}-{}", self.prefix, node.uid)
+    }
+
+    fn family_name(&self, node: &Node, family: &str) -> String {
+        format!("{}-{}-{family}", self.prefix, node.uid.replace('-', ""))
+    }
+
+    /// The prefix alone would make cluster `prod` the owner of the routes of `prod-eu`.
+    fn is_own_name(&self, name: &str) -> bool {
+        let rest = name.strip_prefix(&self.prefix).and_then(|rest| rest.strip_prefix('-'));
+        let groups: Vec<&str> = rest.unwrap_or_default().split('-').collect();
+        let is_hex = |group: &&str| group.bytes().all(|byte| byte.is_ascii_hexdigit());
+        match groups.as_slice() {
+            [uid, "v4" | "v6"] => uid.len() == 32 && is_hex(uid),
+            _ => groups.iter().map(|g| g.len()).eq([8, 4, 4, 4, 12]) && groups.iter().all(is_hex),
+        }
+    }
+
+    fn is_own(&self, route: &CloudRoute) -> bool {
+        self.is_own_name(&route.name)
+            && route.description == DESCRIPTION
+            && names::path_of(&route.network) == self.network.path
+    }
+
+    fn list(&self, nodes: &[Node]) -> Result<RouteTable, Failure> {
+        let (mut owners, mut unplaced, mut served) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        for node in nodes {
+            match self.placement.claim_of(node) {
+                Ok(Claim::Machine(location)) => {
+                    served.push(node.name.clone());
+                    owners.entry(location).or_insert_with(Vec::new).push(node);
+                }
+                _ => drop(unplaced.insert(names::machine_name(node))),
+            }
+        }
+        let target = |route: &CloudRoute| {
+            let hop = Location::from_link(&route.next_hop_instance)?;
+            let Some(nodes) = owners.get(&hop) else {
+                let is_known = self.placement.projects.contains(&hop.project);
+                return (is_known && !unplaced.contains(hop.name.as_str()))
+                    .then_some(Target::Stray);
+            };
+            // A renamed machine has two Nodes for a while.
+            let holder = nodes.iter().find(|node| node.pod_cidrs.contains(&route.dest_range));
+            Some(Target::Node(holder.or(nodes.first())?.name.clone()))
+        };
+        let filter = compute::name_filter(&format!("{}-.*", self.prefix));
+        let request = compute::get(&self.collection()).query("filter", filter);
+        let listed: Vec<CloudRoute> =
+            compute::list(request, "name,description,network,destRange,nextHopInstance")?;
+        let routes = listed.into_iter().filter(|route| self.is_own(route)).map(|route| Route {
+            target: target(&route).unwrap_or(Target::Unknown),
+            id: route.name,
+            destination: route.dest_range,
+        });
+        let families = vec![Family::Ipv4, Family::Ipv6];
+        Ok(RouteTable { routes: routes.collect(), families, served, options: Vec::new() })
+    }
+
+    fn create(&self, routes: &[WantedRoute]) -> Vec<Outcome> {
+        let plans: Vec<Result<Plan, Error>> = routes.iter().map(|route| self.plan(route)).collect();
+        let writes = plans.iter().map(|plan| plan.clone().map(|plan| self.insert(&plan)));
+        let outcomes = write_all(writes.collect());
+        let settle = |(plan, outcome): (Result<Plan, Error>, Outcome)| match outcome {
+            Err(error) if error.cause == Cause::AlreadyExists => self.resolve_conflict(plan?),
+            outcome => outcome,
+        };
+        plans.into_iter().zip(outcomes).map(settle).collect()
+    }
+
+    fn plan(&self, route: &WantedRoute) -> Result<Plan, Error> {
+        let WantedRoute { node, destination } = route;
+        let refuse = |why: &str| Failure::permanent(format!("cannot route {destination}: {why}"));
+        let range: IpNet = destination.parse().map_err(|_| refuse("it is not a prefix"))?;
+        let Claim::Machine(hop) = self.placement.claim_of(node)? else {
+            return Err(refuse("the Node's provider ID names no machine of these projects").into());
+        };
+        let (name, other_name) = match range {
+            IpNet::V4(_) => (self.plain_name(node), Some(self.family_name(node, "v4"))),
+            IpNet::V6(_) => (self.family_name(node, "v6"), None),
+        };
+        if !self.is_own_name(&name) {
+            return Err(refuse("the Node's UID is not a UUID").into());
+        }
+        Ok(Plan { name, other_name, range, hop })
+    }
+
+    fn insert(&self, plan: &Plan) -> Write {
+        let body = json!({
+            "description": DESCRIPTION,
+            "network": self.network.path,
+            "destRange": plan.range.to_string(),
+            "nextHopInstance": plan.hop.path(),
+            "priority": PRIORITY,
+        });
+        Write::insert(&self.path(&plan.name), &body)
+    }
+
+    /// The name is taken, which is success only if that route is the wanted one.
+    fn resolve_conflict(&self, plan: Plan) -> Outcome {
+        let existing: CloudRoute = compute::fetch(&compute::get(&self.path(&plan.name)))?;
+        let same = existing.dest_range.parse() == Ok(plan.range)
+            && Location::from_link(&existing.next_hop_instance).as_ref() == Some(&plan.hop)
+            && names::path_of(&existing.network) == self.network.path;
+        match plan.other_name {
+            _ if same => Ok(State::Done),
+            // Upstream gives its one name to whichever family comes first.
+            Some(name) if existing.dest_range.contains(':') => {
+                let plan = Plan { name, other_name: None, ..plan };
+                match write_all(vec![Ok(self.insert(&plan))]).pop().unwrap_or(Ok(State::Running)) {
+                    Err(error) if error.cause == Cause::AlreadyExists => {
+                        self.resolve_conflict(plan)
+                    }
+                    outcome => outcome,
+                }
+            }
+            _ => {
+                let CloudRoute { name, dest_range, next_hop_instance: hop, .. } = &existing;
+                let hop = names::last(hop);
+                let message = format!("route {name} exists, but leads {dest_range} to {hop:?}");
+                Err(Failure::retryable(format!("{message}: delete it")).into())
+            }
+        }
+    }
+
+    fn delete(&self, routes: &[Route]) -> Vec<Outcome> {
+        let write = |route: &Route| match self.is_own_name(&route.id) {
+            true => Ok(Write::delete(&self.path(&route.id))),
+            false => Err(Failure::permanent(format!("{} is not this cluster's", route.id)).into()),
+        };
+        let outcomes = write_all(routes.iter().map(write).collect()).into_iter();
+        outcomes.map(|outcome| Ok(compute::optional(outcome)?.unwrap_or(State::Done))).collect()
+    }
+}
+
+/// A route to create.
+#[derive(Clone)]
+struct Plan {
+    name: String,
+    /// For when the other family has the name.
+    other_name: Option<String>,
+    range: IpNet,
+    hop: Location,
+}
+
+/// Runs the writes that could be made, and keeps the errors of the others in their places.
+fn write_all(writes: Vec<Result<Write, Error>>) -> Vec<Outcome> {
+    let places: Vec<Result<(), Error>> =
+        writes.iter().map(|write| write.as_ref().map(drop).map_err(Error::clone)).collect();
+    let mut outcomes =
+        operation::run(&writes.into_iter().flatten().collect::<Vec<_>>()).into_iter();
+    let next = |place: Result<(), Error>| {
+        place.and_then(|()| outcomes.next().unwrap_or(Ok(State::Running)))
+    };
+    places.into_iter().map(next).collect()
+}

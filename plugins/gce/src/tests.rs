@@ -1,0 +1,65 @@
+//! The plugin on the SDK's fake host, against the simulated Compute API.
+
+mod instances;
+mod routes;
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use wasm_ccm_sdk::http::{Request, Response};
+use wasm_ccm_sdk::testing::FakeHost;
+use wasm_ccm_sdk::{Node, Plugin, clock};
+use wasm_ccm_sim::gce::{self as sim, Vm};
+
+use crate::Gce;
+
+const A: &str = "us-central1-a";
+const B: &str = "us-central1-b";
+const C: &str = "us-central1-c";
+
+struct World {
+    host: FakeHost,
+    cloud: sim::Gce,
+    plugin: Gce,
+}
+
+impl World {
+    /// `settings` are lines for the `[global]` section.
+    fn new(settings: &str) -> Self {
+        let (host, cloud) = (FakeHost::install(), sim::Gce::in_process());
+        host.env("GCE_METADATA_HOST", "simulator");
+        let config = format!("[global]\napi-endpoint = http://simulator/compute/v1/\n{settings}");
+        let plugin = Gce::new(&config).unwrap();
+        let endpoints = plugin.setup().unwrap().endpoints;
+        let (served, last_ms) = (cloud.clone(), Cell::new(clock::now_ms()));
+        host.on_http(move |request: &Request| {
+            let now_ms = clock::now_ms();
+            served.advance(Duration::from_millis(now_ms - last_ms.replace(now_ms)));
+            let endpoint = endpoints.iter().find(|e| e.name == request.endpoint).unwrap();
+            let base = endpoint.urls[0].strip_prefix("http://simulator").unwrap();
+            let request = sim::Request {
+                method: request.method.clone(),
+                path: format!("{base}{}", request.path),
+                query: request.query.clone(),
+                headers: request.headers.clone(),
+                body: request.body.clone(),
+            };
+            assert!(!request.is_write() || request.parameter("requestId").is_some());
+            let sim::Reply { status, body } = served.call(&request);
+            Ok(Response { status, reason: String::new(), headers: Vec::new(), body: body.into() })
+        });
+        Self { host, cloud, plugin }
+    }
+
+    /// Creates a machine, and returns it with its initialized Node.
+    fn node(&self, name: &str, zone: &str) -> (Vm, Node) {
+        let vm = self.cloud.add(Vm::new(name, zone));
+        let node = node_of(&vm);
+        (vm, node)
+    }
+}
+
+fn node_of(vm: &Vm) -> Node {
+    let uid = format!("00000000-0000-4000-8000-{}", &vm.id[vm.id.len() - 12..]);
+    Node { uid, provider_id: Some(vm.provider_id()), ..Node::new(&vm.name) }
+}
