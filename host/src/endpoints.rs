@@ -7,7 +7,7 @@ mod endpoint;
 mod grpc;
 mod keeper;
 mod proxy;
-mod redact;
+pub(crate) mod redact;
 mod service;
 mod source;
 #[cfg(test)]

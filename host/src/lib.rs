@@ -26,6 +26,8 @@ pub mod logging;
 
 pub mod metrics;
 
+pub mod oci;
+
 pub mod run;
 
 pub mod sandbox;

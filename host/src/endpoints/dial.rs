@@ -29,6 +29,7 @@ pub enum Protocol {
     Grpc,
 }
 
+#[derive(Clone)]
 pub struct Message {
     pub protocol: Protocol,
     pub method: Method,
