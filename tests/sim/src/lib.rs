@@ -3,3 +3,4 @@
 pub mod talos;
 
 pub mod gce;
+pub mod hcloud;
