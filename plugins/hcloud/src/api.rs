@@ -1,0 +1,247 @@
+//! Requests to the Cloud API: its errors, pages and actions.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use wasm_ccm_sdk::http::{Request, Response};
+use wasm_ccm_sdk::{Failure, FailureKind, Pending, Progress, clock};
+
+use crate::budget;
+
+pub const ENDPOINT: &str = "hcloud";
+pub const PAGE_SIZE: usize = 50;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+const LOCKED_TRIES: u32 = 3;
+
+#[derive(Debug, Clone)]
+pub enum Error {
+    /// The API said no, with one of its error codes.
+    Refused {
+        code: String,
+        failure: Failure,
+    },
+    Failed(Failure),
+    /// This change did not fit into the call, or something else holds its resource.
+    Unfinished(String),
+}
+
+impl Error {
+    pub fn is(&self, wanted: &str) -> bool {
+        matches!(self, Error::Refused { code, .. } if code == wanted)
+    }
+
+    /// What the host is told: to call again, or why it failed.
+    pub fn into_pending(self) -> Result<Pending, Failure> {
+        match self {
+            Error::Unfinished(detail) => Ok(Pending::new(detail, Duration::from_secs(3))),
+            Error::Refused { failure, .. } | Error::Failed(failure) => Err(failure),
+        }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Error::Failed(failure)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        error.into_pending().map_or_else(|failure| failure, |it| Failure::retryable(it.detail))
+    }
+}
+
+pub fn progress(result: Result<(), Error>) -> Result<Progress, Failure> {
+    result.map(|()| Progress::Done).or_else(|error| error.into_pending().map(Progress::Pending))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Problem {
+    code: String,
+    message: String,
+    details: Value,
+}
+
+impl Problem {
+    fn text(&self) -> String {
+        let fields = self.details["fields"].as_array().into_iter().flatten();
+        let fields = fields.map(|field| format!("; {}: {}", field["name"], field["messages"]));
+        format!("{} ({}){}", self.message, self.code, fields.collect::<String>())
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Action {
+    id: u64,
+    pub command: String,
+    pub status: String,
+    #[serde(default)]
+    pub resources: Vec<Resource>,
+    error: Option<Problem>,
+}
+
+#[derive(Deserialize)]
+pub struct Resource {
+    pub id: u64,
+    #[serde(rename = "type")]
+    pub kind: String,
+}
+
+pub fn get(path: impl Into<String>) -> Request {
+    Request::get(ENDPOINT, path)
+}
+
+pub fn change(method: &str, path: impl Into<String>, body: &Value) -> Request {
+    let request = Request::new(method, ENDPOINT, path);
+    if body.is_null() { request } else { request.json(body) }
+}
+
+/// A part of a reply. It is never taken to be empty because it is missing.
+pub fn part<T: DeserializeOwned>(reply: &Value, key: &str) -> Result<T, Failure> {
+    T::deserialize(&reply[key]).map_err(|error| {
+        Failure::retryable(format!("`{key}` in the reply is not as expected: {error}"))
+    })
+}
+
+/// The API, for the length of one call.
+pub struct Api {
+    is_routine: bool,
+    /// Once a call has begun to spend, it may finish: half a list is of no use.
+    has_sent: Cell<bool>,
+    has_changed: Cell<bool>,
+    /// With less time left than this, no further change or wait begins.
+    margin: Duration,
+}
+
+impl Api {
+    /// For work that somebody waits for.
+    pub fn urgent() -> Self {
+        let (has_sent, has_changed) = (Cell::new(false), Cell::new(false));
+        Self { is_routine: false, has_sent, has_changed, margin: clock::remaining() / 3 }
+    }
+
+    /// For checks that repeat, and so can yield when the budget is low.
+    pub fn routine() -> Self {
+        Self { is_routine: true, ..Self::urgent() }
+    }
+
+    pub fn send(&self, request: Request) -> Result<Value, Error> {
+        if self.is_routine && !self.has_sent.get() {
+            budget::admit_routine()?;
+        }
+        self.has_sent.set(true);
+        let doing = format!("{} /{}", request.method, request.path);
+        let request = request.timeout(REQUEST_TIMEOUT.min(clock::remaining() * 9 / 10));
+        let response = request.send().map_err(|failure| failure.context(&doing))?;
+        budget::observe(&response, self.is_routine);
+        if !response.is_success() {
+            return Err(refusal(&response, &doing));
+        }
+        if response.body.is_empty() {
+            return Ok(Value::Null);
+        }
+        Ok(response.json().map_err(|failure| failure.context(&doing))?)
+    }
+
+    /// One resource; `None` only if the API itself says `not_found`.
+    pub fn find<T: DeserializeOwned>(&self, path: String, key: &str) -> Result<Option<T>, Failure> {
+        match self.send(get(path)) {
+            Ok(reply) => part(&reply, key).map(Some),
+            Err(error) if error.is("not_found") => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Every item of a list whose path is also its key, or a failure: never a part of it.
+    pub fn list<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Failure> {
+        let mut items = Vec::new();
+        let mut total = None;
+        for page in 1_u64.. {
+            let reply =
+                self.send(request.clone().query("page", page).query("per_page", PAGE_SIZE))?;
+            let on_page: Vec<T> = part(&reply, &request.path)?;
+            let pagination = &reply["meta"]["pagination"];
+            let is_last = pagination["next_page"].is_null() || on_page.is_empty();
+            total = total.or(pagination["total_entries"].as_u64());
+            items.extend(on_page);
+            if is_last {
+                break;
+            }
+        }
+        // A deletion between two pages moves an item onto a page that has been read.
+        if total.is_some_and(|total| (items.len() as u64) < total) {
+            let message = format!("the list of {} changed while it was read", request.path);
+            return Err(Failure::retryable(message));
+        }
+        Ok(items)
+    }
+
+    /// The resource of this name, of which a project has at most one.
+    pub fn named<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Option<T>, Failure> {
+        let found: Vec<Value> = self.list(get(kind).query("name", name))?;
+        let found = found.into_iter().find(|item| item["name"] == name);
+        found.map(|item| part(&serde_json::json!({kind: item}), kind)).transpose()
+    }
+
+    /// Sends a change, and waits for its action if it has one.
+    pub fn apply(&self, request: Request) -> Result<Value, Error> {
+        let reply = self.start(&request)?;
+        let mut action: Option<Action> = part(&reply, "action")?;
+        let mut pause = Duration::from_millis(250);
+        while let Some(running) = action.as_ref().filter(|action| action.status == "running") {
+            self.wait(pause, &running.command)?;
+            pause = (pause * 2).min(Duration::from_secs(4));
+            action = Some(part(&self.send(get(format!("actions/{}", running.id)))?, "action")?);
+        }
+        let Some(failed) = action.filter(|action| action.status != "success") else {
+            return Ok(reply);
+        };
+        let problem = failed.error.unwrap_or_default();
+        let failure = Failure::retryable(format!("{} failed: {}", failed.command, problem.text()));
+        Err(Error::Refused { code: problem.code, failure })
+    }
+
+    /// Sends a change, waiting briefly if another action holds its resource.
+    pub fn start(&self, request: &Request) -> Result<Value, Error> {
+        let doing = format!("{} /{}", request.method, request.path);
+        // The first change is always tried, so every call makes progress.
+        if self.has_changed.replace(true) {
+            self.wait(Duration::ZERO, &doing)?;
+        }
+        for tries in 1..=LOCKED_TRIES {
+            match self.send(request.clone()) {
+                Err(error) if error.is("locked") || error.is("conflict") => {
+                    self.wait(Duration::from_secs(tries.into()), &doing)?;
+                }
+                result => return result,
+            }
+        }
+        Err(Error::Unfinished(format!("another action blocks {doing}")))
+    }
+
+    fn wait(&self, pause: Duration, doing: &str) -> Result<(), Error> {
+        if clock::remaining() < self.margin + pause {
+            return Err(Error::Unfinished(format!("waiting for {doing}")));
+        }
+        clock::sleep(pause);
+        Ok(())
+    }
+}
+
+fn refusal(response: &Response, doing: &str) -> Error {
+    let problem = response.json().and_then(|reply| part::<Problem>(&reply, "error"));
+    let Ok(problem) = problem else {
+        return Error::Failed(response.failure(&response.reason).context(doing));
+    };
+    let mut failure = response.failure(&problem.text()).context(doing);
+    if problem.code == "resource_limit_exceeded" {
+        failure.kind = FailureKind::Permanent;
+    } else if failure.kind == FailureKind::Unauthorized {
+        failure.message.push_str(": check that HCLOUD_TOKEN is valid and may read and write");
+    }
+    Error::Refused { code: problem.code, failure }
+}

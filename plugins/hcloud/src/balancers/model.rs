@@ -1,0 +1,99 @@
+//! A load balancer as the API shows it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::servers::{Attachment, Named};
+
+#[derive(Clone, Deserialize)]
+pub struct LoadBalancer {
+    pub id: u64,
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub load_balancer_type: Kind,
+    pub location: Named,
+    pub algorithm: Value,
+    pub protection: Protection,
+    pub public_net: PublicNet,
+    pub private_net: Vec<Attachment>,
+    /// Kept as JSON, since only the fields that a Service sets are compared.
+    pub services: Vec<Value>,
+    pub targets: Vec<Value>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Kind {
+    pub name: String,
+    pub max_services: usize,
+    pub max_targets: usize,
+    #[serde(default)]
+    pub deprecation: Value,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Protection {
+    pub delete: bool,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct PublicNet {
+    pub enabled: bool,
+    pub ipv4: PublicIp,
+    pub ipv6: PublicIp,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct PublicIp {
+    pub ip: Option<String>,
+    pub dns_ptr: Option<String>,
+}
+
+/// A target of a kind that this plugin manages.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Target {
+    Server { id: u64, private: bool },
+    Ip(String),
+}
+
+impl Target {
+    /// What names it in a request.
+    pub fn key(&self) -> Value {
+        match self {
+            Target::Server { id, .. } => json!({"type": "server", "server": {"id": id}}),
+            Target::Ip(ip) => json!({"type": "ip", "ip": {"ip": ip}}),
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let mut body = self.key();
+        if let Target::Server { private, .. } = self {
+            body["use_private_ip"] = json!(private);
+        }
+        body
+    }
+}
+
+impl LoadBalancer {
+    pub fn path(&self) -> String {
+        format!("load_balancers/{}", self.id)
+    }
+
+    pub fn service(&self, port: u16) -> Option<&Value> {
+        self.services.iter().find(|service| service["listen_port"] == port)
+    }
+
+    /// Targets by label selector are somebody else's, and are left out.
+    pub fn managed_targets(&self) -> Vec<Target> {
+        let parse = |target: &Value| match target["type"].as_str()? {
+            "server" => Some(Target::Server {
+                id: target["server"]["id"].as_u64()?,
+                private: target["use_private_ip"] == true,
+            }),
+            "ip" => Some(Target::Ip(target["ip"]["ip"].as_str()?.to_owned())),
+            _ => None,
+        };
+        self.targets.iter().filter_map(parse).collect()
+    }
+}

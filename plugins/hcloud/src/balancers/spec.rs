@@ -1,0 +1,268 @@
+//! What a Service's annotations and the cluster's defaults ask for. `None` leaves a setting as it is.
+
+use std::cell::RefCell;
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+use wasm_ccm_sdk::{Service, Warning, config};
+
+use super::model::LoadBalancer;
+use super::selector::Selector;
+use crate::parse::{self, Parsed};
+use crate::settings::Variables;
+
+const PREFIX: &str = "load-balancer.hetzner.cloud/";
+
+/// The annotations that have a cluster default, with its variable.
+pub const DEFAULTS: [(&str, &str); 13] = [
+    ("type", "HCLOUD_LOAD_BALANCERS_TYPE"),
+    ("location", "HCLOUD_LOAD_BALANCERS_LOCATION"),
+    ("network-zone", "HCLOUD_LOAD_BALANCERS_NETWORK_ZONE"),
+    ("algorithm-type", "HCLOUD_LOAD_BALANCERS_ALGORITHM_TYPE"),
+    ("uses-proxyprotocol", "HCLOUD_LOAD_BALANCERS_USES_PROXYPROTOCOL"),
+    ("disable-public-network", "HCLOUD_LOAD_BALANCERS_DISABLE_PUBLIC_NETWORK"),
+    ("use-private-ip", "HCLOUD_LOAD_BALANCERS_USE_PRIVATE_IP"),
+    ("disable-private-ingress", "HCLOUD_LOAD_BALANCERS_DISABLE_PRIVATE_INGRESS"),
+    ("ipv6-disabled", "HCLOUD_LOAD_BALANCERS_DISABLE_IPV6"),
+    ("private-subnet-ip-range", "HCLOUD_LOAD_BALANCERS_PRIVATE_SUBNET_IP_RANGE"),
+    ("health-check-interval", "HCLOUD_LOAD_BALANCERS_HEALTH_CHECK_INTERVAL"),
+    ("health-check-timeout", "HCLOUD_LOAD_BALANCERS_HEALTH_CHECK_TIMEOUT"),
+    ("health-check-retries", "HCLOUD_LOAD_BALANCERS_HEALTH_CHECK_RETRIES"),
+];
+
+/// Early versions of the Hetzner CCM wrote these.
+const OUTPUTS: [&str; 3] = ["id", "ipv4", "ipv6"];
+
+pub struct Spec {
+    pub name: Option<String>,
+    pub hostname: Option<String>,
+    pub kind: Option<String>,
+    pub location: Option<String>,
+    pub network_zone: Option<String>,
+    pub algorithm: Option<&'static str>,
+    pub public: Option<bool>,
+    pub private_targets: bool,
+    pub private_ip: Option<Ipv4Addr>,
+    pub private_range: Option<String>,
+    pub show_ipv6: bool,
+    pub show_private: bool,
+    pub ipv4_rdns: Option<String>,
+    pub ipv6_rdns: Option<String>,
+    pub nodes: Selector,
+    pub protocol: &'static str,
+    pub proxy_protocol: Option<bool>,
+    /// The `http` part of every service, without certificates.
+    pub http: Value,
+    /// The parts of every `health_check` that are set.
+    pub check: Value,
+    /// Its `http` part.
+    pub check_http: Value,
+    pub certificates: Certificates,
+    pub warnings: Vec<Warning>,
+    is_location_annotated: bool,
+}
+
+pub enum Certificates {
+    /// By name or ID.
+    Uploaded(Vec<String>),
+    Managed {
+        name: String,
+        domains: Vec<String>,
+        staging: bool,
+    },
+}
+
+struct Reader<'a> {
+    service: &'a Service,
+    defaults: &'a Variables,
+    asked: RefCell<Vec<&'static str>>,
+}
+
+impl Reader<'_> {
+    fn annotation(&self, name: &str) -> Option<&str> {
+        self.service.annotation(&format!("{PREFIX}{name}")).map(str::trim)
+    }
+
+    /// An empty annotation withdraws the cluster's default.
+    fn get<T>(&self, name: &'static str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+        self.asked.borrow_mut().push(name);
+        match (self.annotation(name), DEFAULTS.iter().find(|(known, _)| *known == name)) {
+            (Some(""), _) | (None, None) => Ok(None),
+            (Some(text), _) => {
+                parse(text).map(Some).map_err(|error| format!("annotation {PREFIX}{name}: {error}"))
+            }
+            (None, Some((_, variable))) => self.defaults.get(variable, parse),
+        }
+    }
+
+    fn flag(&self, name: &'static str) -> Parsed<Option<bool>> {
+        self.get(name, parse::boolean)
+    }
+
+    fn text(&self, name: &'static str) -> Parsed<Option<String>> {
+        self.get(name, parse::text)
+    }
+
+    fn seconds(&self, name: &'static str) -> Parsed<Option<u64>> {
+        Ok(self
+            .get(name, parse::duration)?
+            .map(|time| time.as_secs())
+            .filter(|seconds| *seconds > 0))
+    }
+
+    fn certificates(&self) -> Parsed<Certificates> {
+        let uploaded = self.get("http-certificates", parse::list)?.unwrap_or_default();
+        let name = self.text("http-managed-certificate-name")?;
+        let domains =
+            self.get("http-managed-certificate-domains", parse::list)?.unwrap_or_default();
+        let staging = self.flag("http-managed-certificate-acme-staging")? == Some(true);
+        if self.get("certificate-type", parse::choice(&["uploaded", "managed"]))? != Some("managed")
+        {
+            return Ok(Certificates::Uploaded(uploaded));
+        }
+        if domains.is_empty() {
+            return Err(format!(
+                "a managed certificate needs the annotation {PREFIX}http-managed-certificate-domains"
+            ));
+        }
+        let name = name.unwrap_or_else(|| format!("ccm-managed-certificate-{}", self.service.uid));
+        Ok(Certificates::Managed { name, domains, staging })
+    }
+
+    /// Annotations under the prefix that nothing has asked for.
+    fn unknown(&self) -> Vec<Warning> {
+        let asked = self.asked.borrow();
+        let names = self.service.annotations.iter().filter_map(|(key, _)| key.strip_prefix(PREFIX));
+        let unknown = names.filter(|name| !asked.contains(name) && !OUTPUTS.contains(name));
+        let warn = |name| {
+            let hint = config::nearest(name, asked.iter().copied());
+            let hint = hint.map(|known| format!("; did you mean {known}?")).unwrap_or_default();
+            Warning::new("UnknownAnnotation", format!("{PREFIX}{name} is not known{hint}"))
+        };
+        unknown.map(warn).collect()
+    }
+}
+
+fn ipv4(text: &str) -> Parsed<Ipv4Addr> {
+    text.parse().map_err(|_| format!("{text:?} is not an IPv4 address"))
+}
+
+fn subnet(text: &str) -> Parsed<String> {
+    let (ip, length) = text.split_once('/').unwrap_or_default();
+    let parts =
+        ipv4(ip).ok().zip(length.parse::<u32>().ok().filter(|length| (1..=32).contains(length)));
+    let (ip, length) =
+        parts.ok_or_else(|| format!("{text:?} is not a prefix such as 10.0.1.0/24"))?;
+    Ok(format!("{}/{length}", Ipv4Addr::from_bits(ip.to_bits() & (u32::MAX << (32 - length)))))
+}
+
+/// An object without its null fields.
+pub fn without_nulls(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}
+
+/// Refuses cluster defaults that every Service would stumble over.
+pub fn check_defaults(defaults: &Variables) -> Parsed<()> {
+    let spec = Spec::read(&Service::new("", "", ""), defaults)?;
+    if spec.location.is_some() && spec.network_zone.is_some() {
+        return Err(
+            "set HCLOUD_LOAD_BALANCERS_LOCATION or HCLOUD_LOAD_BALANCERS_NETWORK_ZONE, not both"
+                .to_owned(),
+        );
+    }
+    Ok(())
+}
+
+impl Spec {
+    pub fn read(service: &Service, defaults: &Variables) -> Parsed<Self> {
+        let read = Reader { service, defaults, asked: RefCell::default() };
+        let protocol = parse::choice(&["tcp", "http", "https"]);
+        let mut spec = Self {
+            name: read.text("name")?,
+            hostname: read.text("hostname")?,
+            kind: read.text("type")?,
+            location: read.text("location")?,
+            is_location_annotated: read.annotation("location").is_some(),
+            network_zone: read.text("network-zone")?,
+            algorithm: read
+                .get("algorithm-type", parse::choice(&["round_robin", "least_connections"]))?,
+            public: read.flag("disable-public-network")?.map(|disabled| !disabled),
+            private_targets: read.flag("use-private-ip")? == Some(true),
+            private_ip: read.get("private-ipv4", ipv4)?,
+            private_range: read.get("private-subnet-ip-range", subnet)?,
+            show_ipv6: read.flag("ipv6-disabled")? != Some(true),
+            show_private: read.flag("disable-private-ingress")? != Some(true),
+            ipv4_rdns: read.text("ipv4-rdns")?,
+            ipv6_rdns: read.text("ipv6-rdns")?,
+            nodes: read.get("node-selector", Selector::parse)?.unwrap_or_default(),
+            protocol: read.get("protocol", &protocol)?.unwrap_or("tcp"),
+            proxy_protocol: read.flag("uses-proxyprotocol")?,
+            http: without_nulls(json!({
+                "cookie_name": read.text("http-cookie-name")?,
+                "cookie_lifetime": read.seconds("http-cookie-lifetime")?,
+                "timeout_idle": read.seconds("http-timeout-idle")?,
+                "redirect_http": read.flag("http-redirect-http")?,
+                "sticky_sessions": read.flag("http-sticky-sessions")?,
+            })),
+            check: without_nulls(json!({
+                "protocol": read.get("health-check-protocol", &protocol)?,
+                "port": read.get("health-check-port", parse::number)?,
+                "interval": read.seconds("health-check-interval")?,
+                "timeout": read.seconds("health-check-timeout")?,
+                "retries": read.get("health-check-retries", parse::number)?,
+            })),
+            check_http: without_nulls(json!({
+                "domain": read.text("health-check-http-domain")?,
+                "path": read.text("health-check-http-path")?,
+                "tls": read.flag("health-check-http-validate-certificate")?,
+                "status_codes": read.get("http-status-codes", parse::list)?,
+            })),
+            certificates: read.certificates()?,
+            warnings: Vec::new(),
+        };
+        spec.warnings = [read.unknown(), unsupported(service)].concat();
+        Ok(spec)
+    }
+
+    pub fn needs_network(&self) -> bool {
+        self.private_targets || self.public == Some(false) || self.private_ip.is_some()
+    }
+
+    /// What is wrong with a balancer and cannot be changed in place.
+    pub fn mismatches(&self, balancer: &LoadBalancer) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        let (actual, kind) = (&balancer.location.name, &balancer.load_balancer_type);
+        if let Some(wanted) = &self.location
+            && self.is_location_annotated
+            && wanted != actual
+        {
+            let message =
+                format!("the balancer is in {actual}, and only a new Service can be in {wanted}");
+            warnings.push(Warning::new("LocationUnchanged", message));
+        }
+        if !kind.deprecation.is_null() {
+            let message =
+                format!("type {} is deprecated: choose another with {PREFIX}type", kind.name);
+            warnings.push(Warning::new("LoadBalancerTypeDeprecated", message));
+        }
+        warnings
+    }
+}
+
+/// Fields of a Service for which a Hetzner balancer has no setting.
+fn unsupported(service: &Service) -> Vec<Warning> {
+    let is_limited = !service.source_ranges.is_empty()
+        && !service.source_ranges.iter().any(|it| it == "0.0.0.0/0");
+    [
+        (is_limited, "SourceRangesIgnored", "a Hetzner balancer cannot filter clients: it admits everyone, whatever loadBalancerSourceRanges says"),
+        (service.requested_ip.is_some(), "LoadBalancerIPIgnored", "Hetzner chooses a balancer's public address, so loadBalancerIP has no effect"),
+        (service.client_ip_affinity, "SessionAffinityIgnored", "a Hetzner balancer has no affinity by client address: use http-sticky-sessions"),
+    ]
+    .into_iter()
+    .filter(|(applies, ..)| *applies)
+    .map(|(_, reason, message)| Warning::new(reason, message))
+    .collect()
+}

@@ -1,0 +1,161 @@
+//! Pod routes in the private network, changed one at a time because each change locks it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::json;
+use wasm_ccm_sdk::{
+    Failure, FailureKind, Family, Node, Progress, Route, RouteTable, Routes, Target, WantedRoute,
+    cache,
+};
+
+use crate::api::{self, Api, Error};
+use crate::network::{self, Network, NetworkRoute};
+use crate::provider_id::ProviderId;
+use crate::servers::{self, Inventory};
+use crate::{Hcloud, proof};
+
+const SERVER_AGE: Duration = Duration::from_secs(10);
+
+fn route_id(network: &Network, route: &NetworkRoute) -> String {
+    format!("{}-{} in network {}", route.gateway, route.destination, network.id)
+}
+
+impl Routes for Hcloud {
+    fn list_routes(&self, nodes: &[Node]) -> Result<RouteTable, Failure> {
+        let mut table =
+            RouteTable { routes: vec![], families: vec![], served: vec![], options: vec![] };
+        let Some(name) = self.settings.routed_network() else { return Ok(table) };
+        let api = Api::urgent();
+        let network = network::fetch(&api, name)?;
+        let inventory = Inventory::open(&api, SERVER_AGE, nodes.len())?;
+
+        let (mut gateways, mut found, mut unplaced) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for node in nodes {
+            let id = ProviderId::of(node).cloud();
+            table.served.extend(id.map(|_| node.name.clone()));
+            let server = id.map(|id| inventory.by_id(id)).transpose()?.flatten();
+            found.extend(server.as_ref().map(|server| (node, server.id)));
+            match server.as_ref().and_then(|server| server.attachment(network.id)) {
+                Some(it) => {
+                    gateways.extend(it.alias_ips.iter().chain([&it.ip]).map(|ip| (*ip, node)))
+                }
+                None => unplaced.push(node),
+            }
+        }
+        proof::CLOUD.add(&found);
+        if found.is_empty() && !table.served.is_empty() {
+            let ids: Vec<u64> = nodes.iter().filter_map(|it| ProviderId::of(it).cloud()).collect();
+            proof::of_project(&api, &ids)?;
+        }
+        // Another project may well have a network of the same name with the same pod ranges.
+        let is_ours = !gateways.is_empty();
+        table.families.push(Family::Ipv4);
+        table.routes.extend(network.routes.iter().map(|route| {
+            let is_wanted = |node: &&Node| node.pod_cidrs.contains(&route.destination);
+            let target = match gateways.get(&route.gateway) {
+                Some(node) => Target::Node(node.name.clone()),
+                None if is_ours && !unplaced.iter().any(is_wanted) => Target::Stray,
+                None => Target::Unknown,
+            };
+            Route { id: route_id(&network, route), destination: route.destination.clone(), target }
+        }));
+        Ok(table)
+    }
+
+    fn create_routes(&self, routes: &[WantedRoute]) -> Vec<Result<Progress, Failure>> {
+        let api = Api::urgent();
+        let inventory = Inventory::open(&api, SERVER_AGE, routes.len());
+        self.change_each(&api, routes, |network, wanted| {
+            create(inventory.as_ref().map_err(Failure::clone)?, network, wanted)
+        })
+    }
+
+    fn delete_routes(&self, routes: &[Route]) -> Vec<Result<Progress, Failure>> {
+        let api = Api::urgent();
+        self.change_each(&api, routes, |network, unwanted| {
+            let found = network.routes.iter().find(|route| route_id(network, route) == unwanted.id);
+            found.cloned().map_or(Ok(()), |route| delete(&api, network, &route))
+        })
+    }
+}
+
+impl Hcloud {
+    fn change_each<T>(
+        &self,
+        api: &Api,
+        items: &[T],
+        change: impl Fn(&mut Network, &T) -> Result<(), Error>,
+    ) -> Vec<Result<Progress, Failure>> {
+        let _only_writer = cache::lock("routes");
+        let name =
+            self.settings.routed_network().ok_or(Failure::permanent("routes are switched off"));
+        let mut network = name.and_then(|name| network::fetch(api, name)).map_err(Error::Failed);
+        let results = items.iter().map(|item| {
+            let result = change(network.as_mut().map_err(|error| error.clone())?, item);
+            if let Err(error) = &result
+                && holds_for_all(error)
+            {
+                network = Err(error.clone());
+            }
+            result
+        });
+        results.map(api::progress).collect()
+    }
+}
+
+/// Whether the remaining routes would only meet the same error.
+fn holds_for_all(error: &Error) -> bool {
+    match error {
+        Error::Unfinished(_) => true,
+        Error::Refused { failure, .. } | Error::Failed(failure) => {
+            matches!(failure.kind, FailureKind::Throttled | FailureKind::Unauthorized)
+        }
+    }
+}
+
+fn create(inventory: &Inventory, network: &mut Network, wanted: &WantedRoute) -> Result<(), Error> {
+    let api = inventory.api;
+    if wanted.destination.contains(':') {
+        return Err(Failure::permanent("a Hetzner network cannot route IPv6").into());
+    }
+    let id = ProviderId::of(&wanted.node).cloud();
+    let id = id.ok_or(Failure::permanent("only Cloud servers can have routes"))?;
+    let server = match inventory.by_id(id)?.filter(|it| it.attachment(network.id).is_some()) {
+        Some(server) => server,
+        None => servers::fetch(api, id)?
+            .ok_or(Failure::retryable(format!("server {id} is not found")))?,
+    };
+    let attachment = server.attachment(network.id).ok_or_else(|| {
+        Failure::retryable(format!("server {id} is not attached to network {}", network.id))
+    })?;
+    let route = NetworkRoute { destination: wanted.destination.clone(), gateway: attachment.ip };
+    match network.routes.iter().find(|known| known.destination == route.destination).cloned() {
+        Some(known) if known == route || attachment.alias_ips.contains(&known.gateway) => {
+            return Ok(());
+        }
+        // Only the host may decide that a route can go: it knows the cluster's ranges.
+        Some(known) => {
+            let message = format!("{} is already routed to {}", known.destination, known.gateway);
+            return Err(Failure::retryable(message).into());
+        }
+        None => {}
+    }
+    api.apply(api::change(
+        "POST",
+        format!("networks/{}/actions/add_route", network.id),
+        &json!(route),
+    ))?;
+    network.routes.push(route);
+    Ok(())
+}
+
+fn delete(api: &Api, network: &mut Network, route: &NetworkRoute) -> Result<(), Error> {
+    api.apply(api::change(
+        "POST",
+        format!("networks/{}/actions/delete_route", network.id),
+        &json!(route),
+    ))?;
+    network.routes.retain(|known| known != route);
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! Pod routes.
+
+use wasm_ccm_sdk::{FailureKind, Family, Progress, Routes, Target, WantedRoute};
+use wasm_ccm_sim::hcloud::Fault;
+
+use super::*;
+
+fn wanted(id: u64) -> WantedRoute {
+    WantedRoute { destination: node(id).pod_cidrs.remove(0), node: node(id) }
+}
+
+#[test]
+fn routes_are_matched_by_id_and_only_provable_strays_are_called_so() {
+    let world = World::new("HCLOUD_NETWORK: pods", 3);
+    let created = world.call().create_routes(&[1, 2, 3, 1].map(wanted));
+    assert_eq!(created, vec![Ok(Progress::Done); 4]);
+    assert_eq!(world.cloud.writes().len(), 3);
+
+    world.cloud.edit_server(1, |server| server.name = "renamed".into());
+    world.cloud.destroy_server(2);
+    world.cloud.destroy_server(3);
+    world.host.restart();
+    let table = world.call().list_routes(&[node(1), node(2), Node::new("new")]).unwrap();
+    let targets: Vec<_> = table.routes.iter().map(|route| route.target.clone()).collect();
+    assert_eq!(targets, [Target::Node("w1".into()), Target::Unknown, Target::Stray]);
+    assert_eq!(
+        (table.families, table.served),
+        (vec![Family::Ipv4], vec!["w1".into(), "w2".into()])
+    );
+
+    for _ in 0..2 {
+        assert_eq!(world.call().delete_routes(&table.routes[2..]), [Ok(Progress::Done)]);
+    }
+    assert_eq!(world.cloud.routes(NETWORK).len(), 2);
+}
+
+#[test]
+fn the_routes_of_another_project_are_never_strays() {
+    let world = World::new("HCLOUD_NETWORK: pods", 1);
+    world.swap_project();
+    assert_eq!(world.call().list_routes(&[node(1)]).unwrap_err().kind, FailureKind::Unauthorized);
+    let table = world.call().list_routes(&[Node::new("w1")]).unwrap();
+    assert_eq!(table.routes[0].target, Target::Unknown);
+}
+
+#[test]
+fn a_locked_network_or_a_slow_action_is_pending_and_one_bad_route_spares_the_rest() {
+    let world = World::new("HCLOUD_NETWORK: pods", 3);
+    world.cloud.fail(Fault::new("add_route", 423, "locked").times(4));
+    let results = world.call().create_routes(&[1, 2].map(wanted));
+    assert!(results.iter().all(|it| matches!(it, Ok(Progress::Pending(_)))), "{results:?}");
+
+    let overlapping = WantedRoute { destination: "10.0.1.0/24".into(), node: node(1) };
+    let results = world.call().create_routes(&[overlapping, wanted(2)]);
+    assert!(results[0].as_ref().unwrap_err().message.contains("overlaps a subnet"));
+    assert_eq!(results[1], Ok(Progress::Done));
+
+    world.cloud.edit(|project| project.action_time = Duration::from_secs(3600));
+    assert!(matches!(world.call().create_routes(&[wanted(3)])[0], Ok(Progress::Pending(_))));
+    assert!(!wasm_ccm_sdk::clock::remaining().is_zero());
+}
+
+#[test]
+fn without_a_network_there_are_no_routes_and_no_requests() {
+    for config in ["", "HCLOUD_NETWORK: pods\nHCLOUD_NETWORK_ROUTES_ENABLED: false"] {
+        let world = World::new(config, 1);
+        assert_eq!(world.call().list_routes(&[node(1)]).unwrap().families, []);
+        assert!(world.cloud.requests().is_empty());
+    }
+}
