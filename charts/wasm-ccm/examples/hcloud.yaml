@@ -1,0 +1,2 @@
+# Hetzner Cloud. Needs the Secret `hcloud` with the key `token`.
+provider: hcloud

@@ -1,0 +1,470 @@
+# Rendered from the chart and examples/talos.yaml by `./dev manifests`. Replace the image before you apply it.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: wasm-ccm
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  # A pod that is not ready must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "wasm-ccm"
+      app.kubernetes.io/instance: "wasm-ccm"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: wasm-ccm
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: talos.dev/v1alpha1
+kind: ServiceAccount
+metadata:
+  name: wasm-ccm-talos-secrets
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  roles: ["os:reader"]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: wasm-ccm
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    grants:
+      talos:
+        env:
+        - TALOS_ENDPOINTS
+        labels:
+        - node.cloudprovider.kubernetes.io/*
+        roles:
+        - instances
+        - lifecycle
+        secrets:
+          env-file:TALOSCONFIG: wasm-ccm-talos-secrets/config
+        trust:
+        - builtin:talos
+        urls:
+        - https://*:50000
+  kubeconfig: |
+    apiVersion: v1
+    kind: Config
+    current-context: pod
+    contexts:
+      - name: pod
+        context: {cluster: local, user: pod, namespace: "kube-system"}
+    clusters:
+      - name: local
+        cluster:
+          server: "https://127.0.0.1:6443"
+          certificate-authority: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
+          # Every API server's certificate has this name; not all have its addresses.
+          tls-server-name: kubernetes.default.svc
+    users:
+      - name: pod
+        user:
+          tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: "talos"
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+    wasm-ccm.io/plugin: "true"
+data:
+  plugin.yaml: |
+    source: builtin:talos
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: wasm-ccm:cluster
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests/approval]
+    verbs: [update]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [kubernetes.io/kubelet-serving]
+    verbs: [approve]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # To check who asks for /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: wasm-ccm:cluster
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: wasm-ccm:cluster
+subjects:
+  - kind: ServiceAccount
+    name: wasm-ccm
+    namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: wasm-ccm:client-ca
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: wasm-ccm:config
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [wasm-ccm]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: ["wasm-ccm-talos-secrets"]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: wasm-ccm:lease
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # RBAC cannot limit `create` by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cloud-controller-manager-talos]
+    verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: wasm-ccm:plugins
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # The leader keeps each plugin's status and last good version beside the plugins.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: wasm-ccm:talos-endpoints
+  namespace: default
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # To find the Talos API without cluster DNS.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: wasm-ccm:client-ca
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: wasm-ccm:client-ca
+subjects:
+  - kind: ServiceAccount
+    name: wasm-ccm
+    namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: wasm-ccm:config
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: wasm-ccm:config
+subjects:
+  - kind: ServiceAccount
+    name: wasm-ccm
+    namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: wasm-ccm:lease
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: wasm-ccm:lease
+subjects:
+  - kind: ServiceAccount
+    name: wasm-ccm
+    namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: wasm-ccm:plugins
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: wasm-ccm:plugins
+subjects:
+  - kind: ServiceAccount
+    name: wasm-ccm
+    namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: wasm-ccm:talos-endpoints
+  namespace: default
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: wasm-ccm:talos-endpoints
+subjects:
+  - kind: ServiceAccount
+    name: wasm-ccm
+    namespace: kube-system
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: wasm-ccm
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  clusterIP: None
+  # The metrics of a pod that is not ready are the interesting ones.
+  publishNotReadyAddresses: true
+  ports:
+    - name: metrics
+      port: 10258
+      targetPort: 10258
+  selector:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: wasm-ccm
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
+    type: RollingUpdate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "wasm-ccm"
+      app.kubernetes.io/instance: "wasm-ccm"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: wasm-ccm
+        app.kubernetes.io/name: wasm-ccm
+      annotations:
+        checksum/kubeconfig: 5c494909d9b2dd79d7465aafcbc919fc4357ccafd655b2cf89bb59d73e674c17
+    spec:
+      serviceAccountName: wasm-ccm
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: ""
+      priorityClassName: system-cluster-critical
+      tolerations:
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
+        - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
+        - {key: node.kubernetes.io/not-ready, operator: Exists}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: "wasm-ccm"
+              app.kubernetes.io/instance: "wasm-ccm"
+      securityContext:
+        fsGroup: 10258
+        fsGroupChangePolicy: OnRootMismatch
+        runAsGroup: 10258
+        runAsNonRoot: true
+        runAsUser: 10258
+      containers:
+        # It declares no port: on the host network that would keep it off every node where the port is claimed.
+        - name: wasm-ccm
+          image: "localhost/wasm-ccm:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - --v=2
+            - --controllers=cloud-node,node-csr-approval
+            - --host-config-map=wasm-ccm
+            - --plugin-namespace=kube-system
+            - --plugin-cache-dir=/var/cache/wasm-ccm
+            - --leader-elect-resource-name=cloud-controller-manager-talos
+            - --leader-elect-resource-namespace=kube-system
+            - --secure-port=10258
+            - --kubeconfig=/etc/wasm-ccm/api/kubeconfig
+            - --authentication-kubeconfig=/etc/wasm-ccm/api/kubeconfig
+            - --authorization-kubeconfig=/etc/wasm-ccm/api/kubeconfig
+          # Holds back the liveness probe while another process has the port, since the controllers work meanwhile.
+          startupProbe:
+            httpGet:
+              host: 127.0.0.1
+              port: 10258
+              path: /healthz
+              scheme: HTTPS
+            timeoutSeconds: 5
+            periodSeconds: 2
+            failureThreshold: 1000000
+          livenessProbe:
+            httpGet:
+              host: 127.0.0.1
+              port: 10258
+              path: /livez
+              scheme: HTTPS
+            timeoutSeconds: 5
+            periodSeconds: 20
+          readinessProbe:
+            httpGet:
+              host: 127.0.0.1
+              port: 10258
+              path: /readyz
+              scheme: HTTPS
+            timeoutSeconds: 5
+            periodSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          volumeMounts:
+            - {name: compiled-plugins, mountPath: /var/cache/wasm-ccm, readOnly: false}
+            - {name: kubeconfig, mountPath: /etc/wasm-ccm/api, readOnly: true}
+      volumes:
+        - emptyDir:
+            sizeLimit: 512Mi
+          name: compiled-plugins
+        - configMap:
+            items:
+            - key: kubeconfig
+              path: kubeconfig
+            name: wasm-ccm
+          name: kubeconfig
