@@ -2,13 +2,18 @@
 
 use std::ffi::OsStr;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::control_plane::ADMIN_TOKEN;
 use crate::wait::PATIENCE;
 use crate::{
     Cmd, ControlPlane, HOST_CONFIG_MAP, Identity, Metrics, NAMESPACE, Port, Process, eventually,
 };
+
+/// Where every host of this binary keeps compiled plugins, so that all tests together compile each once.
+pub fn plugin_cache(binary: impl AsRef<Path>) -> PathBuf {
+    binary.as_ref().with_file_name("plugin-cache")
+}
 
 /// A host about to start. A flag given here replaces the default of the same name.
 #[must_use]
@@ -122,11 +127,12 @@ impl Host {
         HostBuilder {
             plane,
             // A test that forgets to set its endpoints must not reach a real metadata server.
-            command: Cmd::new(binary).env("GCE_METADATA_HOST", dead_end.address().to_string()),
+            command: Cmd::new(binary)
+                .current_dir(plane.dir())
+                .env("GCE_METADATA_HOST", dead_end.address().to_string()),
             identity: plane.user("wasm-ccm", "system:masters"),
             args: Vec::new(),
-            // Shared by all tests, so that each plugin is compiled once.
-            plugin_cache: binary.with_file_name("plugin-cache").display().to_string(),
+            plugin_cache: plugin_cache(binary).display().to_string(),
             dead_end,
         }
     }

@@ -45,9 +45,10 @@ pub async fn isolated(body: impl Future<Output = ()>) {
 
 /// Inside [`isolated`], makes an address such as `10.5.0.2/32`, or a whole IPv4 range, local.
 pub async fn add_loopback_address(cidr: &str) {
-    assert!(
-        std::env::var_os(PROOF_VARIABLE).is_some(),
-        "addresses may only be added inside `isolated`"
-    );
+    assert_isolated();
     tool("ip").args(["address", "add", cidr, "dev", "lo"]).ok().await;
+}
+
+pub(crate) fn assert_isolated() {
+    assert!(std::env::var_os(PROOF_VARIABLE).is_some(), "this may only be done inside `isolated`");
 }

@@ -27,7 +27,7 @@ impl Authority {
 
     pub fn server(&self) -> Credential {
         self.issue(
-            params("kube-apiserver", &["127.0.0.1", "::1", "localhost"]),
+            params("kube-apiserver", &["127.0.0.1", "::1", "localhost", "kubernetes.default.svc"]),
             ExtendedKeyUsagePurpose::ServerAuth,
         )
     }

@@ -23,6 +23,12 @@ impl Port {
             .expect("a free loopback port")
     }
 
+    /// That very port, which only a test in a network namespace of its own can count on.
+    pub fn exactly(number: u16) -> Self {
+        crate::netns::assert_isolated();
+        Self::claim(number).unwrap_or_else(|| panic!("port {number} is taken"))
+    }
+
     fn claim(number: u16) -> Option<Self> {
         let name =
             net::SocketAddr::from_abstract_name(format!("wasm-ccm-test-port-{number}")).ok()?;

@@ -44,15 +44,14 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn start(target: SocketAddr) -> Self {
+        Self::start_on(Port::reserve(), target).await
+    }
+
+    pub async fn start_on(port: Port, target: SocketAddr) -> Self {
         assert!(target.ip().is_loopback(), "tests talk only to loopback, not to {target}");
         let state = watch::Sender::new(State::default());
-        let proxy = Self {
-            port: Port::reserve(),
-            target,
-            state,
-            accepted: Arc::default(),
-            listener: Mutex::default(),
-        };
+        let proxy =
+            Self { port, target, state, accepted: Arc::default(), listener: Mutex::default() };
         proxy.heal().await;
         proxy
     }
