@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Makes a release build as a user would get it, and runs the packaging test with it. See `./dev verify`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+cargo=${CARGO:-cargo}
+target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-target}")
+work=$(mktemp --directory)
+trap 'rm -rf "$work"' EXIT
+
+from_tarball() {
+  "$cargo" build --locked --release -p wasm-ccm
+  tar --extract --file "$(scripts/tarball.sh "$target/release/wasm-ccm" "$work")" --directory "$work/bin" --strip-components=1
+}
+
+# Installs what is committed. Sharing the target directory only saves compiling the dependencies again.
+from_git() {
+  "$cargo" install --locked --git "file://$PWD" --root "$work" --target-dir "$target" wasm-ccm
+}
+
+# Makes an image from the directory $work/NAME, with further `buildah config` options.
+stand_in() {
+  local name=$1 container
+  shift
+  container=$("${buildah[@]}" from scratch)
+  "${buildah[@]}" copy --quiet "$container" "$work/$name" /
+  "${buildah[@]}" config "$@" "$container"
+  "${buildah[@]}" commit --quiet --rm "$container" "localhost/$name" >/dev/null
+}
+
+# Needs root and buildah, but no registry: the build stage borrows this machine's toolchain through
+# mounts, and the runtime stage has only its C library.
+from_image() {
+  buildah=(buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs)
+  local cargo_home=${CARGO_HOME:-$HOME/.cargo} path mounts=() container
+  "$cargo" fetch --locked
+  mkdir -p "$work/build/tmp" "$work/runtime" "$target"
+  cp --no-dereference /bin /lib* "$work/build"
+  for path in /usr /etc/alternatives "$(rustc --print sysroot)"; do mounts+=("--volume=$path:$path:ro"); done
+  for path in "$cargo_home" "$target"; do mounts+=("--volume=$path:$path"); done
+  stand_in build --env "PATH=$PATH" --env "CARGO_HOME=$cargo_home" --env "CARGO_TARGET_DIR=$target" --env CARGO_NET_OFFLINE=true
+  { ldd /bin/sh && ldconfig --print-cache; } | grep -Eo '/\S*/(ld-linux\S*|lib(c|m|dl|rt|pthread|gcc_s)\.so\.[0-9]+)' |
+    sort --unique | xargs cp --dereference --parents --target-directory "$work/runtime"
+  stand_in runtime --env PATH=/bin
+
+  "${buildah[@]}" build --isolation chroot --pull-never "${mounts[@]}" --tag localhost/wasm-ccm \
+    --build-arg BUILD_IMAGE=localhost/build --build-arg RUNTIME_IMAGE=localhost/runtime .
+  container=$("${buildah[@]}" from --pull-never localhost/wasm-ccm)
+  # The test keeps its files in one of these two directories.
+  cat >"$work/bin/wasm-ccm" <<SCRIPT
+#!/bin/sh
+exec ${buildah[*]} run --isolation chroot --volume /dev/shm:/dev/shm --volume ${TMPDIR:-/tmp}:${TMPDIR:-/tmp} \
+  --env "TALOSCONFIG=\$TALOSCONFIG" $container -- /wasm-ccm "\$@"
+SCRIPT
+  chmod +x "$work/bin/wasm-ccm"
+}
+
+mkdir "$work/bin"
+case ${1:-} in
+  tarball) from_tarball ;;
+  cargo-install) from_git ;;
+  image) from_image ;;
+  *)
+    echo "usage: ./dev verify tarball|cargo-install|image" >&2
+    exit 2
+    ;;
+esac
+WASM_CCM_PACKAGED=$work/bin/wasm-ccm "$cargo" test --locked -p wasm-ccm --test e2e package::
