@@ -22,7 +22,7 @@ pub struct Flags {
     /// Where to watch plugin ConfigMaps [default: the pod's namespace, else kube-system; nowhere beside --cloud-provider]
     #[arg(long, value_name = "NAME", help_heading = "Plugins", value_parser = object_name)]
     pub plugin_namespace: Option<String>,
-    /// Keep compiled plugins here between runs. Only the host may be able to write to it
+    /// Keep compiled plugins here between runs. It holds native code, so nothing else may write to it [default: wasm-ccm/plugins in XDG_CACHE_HOME or ~/.cache]
     #[arg(long, value_name = "DIR", help_heading = "Plugins")]
     pub plugin_cache_dir: Option<PathBuf>,
     /// The file with grants and controller settings, reloaded when it changes

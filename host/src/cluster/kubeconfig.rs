@@ -39,6 +39,10 @@ pub fn load(settings: &ApiSettings) -> anyhow::Result<Config> {
             .parse()
             .context("the kubeconfig's `server` is not a URL: write it like https://HOST:6443")?;
     }
+    // As in client-go, credentials never travel in the clear.
+    if config.cluster_url.scheme_str() != Some("https") {
+        config.auth_info = Default::default();
+    }
     Ok(config)
 }
 
@@ -90,6 +94,12 @@ users: [{name: u, user: {token: hush}}]
         let config = load_text(&text, ApiSettings { master, ..Default::default() }).unwrap();
         assert_eq!(config.cluster_url.port_u16(), Some(2));
         assert!(config.auth_info.token.is_some());
+    }
+
+    #[test]
+    fn no_token_goes_to_a_plain_http_address() {
+        let config = load_text(&FILE.replace("https", "http"), ApiSettings::default()).unwrap();
+        assert!(config.auth_info.token.is_none());
     }
 
     #[test]

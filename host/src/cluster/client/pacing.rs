@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use http::{Method, Uri};
-use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
 use crate::metrics::{self, HistogramVec};
@@ -68,11 +67,9 @@ impl Pacing {
             Lane::Main => &self.main,
         };
         if let Some(bucket) = bucket {
-            let wait = bucket.reserve();
-            WAITED.with(&[method.as_str()]).observe(wait.as_secs_f64());
-            if !wait.is_zero() {
-                tokio::time::sleep(wait).await;
-            }
+            let start = Instant::now();
+            bucket.take().await;
+            WAITED.with(&[method.as_str()]).observe(start.elapsed().as_secs_f64());
         }
         if method == Method::GET {
             return None;
@@ -101,11 +98,16 @@ impl Bucket {
         Self { interval, capacity, full_at: Mutex::new(Instant::now()) }
     }
 
-    /// Takes a token, and says how long until it may be used.
-    fn reserve(&self) -> Duration {
-        let (now, mut full_at) = (Instant::now(), self.full_at.lock());
-        *full_at = now.max(*full_at) + self.interval;
-        (*full_at - now).saturating_sub(self.capacity)
+    /// Callers queue on the lock, so one that gives up has taken nothing.
+    async fn take(&self) {
+        let mut full_at = self.full_at.lock().await;
+        let now = Instant::now();
+        let next = now.max(*full_at) + self.interval;
+        let wait = (next - now).saturating_sub(self.capacity);
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+        *full_at = next;
     }
 }
 
@@ -129,6 +131,17 @@ mod tests {
             pacing.turn(Lane::of(&Uri::from_static(path)), &Method::PATCH).await;
             assert_eq!(start.elapsed().as_millis(), millis, "{path}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn requests_that_give_up_leave_no_debt() {
+        let bucket = Bucket::new(RateLimit { per_second: 1.0, burst: 1 });
+        let start = Instant::now();
+        for _ in 0..100 {
+            let _ = tokio::time::timeout(Duration::from_millis(1), bucket.take()).await;
+        }
+        bucket.take().await;
+        assert_eq!(start.elapsed().as_secs(), 1);
     }
 
     #[tokio::test(start_paused = true)]
