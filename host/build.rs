@@ -1,8 +1,11 @@
-//! Builds the plugins in `plugins/` as components, for `src/builtin.rs` to embed.
+//! Builds the plugins in `plugins/` as components, for `src/builtin.rs` to embed, and lists the
+//! SDK's files for `plugin new`.
 //!
 //! `WASM_CCM_BUILTINS=talos,rules` embeds only those; when it is empty none is built, which suits
 //! linting. `WASM_CCM_PLUGIN_TARGET_DIR` moves the plugins' own target directory.
 
+#[path = "build/member.rs"]
+mod member;
 #[path = "build/sources.rs"]
 mod sources;
 #[path = "src/builtin/toolchain.rs"]
@@ -11,7 +14,7 @@ mod toolchain;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use sha2::{Digest, Sha256};
 
 fn main() -> anyhow::Result<()> {
@@ -24,6 +27,10 @@ fn main() -> anyhow::Result<()> {
             .map_or_else(|| beside(&out), PathBuf::from),
         release: env::var("PROFILE")? == "release",
     };
+
+    // The tests build their own plugins there too.
+    println!("cargo::rustc-env=WASM_CCM_PLUGIN_TARGET_DIR={}", builder.target_dir.display());
+    fs::write(out.join("sdk_files.rs"), sources::sdk_table(builder.root)?)?;
 
     let names = builder.names()?;
     let mut components = String::new();
@@ -79,42 +86,17 @@ impl Builder<'_> {
     fn component(&self, name: &str) -> anyhow::Result<Vec<u8>> {
         let sources = sources::fingerprint(self.root, name)?;
         if self.release {
-            return self.build(name, "plugin");
+            return member::build(self.root, &self.target_dir, name, "plugin");
         }
         let kept = self.target_dir.join("components");
         let path = kept.join(format!("{name}-{sources}.wasm"));
         fs::read(&path).or_else(|_| {
-            let component = self.build(name, "plugin-dev")?;
+            let component = member::build(self.root, &self.target_dir, name, "plugin-dev")?;
             let draft = path.with_extension(std::process::id().to_string());
             fs::create_dir_all(&kept)?;
             fs::write(&draft, &component)?;
             fs::rename(&draft, &path)?;
             Ok(component)
         })
-    }
-
-    /// One plugin at a time, so that none gets the features of another's dependencies.
-    fn build(&self, name: &str, profile: &str) -> anyhow::Result<Vec<u8>> {
-        let package = format!("wasm-ccm-{name}");
-        let mut cargo = toolchain::cargo()?;
-        cargo
-            .current_dir(self.root)
-            .args(["build", "--locked", "--lib", "--package", &package])
-            .args(["--profile", profile, "--target", toolchain::TARGET])
-            .stdout(std::io::stderr());
-        // The outer Cargo holds the lock on its directories, and its flags are meant for the host.
-        // Empty values, unlike missing ones, also overrule Cargo's config files.
-        for variable in ["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"] {
-            cargo.env(variable, &self.target_dir);
-        }
-        for variable in ["CARGO_ENCODED_RUSTFLAGS", "RUSTC_WRAPPER", "RUSTC_WORKSPACE_WRAPPER"] {
-            cargo.env(variable, "");
-        }
-        for variable in ["RUSTFLAGS", "CLIPPY_ARGS", "CLIPPY_CONF_DIR"] {
-            cargo.env_remove(variable);
-        }
-        ensure!(cargo.status().context("cannot run cargo")?.success(), "it does not compile");
-        let module = format!("{}.wasm", package.replace('-', "_"));
-        toolchain::wrap(&self.target_dir.join(toolchain::TARGET).join(profile).join(module))
     }
 }

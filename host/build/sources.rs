@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use sha2::{Digest, Sha256};
+
+const SDK: [&str; 3] = ["wit", "sdk/Cargo.toml", "sdk/src"];
 
 pub fn watch(path: &Path) {
     println!("cargo::rerun-if-changed={}", path.display());
@@ -14,9 +16,11 @@ pub fn watch(path: &Path) {
 /// A digest of the plugin's sources and dependencies. Cargo is told to watch all of them.
 pub fn fingerprint(root: &Path, plugin: &str) -> anyhow::Result<String> {
     let mut hash = Sha256::new();
-    for part in ["wit", "sdk/Cargo.toml", "sdk/src", &format!("plugins/{plugin}")] {
-        watch(&root.join(part));
-        add_files(&mut hash, root, Path::new(part)).with_context(|| format!("reading {part}"))?;
+    for file in files(root, &SDK)?.into_iter().chain(files(root, &[&format!("plugins/{plugin}")])?)
+    {
+        let content = fs::read(root.join(&file)).with_context(|| file.display().to_string())?;
+        hash.update(file.as_os_str().as_encoded_bytes());
+        hash.update(Sha256::digest(content));
     }
     let read = |name| {
         watch(&root.join(name));
@@ -31,18 +35,35 @@ pub fn fingerprint(root: &Path, plugin: &str) -> anyhow::Result<String> {
     Ok(format!("{:x}", hash.finalize()))
 }
 
-fn add_files(hash: &mut Sha256, root: &Path, relative: &Path) -> std::io::Result<()> {
-    let path = root.join(relative);
-    if path.is_dir() {
-        let names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name()));
-        for name in names.collect::<std::io::Result<BTreeSet<_>>>()? {
-            add_files(hash, root, &relative.join(name))?;
-        }
-    } else {
-        hash.update(relative.as_os_str().as_encoded_bytes());
-        hash.update(Sha256::digest(fs::read(path)?));
+/// A Rust expression that embeds the SDK's files and the contract, each with its path.
+pub fn sdk_table(root: &Path) -> anyhow::Result<String> {
+    let mut table = String::new();
+    for file in files(root, &SDK)? {
+        table += &format!("({file:?}, include_str!({:?})),", root.join(&file));
     }
-    Ok(())
+    Ok(format!("&[{table}]"))
+}
+
+/// The files at or under these paths, relative to `root`.
+fn files(root: &Path, parts: &[&str]) -> anyhow::Result<BTreeSet<PathBuf>> {
+    parts.iter().for_each(|part| watch(&root.join(part)));
+    let mut found = BTreeSet::new();
+    let mut unseen: Vec<_> = parts.iter().map(PathBuf::from).collect();
+    while let Some(relative) = unseen.pop() {
+        let path = root.join(&relative);
+        if path.is_dir() {
+            for entry in fs::read_dir(path)? {
+                let name = entry?.file_name();
+                // Editors and file managers leave hidden files about.
+                if !name.as_encoded_bytes().starts_with(b".") {
+                    unseen.push(relative.join(name));
+                }
+            }
+        } else {
+            found.insert(relative);
+        }
+    }
+    Ok(found)
 }
 
 /// The lock file's entries for `package` and for every version of all that it depends on.

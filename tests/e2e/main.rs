@@ -1,5 +1,7 @@
 //! End-to-end tests: the real binary and components against real etcd and kube-apiserver.
 
+pub mod fixtures;
 mod harness;
 mod serving;
+mod sandbox;
 pub mod support;

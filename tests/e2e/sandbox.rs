@@ -1,0 +1,69 @@
+//! A plugin cannot hurt the host or another plugin.
+
+mod calls;
+mod files;
+mod network;
+pub mod server;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::json;
+use wasm_ccm::config::grant::Grant;
+use wasm_ccm::endpoints::{Connector, OpenError};
+use wasm_ccm::sandbox::compiler::Compiler;
+use wasm_ccm::sandbox::contract::{Failure, Outcome, Subject};
+use wasm_ccm::sandbox::{Code, Inputs, LoadError, Plugin, Sandbox};
+
+use crate::fixtures;
+use crate::support::BINARY;
+
+/// Starts `fixtures/unruly` with this config, under this grant in YAML.
+async fn unruly(config: &str, grant: &str) -> Result<Plugin, LoadError> {
+    let cache = Path::new(BINARY).with_file_name("plugin-cache");
+    let sandbox = Sandbox::with_compiler(Some(cache), Compiler::new(BINARY)).unwrap();
+    let compiled = sandbox.compile(&Code::new(fixtures::component("unruly").await)?).await?;
+    let grant: Arc<Grant> = Arc::new(wasm_ccm::config::yaml::parse(grant).unwrap());
+    let inputs = Inputs {
+        name: "unruly".into(),
+        config: config.into(),
+        options: Vec::new(),
+        grant: grant.clone(),
+    };
+    let env = |name: &str| Some(format!("value of {name}"));
+    Plugin::start_with_env(compiled, inputs, env, |endpoints| {
+        let opened = Connector::new(None, "default".into()).open("unruly", endpoints, &grant);
+        opened.map_err(|error| match error {
+            OpenError::Denied(denial) => LoadError::Denied(denial),
+            OpenError::Invalid(problem) => LoadError::Invalid(problem),
+        })
+    })
+    .await
+}
+
+fn subject(deed: &str) -> Subject {
+    let subject = json!({
+        "node": {
+            "name": "w1", "uid": "1", "created_ms": 0, "labels": [], "annotations": [["do", deed]],
+            "taints": [], "addresses": [], "provided_ips": [], "pod_cidrs": [], "system_uuid": "",
+            "os_image": "", "ready": true, "initialized": true, "facts": [],
+        },
+        "instance": {
+            "provider_id": "test://1", "addresses": [], "other_addresses": [], "owned_prefixes": [],
+            "power": "Running", "spot": false, "labels": [], "annotations": [], "pod_offers": [],
+            "facts": [], "warnings": [],
+        },
+    });
+    serde_json::from_value(subject).unwrap()
+}
+
+/// Has the plugin do a deed, and returns what it learned by it.
+async fn attempt(plugin: &Plugin, deed: &str) -> Result<String, Failure> {
+    let Outcome { mut annotations, .. } = plugin.evaluate(&[subject(deed)]).await?.remove(0)?;
+    Ok(annotations.pop().unwrap_or_default().1)
+}
+
+#[track_caller]
+fn assert_says(message: &str, expected: &str) {
+    assert!(message.contains(expected), "{message:?} should contain {expected:?}");
+}
