@@ -38,6 +38,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write, test, pack and manage plugins
+    Plugin(commands::plugin::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -46,6 +48,7 @@ impl Command {
     /// Nothing has been started yet. An async command goes through [`commands::execute`].
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Plugin(args) => commands::plugin::run(args),
             Self::Completions { shell } => print_completions(shell),
         }
     }

@@ -1,5 +1,7 @@
 //! The subcommands, and what they share.
 
+pub mod plugin;
+
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::{ExitCode, Termination};

@@ -2,6 +2,6 @@
 
 pub mod fixtures;
 mod harness;
-mod serving;
 mod sandbox;
+mod serving;
 pub mod support;
