@@ -1,5 +1,6 @@
 //! The provider for Google Compute Engine: nodes in every zone, pod routes and L4 balancers.
 
+mod balancer;
 mod compute;
 mod config;
 mod endpoints;
@@ -62,4 +63,4 @@ impl Diagnostics for Gce {
     }
 }
 
-wasm_ccm_sdk::export_plugin!(Gce: instances, routes, diagnostics);
+wasm_ccm_sdk::export_plugin!(Gce: instances, routes, load_balancers, diagnostics);

@@ -27,7 +27,7 @@ pub type Outcome = Result<State, Error>;
 
 /// A change to one resource.
 pub struct Write {
-    resource: String,
+    pub resource: String,
     request: Request,
 }
 
@@ -37,6 +37,15 @@ impl Write {
         let mut body = body.clone();
         body["name"] = name.into();
         Self::new(resource, compute::request("POST", collection).json(&body))
+    }
+
+    /// `method` is `PUT` or `PATCH`.
+    pub fn update(method: &str, resource: &str, body: &Value) -> Self {
+        Self::new(resource, compute::request(method, resource).json(body))
+    }
+
+    pub fn verb(resource: &str, verb: &str, body: &Value) -> Self {
+        Self::new(resource, compute::request("POST", &format!("{resource}/{verb}")).json(body))
     }
 
     pub fn delete(resource: &str) -> Self {

@@ -1,6 +1,8 @@
 //! The plugin on the SDK's fake host, against the simulated Compute API.
 
+mod balancers;
 mod instances;
+mod interruptions;
 mod routes;
 
 use std::cell::Cell;

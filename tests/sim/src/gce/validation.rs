@@ -71,7 +71,9 @@ pub fn update(store: &mut Store, path: &str, body: Value, merge: bool) -> Result
     }
     check(store, path, &mut new)?;
     for fixed in ["id", "name", "selfLink", "creationTimestamp", "region"] {
-        new[fixed] = old[fixed].clone();
+        if let Some(value) = old.get(fixed) {
+            new[fixed] = value.clone();
+        }
     }
     store.resources.insert(path.to_owned(), new);
     Ok(())

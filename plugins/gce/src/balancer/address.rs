@@ -1,0 +1,179 @@
+//! Which IP a balancer gets, and keeping it while the forwarding rule is replaced.
+
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+use wasm_ccm_sdk::Failure;
+
+use super::Pass;
+use super::backends::Backends;
+use super::cloud::{Step, Stop, items, path_in};
+use super::wish::Wish;
+use crate::compute::{self, text};
+use crate::operation::Write;
+
+const DEFAULT_TIER: &str = "PREMIUM";
+
+/// Where an IP lives. It cannot move from one such place to another.
+#[derive(PartialEq)]
+pub enum Place {
+    Tier(String),
+    Subnet(String),
+}
+
+pub struct Choice {
+    /// None lets the cloud pick one.
+    pub ip: Option<String>,
+    pub place: Place,
+}
+
+impl Place {
+    /// The field that says so on an address or a forwarding rule.
+    pub fn as_field(&self) -> Value {
+        match self {
+            Self::Tier(tier) => json!({"networkTier": tier}),
+            Self::Subnet(subnet) => json!({"subnetwork": subnet}),
+        }
+    }
+}
+
+impl Choice {
+    /// The IP of an address or a forwarding rule.
+    fn of(holder: &Value) -> Option<Self> {
+        let ip = holder["IPAddress"].as_str().or(holder["address"].as_str())?;
+        let place =
+            if holder["loadBalancingScheme"] == "INTERNAL" || holder["addressType"] == "INTERNAL" {
+                Place::Subnet(path_in(&holder["subnetwork"]).to_owned())
+            } else {
+                Place::Tier(holder["networkTier"].as_str().unwrap_or(DEFAULT_TIER).to_owned())
+            };
+        Some(Self { ip: Some(ip.to_owned()), place })
+    }
+}
+
+impl Pass<'_> {
+    /// The requested IP, else the present one if it can stay. Writes nothing.
+    pub(super) fn choose_address(&self, wish: &Wish, backends: &Backends) -> Step<Choice> {
+        let place = match wish.internal {
+            true => self.prescribed_subnet(wish)?.map(Place::Subnet),
+            false => wish.tier.map(|tier| Place::Tier(tier.to_owned())),
+        };
+        let fits = |choice: &Choice| {
+            matches!(choice.place, Place::Subnet(_)) == wish.internal
+                && place.as_ref().is_none_or(|place| *place == choice.place)
+                && (wish.ip.is_none() || wish.ip == choice.ip)
+        };
+        let (rule, held) = (self.cloud.read(&self.parts.rule())?, self.held()?);
+        if let Some(present) = [&rule, &held].into_iter().filter_map(Choice::of).find(fits) {
+            return Ok(present);
+        }
+        if let Some(ip) = &wish.ip {
+            match self.reservation(ip)?.as_ref().and_then(Choice::of) {
+                Some(reserved) if fits(&reserved) => return Ok(reserved),
+                Some(_) => return Err(refusal(ip, "is reserved for another tier, subnet or type")),
+                None if wish.internal => {}
+                None => return Err(refusal(ip, "is no static address of this region: reserve it")),
+            }
+        } else if rule.is_null()
+            && let Some(former) = self.former_address()?.filter(fits)
+        {
+            return Ok(former);
+        }
+        let place = match (place, backends.usable.first()) {
+            (Some(place), _) => place,
+            (None, _) if !wish.internal => Place::Tier(DEFAULT_TIER.into()),
+            (None, Some(machine)) if !machine.subnet().is_empty() => {
+                Place::Subnet(machine.subnet().to_owned())
+            }
+            (None, _) => {
+                let message =
+                    "an internal balancer needs a subnet: set subnetwork-name in gce.conf";
+                return Err(Failure::permanent(message).into());
+            }
+        };
+        Ok(Choice { ip: wish.ip.clone(), place })
+    }
+
+    /// Reserves the chosen IP, unless somebody has.
+    pub(super) fn hold_address(&self, choice: &Choice) -> Step<()> {
+        let (path, held) = (self.parts.address(), self.held()?);
+        let Some(ip) = &choice.ip else { return Ok(()) };
+        if self.reservation(ip)?.is_some() {
+            return Ok(());
+        }
+        if !held.is_null() {
+            self.cloud.delete(&path)?;
+        } else if !self.cloud.read(&path)?.is_null() {
+            let message =
+                format!("{path} is not this Service's, but its name is needed to keep {ip}");
+            return Err(
+                Failure::permanent(format!("{message}: reserve {ip}, or release it")).into()
+            );
+        }
+        let mut address = choice.place.as_field();
+        let internal = matches!(choice.place, Place::Subnet(_));
+        address["addressType"] = json!(if internal { "INTERNAL" } else { "EXTERNAL" });
+        address["address"] = json!(ip);
+        address["description"] = json!(self.parts.description());
+        self.cloud.apply(Write::insert(&path, &address))
+    }
+
+    /// The temporary address of an earlier pass.
+    fn held(&self) -> Step<Value> {
+        let path = self.parts.address();
+        match self.cloud.read(&path)? {
+            address if !self.parts.is_own_hold(&address) => Ok(Value::Null),
+            address if address["status"] == "RESERVING" => Err(Stop::waiting_for(&path)),
+            address => Ok(address),
+        }
+    }
+
+    fn reservation(&self, ip: &str) -> Step<Option<Value>> {
+        let request = compute::get(&format!("{}/addresses", self.parts.region));
+        let request = request.query("filter", format!("address = \"{ip}\""));
+        let fields = "name,description,address,addressType,networkTier,subnetwork,users";
+        let found =
+            compute::list::<Value>(request, fields)?.into_iter().find(|a| a["address"] == ip);
+        match found.as_ref().and_then(|address| self.parts.other_owner(address)) {
+            Some(owner) => Err(refusal(ip, &format!("is held for {owner}"))),
+            None => Ok(found),
+        }
+    }
+
+    /// The IP that the Service shows, if somebody made it static and it is free: then no temporary
+    /// address was needed to replace the rule, and nothing else remembers it.
+    fn former_address(&self) -> Step<Option<Choice>> {
+        let shown =
+            self.service.ingress.iter().find_map(|i| i.ip.as_deref()?.parse::<Ipv4Addr>().ok());
+        let Some(ip) = shown else { return Ok(None) };
+        let free = self.reservation(&ip.to_string())?.filter(|a| items(&a["users"]).is_empty());
+        Ok(free.as_ref().and_then(Choice::of))
+    }
+
+    /// The subnet that the Service, the config or an auto-mode network names.
+    fn prescribed_subnet(&self, wish: &Wish) -> Step<Option<String>> {
+        let region = self.placement.region();
+        let subnets = format!("projects/{}/regions/{region}/subnetworks", self.network.project);
+        if let Some(named) = wish.subnet.as_ref().or(self.placement.config.subnetwork.as_ref()) {
+            let path = format!("{subnets}/{}", crate::names::last(named));
+            if self.cloud.read(&path)?.is_null() {
+                return Err(Failure::permanent(format!("there is no subnet {path}")).into());
+            }
+            return Ok(Some(path));
+        }
+        if self.cloud.read(&self.network.path)?["autoCreateSubnetworks"] != true {
+            return Ok(None);
+        }
+        let is_automatic = |subnet: &&Value| {
+            let start = text(&subnet["ipCidrRange"]).split('/').next().unwrap_or_default();
+            start.parse::<Ipv4Addr>().is_ok_and(|ip| matches!(ip.octets(), [10, 128..=255, _, _]))
+                && path_in(&subnet["network"]) == self.network.path
+        };
+        let all = compute::list::<Value>(compute::get(&subnets), "selfLink,network,ipCidrRange")?;
+        Ok(all.iter().find(is_automatic).map(|subnet| path_in(&subnet["selfLink"]).to_owned()))
+    }
+}
+
+fn refusal(ip: &str, why: &str) -> Stop {
+    Failure::permanent(format!("the address {ip} {why}")).into()
+}

@@ -1,0 +1,144 @@
+//! The backend service and instance groups behind an internal balancer.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::backends::Backends;
+use super::cloud::{Step, holds, items, merged, path_in};
+use super::{Goal, Pass};
+use crate::compute;
+use crate::machine::Machine;
+use crate::names::region_of;
+use crate::operation::Write;
+
+const MOST_LISTED_PORTS: usize = 5;
+const MOST_PER_GROUP: usize = 1000;
+
+/// The zone in the path of a zonal resource.
+pub fn zone_of(path: &str) -> &str {
+    path.split('/').nth(3).unwrap_or_default()
+}
+
+impl Pass<'_> {
+    /// Returns the fields of a forwarding rule that leads to the backend service.
+    pub(super) fn ensure_service(&self, goal: &Goal) -> Step<Value> {
+        let Goal { wish, backends, address, .. } = goal;
+        let (path, description) = match wish.share_backends {
+            true => (self.parts.shared_service(wish), String::new()),
+            false => (self.parts.backend_service(), self.parts.description()),
+        };
+        let present = self.claim(&path)?;
+        let check = self.ensure_check(wish)?;
+        let attached = items(&present["backends"]);
+        let groups = self.ensure_groups(backends, attached)?;
+        let backend = |group: &String| {
+            let known = attached.iter().find(|backend| path_in(&backend["group"]) == group);
+            known.cloned().unwrap_or_else(|| json!({"group": group}))
+        };
+        let wanted = json!({
+            "description": description,
+            "loadBalancingScheme": "INTERNAL",
+            "protocol": wish.protocol,
+            "sessionAffinity": wish.affinity(),
+            "healthChecks": [check],
+            "backends": groups.iter().map(backend).collect::<Value>(),
+        });
+        if present.is_null() {
+            self.cloud.apply(Write::insert(&path, &wanted))?;
+        } else if !holds(&present, &wanted) {
+            if present["protocol"] != wanted["protocol"] {
+                self.remove_rule(goal)?;
+            }
+            self.cloud.apply(Write::update("PUT", &path, &merged(present, &wanted)))?;
+        }
+
+        let all_ports = wish.ports.len() > MOST_LISTED_PORTS;
+        let ports = wish.ports.iter().filter(|_| !all_ports).map(u16::to_string);
+        let rule = json!({
+            "loadBalancingScheme": "INTERNAL",
+            "backendService": path,
+            "network": self.network.path,
+            "ports": ports.collect::<Value>(),
+            "allPorts": all_ports,
+            "allowGlobalAccess": wish.global_access,
+        });
+        Ok(merged(rule, &address.place.as_field()))
+    }
+
+    pub(super) fn manages_groups(&self) -> bool {
+        !self.placement.config.alpha_features.iter().any(|feature| feature == "SkipIGsManagement")
+    }
+
+    /// The groups of the balancer's region whose names fit the pattern.
+    pub(super) fn list_groups(&self, pattern: &str) -> Step<Vec<Value>> {
+        let (project, fields) = (&self.placement.project, "selfLink,namedPorts");
+        let mut groups =
+            compute::aggregated::<Value>(project, "instanceGroups", pattern, fields)?.items;
+        groups.retain(|g| region_of(zone_of(path_in(&g["selfLink"]))) == self.placement.region());
+        Ok(groups)
+    }
+
+    /// The paths of the groups to attach. That of an unreachable zone stays as it is.
+    fn ensure_groups(&self, backends: &Backends, attached: &[Value]) -> Step<BTreeSet<String>> {
+        let attached = attached.iter().map(|backend| path_in(&backend["group"]));
+        let (frozen, attached): (Vec<&str>, Vec<&str>) =
+            attached.partition(|group| backends.unreachable.contains(zone_of(group)));
+        let mut groups: BTreeSet<String> = frozen.into_iter().map(str::to_owned).collect();
+        if self.manages_groups() {
+            let zones = backends.usable.iter().map(|machine| machine.location.zone.as_str());
+            for zone in zones.chain(attached.into_iter().map(zone_of)).collect::<BTreeSet<_>>() {
+                if self.ensure_group(zone, backends)? > 0 {
+                    groups.insert(self.parts.group(zone));
+                }
+            }
+        } else {
+            let theirs = self.list_groups(&format!("{}.*", self.parts.group_name()))?;
+            groups.extend(theirs.iter().map(|group| path_in(&group["selfLink"]).to_owned()));
+        }
+        self.needed.borrow_mut().extend(groups.iter().cloned());
+        Ok(groups)
+    }
+
+    /// Returns how many members the zone's group has.
+    fn ensure_group(&self, zone: &str, backends: &Backends) -> Step<usize> {
+        let path = self.parts.group(zone);
+        let group = self.cloud.read(&path)?;
+        let wanted = self.admissible(&group, zone, backends);
+        let mut present = BTreeSet::new();
+        if !group.is_null() {
+            let request = compute::request("POST", &format!("{path}/listInstances")).read_only();
+            let members: Vec<Value> =
+                compute::list(request.json(&json!({"instanceState": "ALL"})), "instance")?;
+            present.extend(members.iter().map(|member| path_in(&member["instance"]).to_owned()));
+        } else if !wanted.is_empty() {
+            self.cloud.apply(Write::insert(&path, &json!({})))?;
+        }
+        self.set_members(&path, ["addInstances", "removeInstances"], &present, &wanted, backends)
+    }
+
+    /// A group holds a limited number of machines, all of one subnet.
+    fn admissible(&self, group: &Value, zone: &str, backends: &Backends) -> BTreeSet<String> {
+        let local: Vec<&Machine> =
+            backends.usable.iter().filter(|m| m.location.zone == zone).collect();
+        let subnet = match path_in(&group["subnetwork"]) {
+            "" => {
+                let subnets: BTreeSet<&str> =
+                    local.iter().map(|machine| machine.subnet()).collect();
+                let machines_in =
+                    |subnet: &&str| local.iter().filter(|m| m.subnet() == *subnet).count();
+                subnets.into_iter().max_by_key(machines_in).unwrap_or_default()
+            }
+            subnet => subnet,
+        };
+        let (fitting, others): (Vec<&Machine>, Vec<&Machine>) =
+            local.iter().partition(|machine| machine.subnet() == subnet);
+        let (admitted, beyond) = fitting.split_at(fitting.len().min(MOST_PER_GROUP));
+        for (why, machines) in [("takes one subnet", others.as_slice()), ("is full", beyond)] {
+            let names: Vec<&str> = machines.iter().map(|m| m.location.name.as_str()).collect();
+            let what = format!("not added as backends, the instance group of {zone} {why}");
+            self.warn_about("NodesSkipped", &what, &names);
+        }
+        admitted.iter().map(|machine| machine.location.path()).collect()
+    }
+}

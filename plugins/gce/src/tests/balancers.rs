@@ -1,0 +1,329 @@
+//! What a Service's balancer looks like, and what it refuses to do.
+
+use serde_json::{Value, json};
+use wasm_ccm_sdk::{Balancer, Ensured, Failure, Family, LoadBalancers, Port, Progress, Service};
+use wasm_ccm_sim::gce::Fault;
+
+use super::*;
+
+const CLUSTER: &str = "0123456789abcdef";
+const REGION: &str = "regions/us-central1";
+const MOST_PASSES: usize = 60;
+
+pub fn port(port: u16) -> Port {
+    Port { name: String::new(), protocol: "TCP".into(), port, node_port: 30000, app_protocol: None }
+}
+
+pub fn service(number: u8) -> Service {
+    let uid = format!("{number:08}-1111-4111-8111-111111111111");
+    let service = Service::new("shop", &format!("web{number}"), &uid);
+    Service { cluster_id: Some(CLUSTER.into()), ports: vec![port(80)], ..service }
+}
+
+pub fn annotate(service: &mut Service, key: &str, value: &str) {
+    service.annotations.push((key.into(), value.into()));
+}
+
+pub fn internal(mut service: Service) -> Service {
+    annotate(&mut service, "networking.gke.io/load-balancer-type", "Internal");
+    service
+}
+
+impl World {
+    pub fn with_three_zones(settings: &str) -> (Self, Vec<Node>) {
+        let world = World::new(settings);
+        let nodes = [("w1", A), ("w2", B), ("w3", C)].map(|(name, zone)| world.node(name, zone).1);
+        (world, nodes.into())
+    }
+
+    fn ensure(&self, service: &Service, nodes: &[Node]) -> Result<Balancer, Failure> {
+        for _ in 0..MOST_PASSES {
+            self.host.advance(Duration::from_secs(2));
+            if let Ensured::Ready(balancer) = self.plugin.ensure(service, nodes)? {
+                return Ok(balancer);
+            }
+        }
+        panic!("still {:?}", self.plugin.ensure(service, nodes));
+    }
+
+    pub fn ip(&self, service: &Service, nodes: &[Node]) -> String {
+        self.ensure(service, nodes).unwrap().ingress.remove(0).ip.unwrap()
+    }
+
+    fn warnings(&self, service: &Service, nodes: &[Node]) -> String {
+        let warnings = self.ensure(service, nodes).unwrap().warnings;
+        warnings
+            .iter()
+            .map(|w| format!("{}: {}", w.reason, w.message))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+
+    pub fn delete(&self, service: &Service) {
+        let is_done = |_| {
+            self.host.advance(Duration::from_secs(2));
+            self.plugin.delete(service).unwrap() == Progress::Done
+        };
+        assert!((0..MOST_PASSES).any(is_done));
+    }
+
+    pub fn rule(&self, service: &Service) -> Value {
+        self.part("forwardingRules", service)
+    }
+
+    fn part(&self, kind: &str, service: &Service) -> Value {
+        self.cloud.get(&format!("{REGION}/{kind}/{}", service.balancer_name)).unwrap_or_default()
+    }
+
+    /// The names of the machines that get the Service's traffic.
+    fn members(&self, service: &Service) -> Vec<String> {
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        let rule = self.rule(service);
+        let get =
+            |link: &Value| link.as_str().and_then(|link| self.cloud.get(link)).unwrap_or_default();
+        let backends = list(&get(&rule["backendService"])["backends"]);
+        let holders =
+            backends.iter().map(|backend| get(&backend["group"])).chain([get(&rule["target"])]);
+        let links = holders.flat_map(|holder| list(&holder["instances"]));
+        let mut names: Vec<String> =
+            links.map(|link| crate::names::last(link.as_str().unwrap()).into()).collect();
+        names.sort();
+        names
+    }
+}
+
+fn firewall_of(service: &Service) -> String {
+    format!("global/firewalls/k8s-fw-{}", service.balancer_name)
+}
+
+#[test]
+fn usable_nodes_of_all_zones_are_backends_and_the_others_get_a_warning() {
+    for service in [service(1), internal(service(1))] {
+        let (world, mut nodes) = World::with_three_zones("");
+        let ((destroyed, gone), (_, late)) = (world.node("w4", B), world.node("w5", B));
+        world.cloud.destroy(&destroyed);
+        nodes.extend([gone, Node::new("w5"), world.node("w6", "europe-west1-b").1]);
+        let warnings = world.warnings(&service, &nodes);
+        for expected in ["no instance found: w4", "provider ID yet: w5", "project and region: w6"] {
+            assert!(warnings.contains(expected), "{warnings}");
+        }
+        assert_eq!(world.members(&service), ["w1", "w2", "w3"]);
+        nodes[4] = late;
+        world.ip(&service, &nodes[1..]);
+        assert_eq!(world.members(&service), ["w2", "w3", "w5"]);
+    }
+}
+
+#[test]
+fn a_zone_that_is_down_or_a_thinned_list_removes_no_backend() {
+    for service in [service(1), internal(service(1))] {
+        let (world, mut nodes) = World::with_three_zones("");
+        nodes.push(world.node("gpu1", C).1);
+        world.ip(&service, &nodes);
+        let before = world.cloud.snapshot();
+        world.cloud.set_unreachable(C, true);
+        assert!(world.warnings(&service, &nodes).contains("zone unreachable: gpu1, w3"));
+        world.cloud.set_unreachable(C, false);
+        world.cloud.set_lists_empty(true);
+        world.ip(&service, &nodes);
+        assert_eq!(world.cloud.snapshot(), before);
+    }
+}
+
+#[test]
+fn more_nodes_than_one_write_or_group_takes() {
+    let world = World::new("");
+    let nodes: Vec<Node> = (0..1203).map(|i| world.node(&format!("w{i:04}"), B).1).collect();
+    assert_eq!(world.warnings(&service(1), &nodes), "");
+    assert_eq!(world.members(&service(1)).len(), 1203);
+    assert!(world.warnings(&internal(service(2)), &nodes).ends_with("w1004 and 198 more"));
+    assert_eq!(world.members(&service(2)).len(), 1000);
+}
+
+#[test]
+fn drift_is_repaired_and_tuning_is_kept() {
+    let (world, nodes) = World::with_three_zones("");
+    let web = Service {
+        ports: [443, 80, 81].map(port).into(),
+        source_ranges: vec!["192.0.2.7/24".into()],
+        ..service(1)
+    };
+    let ip = world.ip(&web, &nodes);
+    let (firewall, check) =
+        (firewall_of(&web), format!("global/httpHealthChecks/k8s-{CLUSTER}-node"));
+    let intact = world.cloud.get(&firewall).unwrap();
+    assert_eq!(intact["allowed"], json!([{"IPProtocol": "tcp", "ports": ["80-81", "443"]}]));
+    assert_eq!(
+        [&intact["sourceRanges"], &intact["targetTags"]],
+        [&json!(["192.0.2.0/24"]), &json!(["w"])]
+    );
+    assert_eq!(world.rule(&web)["portRange"], "80-443");
+
+    for (field, value) in [
+        ("targetTags", json!(["x"])),
+        ("disabled", json!(true)),
+        ("sourceRanges", json!(["0.0.0.0/0"])),
+    ] {
+        world.cloud.edit(&firewall, |firewall| firewall[field] = value);
+        assert_eq!(world.ip(&web, &nodes), ip);
+        assert_eq!(world.cloud.get(&firewall).unwrap(), intact);
+    }
+    world
+        .cloud
+        .edit(&check, |check| (check["port"], check["checkIntervalSec"]) = (json!(1), json!(30)));
+    world.ip(&web, &nodes);
+    let check = world.cloud.get(&check).unwrap();
+    assert_eq!([&check["port"], &check["checkIntervalSec"]], [10256, 30]);
+}
+
+#[test]
+fn a_static_address_is_used_with_its_tier_and_never_released() {
+    let (world, nodes) = World::with_three_zones("");
+    let address = json!({"name": service(1).balancer_name, "networkTier": "STANDARD"});
+    let address = world.cloud.insert(&format!("{REGION}/addresses"), address);
+    let mut web =
+        Service { requested_ip: address["address"].as_str().map(Into::into), ..service(1) };
+    for extra in [443, 8443] {
+        web.ports.push(port(extra));
+        assert_eq!(address["address"], world.ip(&web, &nodes));
+    }
+    annotate(&mut web, "cloud.google.com/network-tier", "Premium");
+    assert!(world.ensure(&web, &nodes).unwrap_err().message.contains("another tier"));
+    world.delete(&web);
+    assert_eq!(world.cloud.snapshot().into_values().collect::<Vec<_>>(), [address]);
+}
+
+#[test]
+fn an_internal_balancer_takes_its_subnet_address_and_global_access() {
+    let (world, nodes) = World::with_three_zones("");
+    let subnet = json!({"name": "front", "network": "global/networks/default", "ipCidrRange": "10.9.0.0/24"});
+    world.cloud.insert(&format!("{REGION}/subnetworks"), subnet);
+    let mut web = internal(service(1));
+    assert!(world.ip(&web, &nodes).starts_with("10.128."));
+    annotate(&mut web, "networking.gke.io/internal-load-balancer-subnet", "front");
+    annotate(&mut web, "networking.gke.io/internal-load-balancer-allow-global-access", "true");
+    web.requested_ip = Some("10.9.0.77".into());
+    assert_eq!(world.ip(&web, &nodes), "10.9.0.77");
+    assert_eq!(world.rule(&web)["allowGlobalAccess"], true);
+
+    world
+        .cloud
+        .edit("global/networks/default", |network| network["autoCreateSubnetworks"] = json!(false));
+    assert!(world.ip(&internal(service(2)), &nodes).starts_with("10.128."));
+}
+
+#[test]
+fn what_cannot_be_built_fails_and_leaves_the_balancer_as_it_is() {
+    type Edit = fn(&mut Service);
+    let cases: [(bool, Edit, &str); 10] = [
+        (false, |s| s.ports.push(Port { protocol: "UDP".into(), ..port(53) }), "one protocol"),
+        (false, |s| s.ports[0].protocol = "SCTP".into(), "not SCTP"),
+        (false, |s| s.families = vec![Family::Ipv6], "IPv4 only"),
+        (false, |s| s.source_ranges = vec!["2001:db8::/32".into()], "no source range is IPv4"),
+        (false, |s| s.requested_ip = Some("192.0.2.1".into()), "reserve it"),
+        (false, |s| s.requested_ip = Some("\" OR a:*".into()), "must be an IPv4 address"),
+        (false, |s| annotate(s, "cloud.google.com/network-tier", "Gold"), "Premium or Standard"),
+        (true, |s| s.annotations[0].1 = "INTERNAL".into(), "must be Internal or External"),
+        (true, |s| s.requested_ip = Some("192.0.2.1".into()), "outside 10.128.0.0/16"),
+        (
+            true,
+            |s| annotate(s, "networking.gke.io/internal-load-balancer-subnet", "x"),
+            "no subnet",
+        ),
+    ];
+    for (is_internal, edit, expected) in cases {
+        let (world, nodes) = World::with_three_zones("");
+        let mut web = if is_internal { internal(service(1)) } else { service(1) };
+        world.ip(&web, &nodes);
+        let before = world.cloud.snapshot();
+        edit(&mut web);
+        let message = world.ensure(&web, &nodes).unwrap_err().message;
+        assert!(message.contains(expected), "{message}");
+        assert_eq!(world.cloud.snapshot(), before, "{expected}");
+    }
+}
+
+#[test]
+fn what_is_not_honoured_is_said() {
+    let (world, mut nodes) = World::with_three_zones("");
+    let untagged = [node_of(&world.cloud.add(Vm { tags: Vec::new(), ..Vm::new("bare", B) }))];
+    assert!(world.ensure(&service(1), &untagged).unwrap_err().message.contains("node-tags"));
+    nodes.extend(untagged);
+    let mut web = Service { families: vec![Family::Ipv4, Family::Ipv6], ..service(1) };
+    annotate(&mut web, "networking.gke.io/load-balancer-typ", "Internal");
+    annotate(&mut web, "networking.gke.io/internal-load-balancer-subnet", "front");
+    let warnings = world.warnings(&web, &nodes);
+    for expected in ["IPv6NotSupported", "did you mean", "is for internal", "gce.conf: bare"] {
+        assert!(warnings.contains(expected), "{warnings}");
+    }
+}
+
+#[test]
+fn what_belongs_to_another_service_or_controller_is_never_touched() {
+    let (world, nodes) = World::with_three_zones("alpha-features = ILBSubsets");
+    world.ip(&service(1), &nodes);
+    let before = world.cloud.snapshot();
+    let namesake = Service { name: "other".into(), ..service(1) };
+    assert!(world.ensure(&namesake, &nodes).unwrap_err().message.contains("Service shop/web1"));
+    world.delete(&namesake);
+    world.delete(&Service { cluster_id: Some("f00d".into()), ..service(2) });
+
+    let mut for_gke = service(3);
+    annotate(&mut for_gke, "cloud.google.com/l4-rbs", "enabled");
+    for service in [for_gke, internal(service(4))] {
+        assert!(matches!(world.plugin.ensure(&service, &nodes), Ok(Ensured::NotMine(_))));
+    }
+    assert_eq!(world.cloud.snapshot(), before);
+}
+
+#[test]
+fn shared_parts_survive_a_neighbours_pass_while_their_first_user_is_being_built() {
+    let (world, nodes) = World::with_three_zones("");
+    world.ip(&service(1), &nodes);
+    world.cloud.set_operation_time(Duration::from_secs(15));
+    while !matches!(world.plugin.ensure(&internal(service(2)), &nodes), Ok(Ensured::Ready(_))) {
+        world.ip(&service(1), &nodes);
+        assert!(world.cloud.writes().iter().all(|write| write.starts_with("POST")));
+        assert!(world.cloud.writes().len() < 20);
+    }
+    assert_eq!(world.members(&service(2)), ["w1", "w2", "w3"]);
+}
+
+#[test]
+fn on_shared_vpc_only_a_forbidden_firewall_is_left_to_an_administrator() {
+    let world = World::new("network-project-id = hub");
+    world.cloud.add_project("hub", "42");
+    let nodes =
+        [node_of(&world.cloud.add(Vm { network_project: Some("hub".into()), ..Vm::new("w1", B) }))];
+    let firewall_writes = |fault: Fault| fault.on("firewalls").method("POST");
+    world.cloud.inject(firewall_writes(Fault::error(403, "rateLimitExceeded")).times(1));
+    world.cloud.inject(firewall_writes(Fault::status(403)));
+    assert!(world.ensure(&service(1), &nodes).unwrap_err().retry_after_ms.is_some());
+    let warnings = world.warnings(&service(1), &nodes);
+    assert!(
+        warnings.contains("firewall-rules create k8s-fw-a0")
+            && warnings.contains("--allow=tcp:80 ")
+    );
+    world.cloud.clear_faults();
+    assert_eq!(world.warnings(&service(1), &nodes), "");
+    assert_eq!(world.cloud.list("projects/hub/global/firewalls").len(), 2);
+}
+
+#[test]
+fn upstreams_deny_rule_is_kept_and_outranked() {
+    let (world, nodes) = World::with_three_zones("");
+    let web = service(1);
+    let deny = json!({
+        "name": format!("k8s-fw-{}-deny", web.balancer_name),
+        "destinationRanges": [world.ip(&web, &nodes)], "denied": [{"IPProtocol": "all"}],
+    });
+    world.cloud.insert("global/firewalls", deny);
+    world.ip(&web, &nodes);
+    let firewalls = world.cloud.list("global/firewalls");
+    assert_eq!(
+        firewalls.iter().map(|rule| &rule["priority"]).collect::<Vec<_>>(),
+        [999, 999, 1000]
+    );
+    world.delete(&web);
+    assert!(world.cloud.snapshot().is_empty());
+}
