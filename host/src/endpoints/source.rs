@@ -171,17 +171,20 @@ fn is_granted(patterns: &[String], source: &str) -> bool {
 
 async fn read_file(path: Option<PathBuf>) -> std::io::Result<Option<Vec<u8>>> {
     let Some(path) = path else { return Ok(None) };
-    match tokio::task::spawn_blocking(move || read_small_file(&path)).await? {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(None)
-        }
-        other => other.map(Some),
-    }
+    tokio::task::spawn_blocking(move || read_small_file(&path)).await?
 }
 
-fn read_small_file(path: &Path) -> std::io::Result<Vec<u8>> {
+fn read_small_file(path: &Path) -> std::io::Result<Option<Vec<u8>>> {
+    use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+    let metadata = match path.metadata() {
+        // A home directory that is another user's must not hide the sources after it.
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => {
+            return Ok(None);
+        }
+        other => other?,
+    };
     // Opening a pipe would block for ever.
-    if !path.metadata()?.is_file() {
+    if !metadata.is_file() {
         return Err(std::io::Error::other("it is not a regular file"));
     }
     let mut bytes = Vec::new();
@@ -189,7 +192,7 @@ fn read_small_file(path: &Path) -> std::io::Result<Vec<u8>> {
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(std::io::Error::other("it is larger than 1 MiB"));
     }
-    Ok(bytes)
+    Ok(Some(bytes))
 }
 
 #[cfg(test)]
