@@ -19,6 +19,7 @@ use crate::text;
 use layout::{Descriptor, Manifest};
 pub use login::Login;
 pub use reference::{Destination, Reference, Repository};
+pub use session::Refused;
 use session::Session;
 
 /// Fetches a component, and checks it against the reference's digest.
@@ -41,7 +42,7 @@ pub async fn pull(
     let plain_http = entries.iter().any(|entry| entry.starts_with("http://"));
     let explain = |why: String| text::printable(&format!("cannot pull {reference}: {why}"));
     let unavailable = |error: anyhow::Error| {
-        let fix = match (error.is::<session::Refused>(), &grant.pull_secret) {
+        let fix = match (error.is::<Refused>(), &grant.pull_secret) {
             (false, _) => String::new(),
             (true, None) => format!("; if it is private, set grants.{plugin}.pullSecret"),
             (true, Some(name)) => format!("; check the Secret {name}"),
