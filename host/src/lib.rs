@@ -2,6 +2,8 @@
 //!
 //! `docs/architecture.md` is the map of these modules.
 
+pub mod agenda;
+
 pub mod backoff;
 
 pub mod builtin;
@@ -14,6 +16,8 @@ pub mod commands;
 
 pub mod config;
 
+pub mod config_map;
+
 pub mod election;
 
 pub mod endpoints;
@@ -22,18 +26,34 @@ pub mod fence;
 
 pub mod health;
 
+pub mod intern;
+
+pub mod leader;
+
 pub mod logging;
 
 pub mod metrics;
 
+pub mod names;
+
+pub mod node;
+
+pub mod nodes;
+
 pub mod oci;
+
+pub mod plugins;
 
 pub mod run;
 
 pub mod sandbox;
+
+pub mod selector;
 
 pub mod server;
 
 pub mod settings;
 
 pub mod text;
+
+pub mod text_file;

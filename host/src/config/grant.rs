@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::limits::Limits;
+use crate::endpoints::urls::UrlPattern;
 use crate::text::glob_matches;
 
 /// A job that a plugin can be given.
@@ -61,7 +62,7 @@ impl fmt::Display for Override {
     }
 }
 
-/// The default is what a plugin gets without a grant. In every list but `urls`, `*` is a wildcard.
+/// The default is what a plugin gets without a grant. In keys, variables and sources `*` is a wildcard.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Grant {
@@ -135,6 +136,33 @@ impl Grant {
             ]),
             ..Self::default()
         }
+    }
+
+    /// The error starts with the field's name.
+    pub(super) fn check(&self) -> Result<(), String> {
+        let is_digest = |hex: &str| hex.len() == 64 && hex.bytes().all(|b| b.is_ascii_hexdigit());
+        let is_source = |entry: &&String| {
+            *entry == "any"
+                || entry.strip_prefix("builtin:").is_some_and(|name| !name.is_empty())
+                || entry.strip_prefix("sha256:").is_some_and(is_digest)
+        };
+        if let Some(entry) = self.trust.iter().find(|entry| !is_source(entry)) {
+            return Err(format!("trust has {entry:?}: write builtin:NAME, sha256:DIGEST or any"));
+        }
+        let provides = self.roles.iter().any(|role| *role != Role::Policy);
+        let has_credentials = !self.credentials.is_empty() || !self.secrets.is_empty();
+        if self.trust.is_empty() && (provides || has_credentials) {
+            return Err("trust is missing: a grant of credentials or of a provider's role must \
+                        name the code that it trusts, as builtin:NAME, sha256:DIGEST or any"
+                .to_owned());
+        }
+        for url in &self.urls {
+            UrlPattern::parse(url).map_err(|problem| format!("urls: {problem}"))?;
+        }
+        if self.limits.deadline.is_zero() || self.limits.memory == 0 {
+            return Err("limits must have a deadline and memory above zero".to_owned());
+        }
+        Ok(())
     }
 }
 

@@ -1,0 +1,28 @@
+//! From a Node to the writes that make it whole.
+//!
+//! ```text
+//! dispatch -> machine, outcome -> answers -> resolve -> diff -> writer
+//! (calls)     (validation)        (memory)   (pure)     (pure)  (fenced)
+//! ```
+
+pub mod addresses;
+pub mod answers;
+pub mod controller;
+pub mod diff;
+mod dispatch;
+pub mod knowledge;
+pub mod machine;
+pub mod outcome;
+pub mod resolve;
+pub mod shadow;
+pub mod writer;
+
+#[cfg(test)]
+mod tests;
+
+/// Something to tell the operator about a Node, as a Warning Event and in `explain`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Note {
+    pub reason: &'static str,
+    pub message: String,
+}

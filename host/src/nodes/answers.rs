@@ -1,0 +1,287 @@
+//! What the plugins have said about one Node, and when to ask them again.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::dispatch::{Answer, Dispatcher, PATIENCE, Question, Topic, Urgency};
+use super::machine::{Machine, Verdict};
+use super::outcome::Outcome;
+use super::resolve::{Oracle, Reply};
+use crate::intern::Text;
+use crate::node::{Node, keys};
+use crate::plugins::set::{Entry, PluginSet, Running};
+use crate::sandbox::contract::{Failure, FailureKind};
+
+#[derive(Clone, Default)]
+pub struct Answers {
+    lookups: Vec<Slot<Verdict>>,
+    outcomes: Vec<Slot<Arc<Outcome>>>,
+}
+
+#[derive(Clone)]
+struct Slot<T> {
+    plugin: Text,
+    /// A hash of the plugin's version and the inputs that `value` and `failure` are for.
+    key: u64,
+    value: Option<T>,
+    failure: Option<Box<Failure>>,
+    /// When to ask again although the inputs are the same.
+    due: Option<Instant>,
+    asking: Option<Box<Asking>>,
+    /// Unhelpful answers in a row.
+    misses: u8,
+}
+
+#[derive(Clone)]
+struct Asking {
+    version: u64,
+    key: u64,
+    since: Instant,
+}
+
+impl Answers {
+    /// Asks the providers again, and uses their old answers meanwhile.
+    pub fn expire_lookups(&mut self, now: Instant) {
+        self.lookups.iter_mut().for_each(|slot| slot.due = Some(now));
+    }
+
+    /// Asks the policies again, since they may read more than their input.
+    pub fn expire_outcomes(&mut self, now: Instant) {
+        self.outcomes.iter_mut().for_each(|slot| slot.due = Some(now));
+    }
+
+    /// Forgets what the providers said.
+    pub fn forget_lookups(&mut self) {
+        self.lookups.clear();
+    }
+
+    /// A copy for a shadow run, which neither waits for the live run's calls nor retries.
+    pub fn settled_copy(&self) -> Self {
+        fn settle<T: Clone>(slots: &[Slot<T>]) -> Vec<Slot<T>> {
+            slots.iter().map(|slot| Slot { due: None, asking: None, ..slot.clone() }).collect()
+        }
+        Self { lookups: settle(&self.lookups), outcomes: settle(&self.outcomes) }
+    }
+
+    /// Drops what came from plugins that are gone.
+    pub fn retain(&mut self, plugins: &PluginSet) {
+        self.lookups.retain(|slot| plugins.get(&slot.plugin).is_some());
+        self.outcomes.retain(|slot| plugins.get(&slot.plugin).is_some());
+    }
+
+    pub(super) fn record(&mut self, question: &Question, answer: Answer, now: Instant) {
+        let joining = !question.node.is_initialized();
+        match answer {
+            Answer::Lookup(verdict) => {
+                let unhelpful =
+                    joining && matches!(verdict, Ok(Verdict::Absent(_) | Verdict::Gone(_)));
+                slot(&mut self.lookups, &question.plugin.name)
+                    .record(question, verdict, unhelpful, now);
+            }
+            Answer::Outcome(outcome) => {
+                slot(&mut self.outcomes, &question.plugin.name)
+                    .record(question, outcome, false, now);
+            }
+        }
+    }
+}
+
+fn slot<'a, T>(slots: &'a mut Vec<Slot<T>>, plugin: &Text) -> &'a mut Slot<T> {
+    let index = slots.iter().position(|slot| slot.plugin == *plugin).unwrap_or_else(|| {
+        slots.reserve_exact(1);
+        slots.push(Slot {
+            plugin: plugin.clone(),
+            key: 0,
+            value: None,
+            failure: None,
+            due: None,
+            asking: None,
+            misses: 0,
+        });
+        slots.len() - 1
+    });
+    &mut slots[index]
+}
+
+impl<T> Slot<T> {
+    fn record(
+        &mut self,
+        question: &Question,
+        result: Result<T, Failure>,
+        unhelpful: bool,
+        now: Instant,
+    ) {
+        if self.asking.take_if(|asking| asking.key == question.key).is_none() {
+            return;
+        }
+        if self.key != question.key {
+            (self.key, self.value, self.misses) = (question.key, None, 0);
+        }
+        self.failure = None;
+        match result {
+            Ok(value) => self.value = Some(value),
+            Err(failure) => self.failure = Some(Box::new(failure)),
+        }
+        if unhelpful || self.failure.is_some() {
+            let delay =
+                retry_delay(self.misses, !question.node.is_initialized(), self.failure.as_deref());
+            self.misses = self.misses.saturating_add(1);
+            self.due = Some(delay.after(now));
+        } else {
+            self.misses = 0;
+        }
+    }
+}
+
+struct RetryDelay {
+    step: Duration,
+    at_least: Duration,
+}
+
+/// A new node is asked about every few seconds for its first minutes, since its machine may appear
+/// at any moment.
+fn retry_delay(misses: u8, joining: bool, failure: Option<&Failure>) -> RetryDelay {
+    const LONGEST_THROTTLE: Duration = Duration::from_secs(3600);
+    let permanent = failure.is_some_and(|failure| failure.kind == FailureKind::Permanent);
+    let (first_ms, cap_ms) = match (joining, permanent) {
+        (true, false) if misses < 48 => (250, 4_000),
+        (true, _) => (500, 32_000),
+        (false, _) => (2_000, 64_000),
+    };
+    let asked = failure.and_then(|failure| failure.retry_after_ms).unwrap_or(0);
+    RetryDelay {
+        step: Duration::from_millis(cap_ms.min(first_ms << misses.min(8))),
+        at_least: Duration::from_millis(asked.into()).min(LONGEST_THROTTLE),
+    }
+}
+
+impl RetryDelay {
+    /// On a grid that all Nodes share, so that their retries go out in one batch.
+    fn after(&self, now: Instant) -> Instant {
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let earliest = now + self.at_least.max(self.step / 2);
+        let past_line = earliest.duration_since(*ORIGIN).as_nanos() % self.step.as_nanos();
+        earliest + self.step - Duration::from_nanos(past_line as u64)
+    }
+}
+
+/// An [`Oracle`] that answers from memory, and submits a question for whatever is missing.
+pub(super) struct Memo<'a> {
+    pub node: &'a Arc<Node>,
+    pub answers: &'a mut Answers,
+    pub dispatcher: &'a mut Dispatcher,
+    /// `None` in a shadow run, which waits for every answer and never retries.
+    pub now: Option<Instant>,
+    /// Set to when the Node should be looked at again.
+    pub wake_at: Option<Instant>,
+}
+
+impl Memo<'_> {
+    fn wake(&mut self, at: Instant) {
+        self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    /// What to say for a plugin that has no running version.
+    fn not_running<T>(&mut self, entry: &Entry, may_be_late: bool) -> Reply<T> {
+        match (entry.loading_until, self.now) {
+            (Some(until), Some(now)) if now < until => {
+                self.wake(until);
+                Reply::Pending
+            }
+            (Some(_), Some(_)) if may_be_late => Reply::Late,
+            _ => Reply::Failed(entry.why_not_running()),
+        }
+    }
+
+    fn consult<T: Clone>(
+        &mut self,
+        slots: fn(&mut Answers) -> &mut Vec<Slot<T>>,
+        plugin: &Arc<Running>,
+        inputs: impl Hash,
+        topic: impl FnOnce() -> (Arc<Node>, Topic),
+    ) -> (Reply<T>, Option<Instant>) {
+        let mut hasher = DefaultHasher::new();
+        (plugin.id, inputs).hash(&mut hasher);
+        let key = hasher.finish();
+        let slot = slot(slots(self.answers), &plugin.name);
+        let known = slot.key == key;
+        let is_due = slot.due.zip(self.now).is_some_and(|(due, now)| due <= now);
+        // One question at a time per version bounds the queue of a slow plugin.
+        if (!known || is_due)
+            && slot.asking.as_ref().is_none_or(|asking| asking.version != plugin.id)
+        {
+            let urgency = match (self.node.is_initialized(), known) {
+                (false, false) => Urgency::New,
+                (false, true) => Urgency::Retry,
+                (true, _) => Urgency::Background,
+            };
+            slot.due = None;
+            slot.asking = Some(Box::new(Asking { version: plugin.id, key, since: Instant::now() }));
+            let (node, topic) = topic();
+            self.dispatcher.submit(Question { node, plugin: plugin.clone(), key, urgency, topic });
+        }
+        let reply = match (slot.value.clone(), slot.failure.as_deref().cloned()) {
+            _ if !known => Reply::Pending,
+            (Some(value), Some(failure)) if self.node.is_initialized() => {
+                Reply::Stale(value, failure)
+            }
+            (_, Some(failure)) => Reply::Failed(failure),
+            (Some(value), None) => Reply::Ready(value),
+            (None, None) => Reply::Pending,
+        };
+        let asked_at = slot.asking.as_ref().map(|asking| asking.since);
+        if let Some(due) = slot.due.filter(|_| asked_at.is_none()) {
+            self.wake(due);
+        }
+        (reply, asked_at)
+    }
+}
+
+impl Oracle for Memo<'_> {
+    fn lookup(&mut self, provider: &Entry, alone: bool) -> Reply<Verdict> {
+        let Some(plugin) = &provider.running else { return self.not_running(provider, false) };
+        let node = self.node;
+        // What identifies the machine. Other changes to the Node wait for the next refresh.
+        let inputs = (
+            alone,
+            node.annotations.get(keys::PROVIDED_NODE_IP),
+            &node.system_uuid,
+            &node.os_image,
+        );
+        self.consult(
+            |answers| &mut answers.lookups,
+            plugin,
+            inputs,
+            || (node.clone(), Topic::Lookup { alone }),
+        )
+        .0
+    }
+
+    fn evaluate(
+        &mut self,
+        policy: &Entry,
+        view: Node,
+        machine: &Arc<Machine>,
+    ) -> Reply<Arc<Outcome>> {
+        let may_be_late = !policy.is_required() || self.node.is_initialized();
+        let Some(plugin) = &policy.running else { return self.not_running(policy, may_be_late) };
+        let view = Arc::new(view);
+        let topic = || (view.clone(), Topic::Evaluate(machine.clone()));
+        let (reply, asked_at) =
+            self.consult(|answers| &mut answers.outcomes, plugin, (&view, machine), topic);
+        match (reply, asked_at.zip(self.now)) {
+            (Reply::Pending, Some((asked_at, now))) if may_be_late => {
+                if self.dispatcher.is_slow(plugin, now) {
+                    return Reply::Late;
+                }
+                // A policy that answers others promptly is worth waiting for, however long its queue.
+                self.wake((asked_at + PATIENCE).max(now + PATIENCE / 4));
+                Reply::Pending
+            }
+            (reply, _) => reply,
+        }
+    }
+}

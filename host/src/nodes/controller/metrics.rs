@@ -1,0 +1,68 @@
+//! The node controller's metrics, under upstream's names where they mean the same.
+
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::metrics::{self, CounterVec, GaugeVec, HistogramVec};
+use crate::node::Node;
+use crate::nodes::writer::WriteError;
+
+const QUEUE: &[&str] = &["Nodes"];
+
+static DEPTH: LazyLock<GaugeVec> = LazyLock::new(|| {
+    metrics::gauge("workqueue_depth", "Objects that are due to be looked at.", &["name"])
+});
+static ADDS: LazyLock<CounterVec> = LazyLock::new(|| {
+    metrics::counter("workqueue_adds_total", "Times that an object became due.", &["name"])
+});
+static RETRIES: LazyLock<CounterVec> = LazyLock::new(|| {
+    metrics::counter("workqueue_retries_total", "Times that work on an object failed.", &["name"])
+});
+static UPDATES: LazyLock<HistogramVec> = LazyLock::new(|| {
+    metrics::histogram(
+        "wasm_ccm_node_update_duration_seconds",
+        "Time to write one Node's changes.",
+        &["result"],
+    )
+});
+static FIRST_SYNC: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let help = "Time from a new Node's creation until the controller first saw it.";
+    metrics::histogram("node_controller_initial_node_sync_delay_seconds", help, &[])
+});
+static OPENED: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let help = "Time from a Node's creation until its uninitialized taint was removed.";
+    metrics::histogram("node_controller_cloud_provider_taint_removal_delay_seconds", help, &[])
+});
+
+fn age(node: &Node) -> f64 {
+    let created = UNIX_EPOCH + Duration::from_millis(node.created_ms);
+    SystemTime::now().duration_since(created).unwrap_or_default().as_secs_f64()
+}
+
+pub fn queued() {
+    ADDS.with(QUEUE).inc();
+}
+
+pub fn depth(due: usize) {
+    DEPTH.with(QUEUE).set(due as f64);
+}
+
+pub fn first_seen(node: &Node) {
+    if !node.is_initialized() {
+        FIRST_SYNC.with(&[]).observe(age(node));
+    }
+}
+
+pub fn opened(node: &Node) {
+    OPENED.with(&[]).observe(age(node));
+}
+
+pub fn written(result: &Result<(), WriteError>, took: Duration) {
+    let outcome = match result {
+        Ok(()) => "written",
+        Err(WriteError::Conflict | WriteError::Gone) => "conflict",
+        Err(WriteError::Failed(_)) => "failed",
+    };
+    UPDATES.with(&[outcome]).observe(took.as_secs_f64());
+    RETRIES.with(QUEUE).inc_by(result.is_err().into());
+}

@@ -1,0 +1,45 @@
+//! The grace period of deleted plugins whose keys are still on Nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::intern::Text;
+use crate::plugins::set::PluginSet;
+
+/// A new leader starts every period afresh, which errs on the side of keeping keys.
+#[derive(Default)]
+pub struct Orphans {
+    missing_since: BTreeMap<Text, Instant>,
+    forgotten: BTreeSet<Text>,
+}
+
+impl Orphans {
+    pub fn forgotten(&self) -> &BTreeSet<Text> {
+        &self.forgotten
+    }
+
+    pub fn saw(&mut self, plugins: &[Text], now: Instant) {
+        for plugin in plugins {
+            self.missing_since.entry(plugin.clone()).or_insert(now);
+        }
+    }
+
+    pub fn plugins_changed(&mut self, plugins: &PluginSet) {
+        self.missing_since.retain(|name, _| plugins.get(name).is_none());
+        self.forgotten.retain(|name| plugins.get(name).is_none());
+    }
+
+    pub fn next_expiry(&self, grace: Duration) -> Option<Instant> {
+        self.missing_since.values().min().map(|since| *since + grace)
+    }
+
+    /// Returns whether any period has just ended.
+    pub fn expire(&mut self, now: Instant, grace: Duration) -> bool {
+        let before = self.forgotten.len();
+        let over = self.missing_since.extract_if(.., |_, since| *since + grace <= now);
+        self.forgotten.extend(over.map(|(name, _)| name));
+        self.forgotten.len() > before
+    }
+}

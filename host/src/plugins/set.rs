@@ -1,0 +1,234 @@
+//! The plugins as controllers see them at one moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::manifest::Manifest;
+use crate::config::HostConfig;
+use crate::config::grant::{Grant, Override, Role};
+use crate::intern::Text;
+use crate::node::Node;
+use crate::nodes::machine::{Machine, Verdict};
+use crate::nodes::outcome::{Author, Outcome};
+use crate::sandbox::{self, contract, contract::Failure};
+
+/// Immutable: a swap makes a new set, and calls in flight keep the version that they began with.
+#[derive(Clone, Default)]
+pub struct PluginSet {
+    /// In the order in which they run.
+    entries: Vec<Entry>,
+    /// The keys of every grant that each name has had since the host started. A key may still be
+    /// removed when it leaves the grant in the same change as it leaves the plugin.
+    reach: BTreeMap<Text, Arc<Grant>>,
+    pub config: Arc<HostConfig>,
+}
+
+/// A plugin that the operator wants, whether or not any version of it runs.
+#[derive(Clone)]
+pub struct Entry {
+    pub name: Text,
+    pub manifest: Arc<Manifest>,
+    /// While no version runs, the roles that it may turn out to have.
+    pub roles: BTreeSet<Role>,
+    pub grant: Arc<Grant>,
+    pub running: Option<Arc<Running>>,
+    /// Why no version runs.
+    pub problem: Option<String>,
+    /// Set during the first load: until then, new nodes wait for it even if it is optional.
+    pub loading_until: Option<Instant>,
+}
+
+/// One configured version of a plugin.
+pub struct Running {
+    /// Differs between any two in this process.
+    pub id: u64,
+    pub name: Text,
+    pub plugin: sandbox::Plugin,
+    grant: Arc<Grant>,
+    trouble: Mutex<Option<String>>,
+}
+
+impl PluginSet {
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.name == name)
+    }
+
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(move |entry| entry.has(role))
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Arc<Running>> {
+        self.entries.iter().filter_map(|entry| entry.running.as_ref())
+    }
+
+    /// The lifecycle providers in the order in which they are asked. Those that do not describe
+    /// nodes come first, since that is what they were added for.
+    pub fn judges(&self) -> Vec<&Entry> {
+        let mut judges: Vec<&Entry> = self.with_role(Role::Lifecycle).collect();
+        judges.sort_by_key(|judge| judge.has(Role::Instances));
+        judges
+    }
+
+    /// Whether no other provider could claim a node.
+    pub fn is_alone(&self, provider: &Entry) -> bool {
+        self.with_role(Role::Instances).all(|other| other.name == provider.name)
+    }
+
+    /// The grant that bounds which recorded keys of this plugin the host holds or removes.
+    pub fn reach(&self, name: &str) -> Arc<Grant> {
+        self.reach.get(name).cloned().unwrap_or_else(|| self.config.grant(name))
+    }
+
+    /// Adds the entry, or replaces the one of its name.
+    pub fn put(&mut self, entry: Entry) {
+        let mut reach = Grant::clone(&self.reach(&entry.name));
+        for (all, more) in [
+            (&mut reach.labels, &entry.grant.labels),
+            (&mut reach.annotations, &entry.grant.annotations),
+            (&mut reach.taints, &entry.grant.taints),
+        ] {
+            all.extend(more.iter().cloned());
+            all.sort();
+            all.dedup();
+        }
+        reach.overrides.clone_from(&entry.grant.overrides);
+        self.reach.insert(entry.name.clone(), Arc::new(reach));
+        self.retain(|other| other.name != entry.name);
+        let place = self.entries.partition_point(|other| other.comes_before(&entry));
+        self.entries.insert(place, entry);
+    }
+
+    pub fn retain(&mut self, keep: impl FnMut(&Entry) -> bool) {
+        self.entries.retain(keep);
+    }
+
+    pub fn with(&self, entry: Entry) -> Self {
+        let mut set = self.clone();
+        set.put(entry);
+        set
+    }
+}
+
+impl Entry {
+    /// An entry without a running version.
+    pub fn waiting(name: Text, manifest: Manifest, grant: Arc<Grant>, problem: String) -> Self {
+        let wanted = |role: &Role| manifest.roles.as_ref().is_none_or(|roles| roles.contains(role));
+        let roles = grant.roles.iter().copied().filter(wanted).collect();
+        Self {
+            name,
+            manifest: Arc::new(manifest),
+            roles,
+            grant,
+            running: None,
+            problem: Some(problem),
+            loading_until: None,
+        }
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
+    pub fn selects(&self, node: &Node) -> bool {
+        self.manifest.node_selector.matches(|key| node.label(key))
+    }
+
+    pub fn comes_before(&self, other: &Entry) -> bool {
+        (self.manifest.order, &self.name) < (other.manifest.order, &other.name)
+    }
+
+    /// A policy that may choose the provider ID cannot catch up later, so nodes wait for it too.
+    pub fn is_required(&self) -> bool {
+        self.grant.required || self.grant.overrides.contains(&Override::ProviderId)
+    }
+
+    /// Whether the provider's own config lets zone and region follow the machine.
+    pub fn updates_topology(&self) -> bool {
+        let options = self.running.iter().flat_map(|running| &running.plugin.setup().options);
+        options.into_iter().any(|(key, value)| key == "update-topology" && value == "true")
+    }
+
+    pub fn why_not_running(&self) -> Failure {
+        let message =
+            format!("no version of it runs: {}", self.problem.as_deref().unwrap_or_default());
+        if self.loading_until.is_some() {
+            Failure::retryable(message)
+        } else {
+            Failure::permanent(message)
+        }
+    }
+
+    /// Whether controllers would see no difference.
+    pub(super) fn same_as(&self, other: &Entry) -> bool {
+        let id = |entry: &Entry| entry.running.as_ref().map(|running| running.id);
+        id(self) == id(other)
+            && (&self.manifest, &self.grant, &self.problem, self.loading_until)
+                == (&other.manifest, &other.grant, &other.problem, other.loading_until)
+    }
+}
+
+impl Running {
+    pub(super) fn new(plugin: sandbox::Plugin, grant: Arc<Grant>) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Self { id, name: plugin.name().into(), plugin, grant, trouble: Mutex::default() }
+    }
+
+    pub fn batch_size(&self) -> usize {
+        (self.plugin.setup().batch_size as usize).max(1)
+    }
+
+    pub fn concurrency(&self) -> usize {
+        (self.plugin.setup().concurrency as usize).max(1)
+    }
+
+    /// One call, with checked output. The outer error is of the call as a whole.
+    pub async fn lookup(
+        &self,
+        query: &contract::Query,
+        nodes: impl Iterator<Item = &Node>,
+    ) -> Result<Vec<Result<Verdict, Failure>>, Failure> {
+        let nodes: Vec<_> = nodes.map(|node| node.to_contract(&self.name)).collect();
+        let verdicts = self.plugin.lookup(query, &nodes).await?;
+        Ok(verdicts.into_iter().map(|verdict| Verdict::check(verdict, self.author())).collect())
+    }
+
+    /// One call, with checked output. The outer error is of the call as a whole.
+    pub async fn evaluate(
+        &self,
+        subjects: &[(&Node, &Machine)],
+    ) -> Result<Vec<Result<Arc<Outcome>, Failure>>, Failure> {
+        let subject = |(node, machine): &(&Node, &Machine)| contract::Subject {
+            node: node.to_contract(&self.name),
+            instance: machine.to_contract(),
+        };
+        let outcomes =
+            self.plugin.evaluate(&subjects.iter().map(subject).collect::<Vec<_>>()).await?;
+        Ok(outcomes
+            .into_iter()
+            .map(|outcome| Outcome::check(&outcome?, self.author()).map(Arc::new))
+            .collect())
+    }
+
+    /// Notes how the latest call went, for the plugin's state.
+    pub fn report(&self, failure: Option<&Failure>) {
+        *self.trouble.lock() = failure.map(|failure| failure.message.clone());
+    }
+
+    /// Why the latest call failed, if it did.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
+    }
+
+    fn author(&self) -> Author<'_> {
+        Author { name: &self.name, grant: &self.grant }
+    }
+}

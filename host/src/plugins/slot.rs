@@ -1,0 +1,435 @@
+//! The life of one plugin name: which version runs, and whether the next one may.
+//!
+//! Each name has a task of its own, so a slow pull or compile holds up no other plugin.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::load::{Loaded, Loader};
+use super::metrics::{self, Series};
+use super::saved::{Saved, State, Status};
+use super::set::{Entry, PluginSet};
+use super::trial::{self, Finding};
+use super::version::{FORCE_ANNOTATION, Version};
+use crate::backoff::Backoff;
+use crate::config::grant::Grant;
+use crate::leader::Leader;
+use crate::sandbox::LoadError;
+
+/// How often the state is brought up to date when nothing prompts it.
+const TICK: Duration = Duration::from_secs(2);
+/// A version that failed its trial gets another, since the nodes may have changed.
+const NEXT_TRIAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct Wanted {
+    pub version: Version,
+    pub grant: Arc<Grant>,
+}
+
+/// What all slots share.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub loader: Loader,
+    pub saved: Option<Saved>,
+    pub set: watch::Sender<Arc<PluginSet>>,
+    pub leader: watch::Receiver<Option<Leader>>,
+}
+
+pub struct Slot {
+    around: Surroundings,
+    wanted: Wanted,
+    /// The operator's own flags need no trial at start, and their file is not saved: it may hold secrets.
+    by_flag: bool,
+    /// Cancelled when the name is no longer wanted.
+    removed: CancellationToken,
+    /// The last accepted version, and the digest of the one before it.
+    good: Option<Version>,
+    previous: Option<String>,
+    running: Option<Loaded>,
+    /// Loaded, but not yet accepted.
+    candidate: Option<Loaded>,
+    /// Why `good` does not run.
+    stopped: Option<Setback>,
+    /// Why the version that should run has not been accepted.
+    held_back: Option<Setback>,
+    /// Whether this replica led at the last look. Only a leader trusts itself over the cluster.
+    led: bool,
+    backoff: Backoff,
+    series: Series,
+    save_problem: Option<String>,
+}
+
+struct Setback {
+    digest: Arc<str>,
+    state: State,
+    problem: String,
+    /// `None`: not until the version or its grant changes.
+    retry_at: Option<Instant>,
+}
+
+impl Setback {
+    fn blocks(&self, version: &Version) -> bool {
+        self.digest == version.digest && self.retry_at.is_none_or(|at| Instant::now() < at)
+    }
+}
+
+impl Slot {
+    /// `running` is given for a plugin named by flag that has been loaded already.
+    pub fn new(
+        around: Surroundings,
+        wanted: Wanted,
+        by_flag: bool,
+        running: Option<Loaded>,
+        removed: CancellationToken,
+    ) -> Self {
+        Self {
+            good: running.as_ref().map(|loaded| loaded.version.clone()),
+            around,
+            wanted,
+            by_flag,
+            removed,
+            previous: None,
+            running,
+            candidate: None,
+            stopped: None,
+            held_back: None,
+            led: false,
+            backoff: Backoff::new(Duration::from_millis(500), Duration::from_secs(30)),
+            series: Series::default(),
+            save_problem: None,
+        }
+    }
+
+    /// `poke` says that what is saved for this name has changed.
+    pub async fn run(mut self, mut changes: watch::Receiver<Wanted>, poke: Arc<Notify>) {
+        let mut leader = self.around.leader.clone();
+        loop {
+            leader.mark_unchanged();
+            let round = async {
+                self.converge().await;
+                self.publish();
+                self.save(self.status(), self.good.clone()).await;
+                let retries = [&self.stopped, &self.held_back]
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|setback| setback.retry_at);
+                let next = retries
+                    .filter(|at| *at > Instant::now())
+                    .fold(Instant::now() + TICK, Instant::min);
+                tokio::select! {
+                    () = tokio::time::sleep_until(next) => {}
+                    () = poke.notified() => {}
+                    Ok(()) = leader.changed() => {}
+                }
+            };
+            tokio::select! {
+                biased;
+                changed = changes.changed() => match changed {
+                    Ok(()) => self.want(changes.borrow_and_update().clone()),
+                    Err(_) => return,
+                },
+                () = round => {}
+            }
+        }
+    }
+
+    fn want(&mut self, wanted: Wanted) {
+        // Whatever changed, a force annotation too, earns every version another try.
+        for setback in [&mut self.stopped, &mut self.held_back].into_iter().flatten() {
+            setback.retry_at = Some(Instant::now());
+        }
+        self.backoff.reset();
+        self.wanted = wanted;
+    }
+
+    fn name(&self) -> &str {
+        &self.wanted.version.map.metadata.name
+    }
+
+    fn leader(&self) -> Option<Leader> {
+        self.around.leader.borrow().clone().filter(|leader| leader.term.fence.check().is_ok())
+    }
+
+    /// May be cancelled at any `await`: every step is redone from the fields.
+    async fn converge(&mut self) {
+        self.follow_cluster();
+        self.run_good().await;
+        self.publish();
+
+        let target = self.rollback_target().unwrap_or_else(|| self.wanted.version.clone());
+        self.held_back.take_if(|setback| setback.digest != target.digest);
+        if self.good.as_ref().is_some_and(|good| good.digest == target.digest) {
+            (self.held_back, self.candidate) = (None, None);
+            return;
+        }
+        if self.held_back.as_ref().is_some_and(|setback| setback.blocks(&target)) {
+            return;
+        }
+        let candidate = match self.load(&target).await {
+            Ok(candidate) => self.candidate.insert(candidate).clone(),
+            Err(error) => {
+                let setback = self.setback(&target, error);
+                return self.hold_back(setback);
+            }
+        };
+        // A standby keeps the candidate warm, and runs it once the leader has saved it.
+        let Some(leader) = self.leader().filter(|_| self.led) else { return };
+        let rolls_back = target.digest != self.wanted.version.digest;
+        let finding = if rolls_back || target.is_forced() || (self.by_flag && self.good.is_none()) {
+            Ok(Finding::Passed)
+        } else {
+            leader.term.fence.guard(trial::run(&leader, &candidate.entry)).await
+        };
+        let (state, problem, wait) = match finding {
+            Ok(Finding::Passed) => return self.accept(candidate).await,
+            Ok(Finding::Deferred(problem)) => (State::Deferred, problem, self.backoff.next_delay()),
+            Ok(Finding::Refused(problem)) => (State::Refused, problem, NEXT_TRIAL),
+            Err(_) => return,
+        };
+        let fix = match self.by_flag {
+            true => "restart the host".to_owned(),
+            false => format!("annotate its ConfigMap with {FORCE_ANNOTATION}={}", target.short()),
+        };
+        let problem = format!("{problem}; to run it anyway, {fix}");
+        self.hold_back(Setback {
+            digest: target.digest,
+            state,
+            problem,
+            retry_at: Some(Instant::now() + wait),
+        });
+    }
+
+    /// Takes over what the leader, or an earlier one, has accepted.
+    fn follow_cluster(&mut self) {
+        let leads = self.leader().is_some();
+        let led = std::mem::replace(&mut self.led, leads);
+        let Some(saved) = self.around.saved.as_ref().filter(|_| !(led && leads)) else { return };
+        let Some(Status { current: Some(current), previous, .. }) = saved.status(self.name())
+        else {
+            return;
+        };
+        if self.good.as_ref().is_none_or(|good| *good.digest != *current) {
+            let version = match *self.wanted.version.digest == *current {
+                true => Some(self.wanted.version.clone()),
+                false => saved.version(self.name(), &current),
+            };
+            self.good = version.or(self.good.take());
+        }
+        self.previous = previous;
+    }
+
+    fn rollback_target(&self) -> Option<Version> {
+        let saved = self.around.saved.as_ref()?;
+        saved
+            .version(self.name(), &saved.rollback_target(self.name(), &self.wanted.version.digest)?)
+    }
+
+    /// Runs the last good version under the present grant, or stops it if that does not cover it.
+    async fn run_good(&mut self) {
+        let Some(good) = self.good.clone() else { return };
+        if self.running.as_ref().is_some_and(|running| running.is(&good, &self.wanted.grant))
+            || self.stopped.as_ref().is_some_and(|setback| setback.blocks(&good))
+        {
+            return;
+        }
+        match self.load(&good).await {
+            Ok(loaded) => (self.running, self.stopped) = (Some(loaded), None),
+            Err(error) => {
+                let setback = self.setback(&good, error);
+                if self.stopped.as_ref().is_none_or(|known| known.problem != setback.problem) {
+                    self.tell(
+                        false,
+                        "PluginStopped",
+                        &format!("version {} cannot run: {}", good.short(), setback.problem),
+                    );
+                }
+                self.running.take_if(|running| running.entry.grant != self.wanted.grant);
+                self.stopped = Some(setback);
+            }
+        }
+    }
+
+    async fn load(&self, version: &Version) -> Result<Loaded, LoadError> {
+        match self.candidate.as_ref().filter(|candidate| candidate.is(version, &self.wanted.grant))
+        {
+            Some(candidate) => Ok(candidate.clone()),
+            None => {
+                self.around.loader.load(version, &self.wanted.grant, self.running.as_ref()).await
+            }
+        }
+    }
+
+    fn setback(&mut self, version: &Version, error: LoadError) -> Setback {
+        let (state, retry_at) = match error {
+            LoadError::Unavailable(_) => {
+                (State::Deferred, Some(Instant::now() + self.backoff.next_delay()))
+            }
+            LoadError::Denied(_) | LoadError::Invalid(_) => (State::Refused, None),
+        };
+        Setback {
+            digest: version.digest.clone(),
+            state,
+            problem: crate::text::printable(&error.to_string()),
+            retry_at,
+        }
+    }
+
+    fn hold_back(&mut self, setback: Setback) {
+        if self.held_back.as_ref().is_none_or(|known| known.problem != setback.problem) {
+            let reason =
+                if setback.state == State::Refused { "PluginRefused" } else { "PluginDeferred" };
+            let kept = self
+                .running
+                .as_ref()
+                .map(|running| format!(" and {} keeps running", running.version.short()));
+            let (version, state) = (super::version::short(&setback.digest), setback.state.name());
+            self.tell(
+                false,
+                reason,
+                &format!(
+                    "version {version} is {state}{}: {}",
+                    kept.unwrap_or_default(),
+                    setback.problem
+                ),
+            );
+            metrics::swap(self.name(), state);
+        }
+        self.held_back = Some(setback);
+    }
+
+    async fn accept(&mut self, candidate: Loaded) {
+        let previous = self.good.as_ref().map(|good| good.digest.to_string());
+        // Saved first, so that a successor does not undo what this version is about to write.
+        let saved = Status {
+            current: Some(candidate.version.digest.to_string()),
+            previous: previous.clone(),
+            ..self.status()
+        };
+        self.save(
+            Status { state: State::Loading, error: None, ..saved },
+            Some(candidate.version.clone()),
+        )
+        .await;
+        metrics::swap(self.name(), "accepted");
+        let loaded = format!(
+            "version {} ({}) is running",
+            candidate.version.short(),
+            candidate.entry.manifest.source
+        );
+        self.tell(true, "PluginLoaded", &loaded);
+        candidate.warnings().iter().for_each(|warning| self.tell(false, "PluginWarning", warning));
+        (self.previous, self.good) = (previous, Some(candidate.version.clone()));
+        (self.running, self.candidate, self.stopped, self.held_back) =
+            (Some(candidate), None, None, None);
+    }
+
+    fn tell(&self, normal: bool, reason: &str, message: &str) {
+        match normal {
+            true => tracing::info!(plugin = self.name(), "{message}"),
+            false => tracing::warn!(plugin = self.name(), "{message}"),
+        }
+        if let Some(leader) = self.leader().filter(|_| !self.by_flag) {
+            let (events, map) = (&leader.term.events, self.wanted.version.map.reference());
+            match normal {
+                true => events.normal("wasm-ccm", &map, reason, message),
+                false => events.warning("wasm-ccm", &map, reason, message),
+            }
+        }
+    }
+
+    /// Hands the controllers what runs now.
+    fn publish(&mut self) {
+        let setback = self.held_back.as_ref().or(self.stopped.as_ref());
+        self.around.set.send_if_modified(|set| {
+            let Some(old) = set.get(self.name()).filter(|_| !self.removed.is_cancelled()) else {
+                return false;
+            };
+            let entry = match &self.running {
+                Some(running) => running.entry.clone(),
+                None => Entry {
+                    loading_until: old
+                        .loading_until
+                        .filter(|_| setback.is_none_or(|setback| setback.state == State::Deferred)),
+                    ..not_running(
+                        &self.wanted,
+                        self.good.as_ref(),
+                        setback.map(|setback| setback.problem.clone()),
+                    )
+                },
+            };
+            let changed = !entry.same_as(old);
+            if changed {
+                Arc::make_mut(set).put(entry);
+            }
+            changed
+        });
+        let status = self.status();
+        self.series.show(&status);
+    }
+
+    fn status(&self) -> Status {
+        let running = self.running.as_ref();
+        let trouble = running.and_then(|loaded| loaded.entry.running.as_ref()?.trouble());
+        let runs = |digest: &str| running.is_some_and(|loaded| *loaded.version.digest == *digest);
+        let rolled_back = || self.rollback_target().is_some_and(|target| runs(&target.digest));
+        let (state, error) = match self.held_back.as_ref().or(self.stopped.as_ref()) {
+            Some(setback) => (setback.state, Some(setback.problem.clone())),
+            None if runs(&self.wanted.version.digest) => {
+                (if trouble.is_some() { State::Degraded } else { State::Running }, trouble)
+            }
+            None if rolled_back() => (State::RolledBack, trouble),
+            None => (State::Loading, None),
+        };
+        Status {
+            name: self.name().to_owned(),
+            state,
+            wanted: self.wanted.version.digest.to_string(),
+            current: self.good.as_ref().map(|good| good.digest.to_string()),
+            previous: self.previous.clone().filter(|_| !self.by_flag),
+            running: running.is_some(),
+            source: running.map(|loaded| loaded.entry.manifest.source.to_string()),
+            code: running.map(|loaded| loaded.code_digest().to_owned()),
+            roles: running.iter().flat_map(|loaded| loaded.entry.roles.iter().copied()).collect(),
+            error,
+            warnings: running.map(|loaded| loaded.warnings().to_vec()).unwrap_or_default(),
+        }
+    }
+
+    /// A failure is tried again in the next round, and stops nothing.
+    async fn save(&mut self, status: Status, current: Option<Version>) {
+        let (Some(saved), Some(leader)) = (&self.around.saved, self.leader().filter(|_| self.led))
+        else {
+            return;
+        };
+        let current = current.filter(|_| !self.by_flag);
+        let written = saved
+            .write(&leader.term.client, &status, current.as_ref(), &self.wanted.version.map)
+            .await;
+        let problem = written.err().map(|error| error.to_string());
+        if let Some(problem) = problem.as_ref().filter(|_| problem != self.save_problem) {
+            tracing::warn!(
+                plugin = self.name(),
+                "cannot save its state and last good version: {problem}"
+            );
+        }
+        self.save_problem = problem;
+    }
+}
+
+/// The entry of a plugin of which no version runs. Its place and selector come from the last
+/// good version, since a broken one may have none.
+pub fn not_running(wanted: &Wanted, good: Option<&Version>, problem: Option<String>) -> Entry {
+    let manifest = good.unwrap_or(&wanted.version).manifest().unwrap_or_default();
+    let problem = problem.unwrap_or_else(|| "it is still loading".to_owned());
+    Entry::waiting(
+        wanted.version.map.metadata.name.as_str().into(),
+        manifest,
+        wanted.grant.clone(),
+        problem,
+    )
+}

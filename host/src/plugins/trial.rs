@@ -1,0 +1,65 @@
+//! The shadow run that a new version must pass before it replaces the running one.
+
+mod policy;
+mod provider;
+
+use super::set::Entry;
+use crate::config::grant::Role;
+use crate::leader::Leader;
+use crate::nodes::shadow::Shadowed;
+use crate::sandbox::contract::{Failure, FailureKind};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Finding {
+    Passed,
+    /// There is no telling yet, for this reason.
+    Deferred(String),
+    Refused(String),
+}
+
+/// Writes nothing, to the cluster or to a cloud.
+pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
+    let plugins = leader.plugins.borrow().clone();
+    let roles = || {
+        candidate
+            .roles
+            .iter()
+            .chain(plugins.get(&candidate.name).into_iter().flat_map(|entry| &entry.roles))
+    };
+    let mut finding = Finding::Passed;
+    if roles().any(|role| *role != Role::Policy) {
+        finding = provider::run(leader, &plugins, candidate).await;
+    }
+    if finding == Finding::Passed && candidate.has(Role::Policy) {
+        finding = policy::run(leader, candidate).await;
+    }
+    finding
+}
+
+impl Finding {
+    /// A cloud's passing error proves nothing about the version; any other failure does.
+    fn of_failure(subject: &str, failure: &Failure) -> Self {
+        let problem = format!("it fails on {subject}: {}", failure.message);
+        match failure.kind {
+            FailureKind::Retryable | FailureKind::Throttled => Self::Deferred(problem),
+            FailureKind::Unauthorized | FailureKind::Permanent => Self::Refused(problem),
+        }
+    }
+
+    /// The graver of the two, else the first.
+    fn and(self, other: Self) -> Self {
+        match (&self, &other) {
+            (Self::Passed, _) | (Self::Deferred(_), Self::Refused(_)) => other,
+            _ => self,
+        }
+    }
+}
+
+fn failure_of<'a>(shadowed: &'a Shadowed, plugin: &Entry) -> Option<&'a Failure> {
+    shadowed
+        .resolution
+        .failures
+        .iter()
+        .find(|(name, _)| *name == plugin.name)
+        .map(|(_, failure)| failure)
+}

@@ -1,0 +1,121 @@
+//! Tries a policy on the cached facts of every Node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Finding, failure_of};
+use crate::config::grant::Role;
+use crate::leader::Leader;
+use crate::node::managed::Kind;
+use crate::node::{Effect, Node, Taint};
+use crate::nodes::controller::asks_providers;
+use crate::nodes::shadow::{self, Shadowed};
+use crate::plugins::set::{Entry, PluginSet};
+
+/// How long a new leader's providers get to describe most Nodes.
+const FIRST_FACTS: Duration = Duration::from_secs(3);
+/// Tried first, so that a version that hangs costs one deadline and not one for each batch.
+const FIRST_FEW: usize = 4;
+
+pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
+    let all = leader.nodes.list();
+    let mostly_heard =
+        || 2 * all.iter().filter(|node| leader.knowledge.has_heard(node)).count() >= all.len();
+    let _ = tokio::time::timeout(FIRST_FACTS, async {
+        while !mostly_heard() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+
+    let before = leader.plugins.borrow().clone();
+    let after = before.with(candidate.clone());
+    let mut nodes: Vec<_> =
+        all.iter().filter(|node| leader.knowledge.claim(node).is_some()).cloned().collect();
+    nodes.sort_by_key(|node| (!node.is_initialized(), !candidate.selects(node)));
+    let open = nodes.iter().filter(|node| node.is_initialized()).count();
+    if open == 0 && could_evict_unseen(leader, &before, candidate, &all) {
+        return Finding::Deferred(
+            "no provider has described the nodes that it might taint".to_owned(),
+        );
+    }
+
+    let replaces = before.get(&candidate.name).is_some_and(|entry| entry.running.is_some());
+    let mut evicting = Vec::new();
+    let (first, rest) = nodes.split_at(nodes.len().min(FIRST_FEW));
+    for (stage, nodes) in [first, rest].into_iter().enumerate() {
+        let mut failed = BTreeMap::new();
+        shadow::run(leader.with_answers(nodes), &after, |shadowed| {
+            evicting.extend(no_execute(&shadowed));
+            if let Some(failure) = failure_of(&shadowed, candidate) {
+                failed.insert(shadowed.node.name.clone(), (shadowed.node.clone(), failure.clone()));
+            }
+        })
+        .await;
+        if replaces {
+            let suspects: Vec<_> = failed.values().map(|(node, _)| node.clone()).collect();
+            shadow::run(leader.with_answers(&suspects), &before, |shadowed| {
+                if failure_of(&shadowed, candidate).is_some() {
+                    failed.remove(&shadowed.node.name);
+                }
+            })
+            .await;
+        } else {
+            // A first version has nothing to be worse than, unless it works on no open Node at all.
+            let tried =
+                || nodes.iter().filter(|node| node.is_initialized() && candidate.selects(node));
+            if stage > 0
+                || tried().next().is_none()
+                || tried().any(|node| !failed.contains_key(&node.name))
+            {
+                failed.clear();
+            }
+        }
+        let findings = failed
+            .iter()
+            .map(|(name, (_, failure))| Finding::of_failure(&format!("the node {name}"), failure));
+        let finding = findings.fold(Finding::Passed, Finding::and);
+        if finding != Finding::Passed {
+            return finding;
+        }
+    }
+
+    let limit = usize::from(before.config.swap.max_no_execute_percent);
+    match evicting.first() {
+        Some(taint) if evicting.len() * 100 > open * limit => Finding::Refused(format!(
+            "it would evict pods from {} of {open} nodes with the taint {taint}, more than the \
+             {limit}% of swap.maxNoExecutePercent",
+            evicting.len()
+        )),
+        _ => Finding::Passed,
+    }
+}
+
+/// Whether open Nodes may yet be claimed, and then get taints that no trial has seen.
+fn could_evict_unseen(
+    leader: &Leader,
+    plugins: &PluginSet,
+    candidate: &Entry,
+    nodes: &[Arc<Node>],
+) -> bool {
+    let troubled = |provider: &Entry| {
+        provider.running.as_ref().is_none_or(|running| running.trouble().is_some())
+    };
+    let cloud_down = plugins.with_role(Role::Instances).any(troubled);
+    let no_provider = plugins.with_role(Role::Instances).next().is_none();
+    let unknown = |node: &Arc<Node>| {
+        node.is_initialized() && (cloud_down || no_provider || !leader.knowledge.has_heard(node))
+    };
+    asks_providers(&leader.settings)
+        && !candidate.grant.taints.is_empty()
+        && nodes.iter().any(unknown)
+}
+
+/// A `NoExecute` taint that an open Node would gain.
+fn no_execute(shadowed: &Shadowed) -> Option<Taint> {
+    let taints = shadowed.update.keys.iter().filter(|((kind, _), _)| *kind == Kind::Taint);
+    let mut added =
+        taints.filter_map(|((_, identity), value)| Taint::from_identity(identity, value.as_ref()?));
+    added.find(|taint| taint.effect == Effect::NoExecute && shadowed.node.is_initialized())
+}

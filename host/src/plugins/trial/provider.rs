@@ -1,0 +1,232 @@
+//! Tries a provider on a sample of Nodes, beside the version that runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+
+use super::{Finding, failure_of};
+use crate::config::grant::Role;
+use crate::intern::Text;
+use crate::leader::Leader;
+use crate::node::Node;
+use crate::nodes::answers::Answers;
+use crate::nodes::machine::Verdict;
+use crate::nodes::shadow::{self, Shadowed};
+use crate::plugins::set::{Entry, PluginSet, Running};
+use crate::sandbox::contract::{Failure, Purpose, Query, Route, Target};
+use crate::settings::Controller;
+
+type Answer = Result<Verdict, Failure>;
+
+pub async fn run(leader: &Leader, plugins: &PluginSet, candidate: &Entry) -> Finding {
+    let mut before = plugins.clone();
+    before.retain(|entry| entry.has(Role::Instances) || entry.has(Role::Lifecycle));
+    let after = before.with(candidate.clone());
+    let old = plugins.get(&candidate.name).filter(|entry| entry.running.is_some());
+    let sample = sample(leader, candidate, plugins.config.swap.sample_size);
+
+    let descriptions = async {
+        // With no provider running, nothing can get worse, and new nodes are waiting.
+        if before.running().next().is_none() {
+            return Finding::Passed;
+        }
+        let (was, would_be) = tokio::join!(describe(&sample, &before), describe(&sample, &after));
+        let pairs: Vec<_> =
+            was.iter().filter_map(|(name, was)| Some((was, would_be.get(name)?))).collect();
+        let finding =
+            pairs.iter().map(|(was, would_be)| compare(was, would_be, candidate, old.is_some()));
+        let finding = finding.fold(Finding::Passed, Finding::and);
+        let failures: Option<Vec<_>> =
+            pairs.iter().map(|(_, would_be)| failure_of(would_be, candidate)).collect();
+        match failures.unwrap_or_default().first().filter(|_| old.is_some()) {
+            Some(failure) => finding.and(Finding::Deferred(format!(
+                "like the running version, it fails on every node tried: {}",
+                failure.message
+            ))),
+            None => finding,
+        }
+    };
+    let (lifecycle, descriptions, routes) = tokio::join!(
+        lifecycle(&sample, &after, candidate, old),
+        descriptions,
+        routes(leader, candidate, old)
+    );
+    lifecycle.and(descriptions).and(routes)
+}
+
+/// Spread evenly over the Nodes that tell most: those that it would stop selecting, then Ready
+/// ones that it serves now, then other Ready ones, then the rest.
+fn sample(leader: &Leader, candidate: &Entry, size: usize) -> Vec<Arc<Node>> {
+    let mut ranks: [Vec<Arc<Node>>; 4] = Default::default();
+    for node in leader.nodes.list() {
+        let serves = leader.knowledge.claim(&node).is_some_and(|claim| {
+            claim.describer == candidate.name || claim.judge.as_ref() == Some(&candidate.name)
+        });
+        let rank = match (serves, candidate.selects(&node), node.ready) {
+            (true, false, _) => 0,
+            (true, true, true) => 1,
+            (false, true, true) => 2,
+            (_, true, false) => 3,
+            (false, false, _) => continue,
+        };
+        ranks[rank].push(node);
+    }
+    let mut sample = Vec::new();
+    for (rank, nodes) in ranks.iter().enumerate() {
+        // Nodes that are down answer slowly and show little.
+        let room = if rank == 3 && !sample.is_empty() { 0 } else { size - sample.len() };
+        let count = room.min(nodes.len());
+        sample.extend((0..count).map(|index| nodes[index * nodes.len() / count].clone()));
+    }
+    sample
+}
+
+async fn describe(nodes: &[Arc<Node>], plugins: &PluginSet) -> BTreeMap<Text, Shadowed> {
+    let mut results = BTreeMap::new();
+    let unasked = nodes.iter().map(|node| (node.clone(), Answers::default())).collect();
+    shadow::run(unasked, plugins, |shadowed| {
+        drop(results.insert(shadowed.node.name.clone(), shadowed))
+    })
+    .await;
+    results
+}
+
+fn compare(was: &Shadowed, would_be: &Shadowed, candidate: &Entry, replaces: bool) -> Finding {
+    let subject = format!("the node {}", was.node.name);
+    let Some(claim) = &was.resolution.claim else { return Finding::Passed };
+    if let Some(failure) = failure_of(would_be, candidate) {
+        let failed_before = replaces && failure_of(was, candidate).is_some();
+        return if failed_before {
+            Finding::Passed
+        } else {
+            Finding::of_failure(&subject, failure)
+        };
+    }
+    let kept = would_be
+        .resolution
+        .claim
+        .as_ref()
+        .is_some_and(|next| next.judge.is_some() || claim.judge.is_none());
+    match would_be.resolution.failures.first() {
+        _ if kept => Finding::Passed,
+        Some((other, failure)) => Finding::Deferred(format!(
+            "{subject} would go to {other}, which fails: {}",
+            failure.message
+        )),
+        None => {
+            let why = would_be.notes.first().map(|note| format!(" ({})", note.message));
+            Finding::Refused(format!("it would disown {subject}{}", why.unwrap_or_default()))
+        }
+    }
+}
+
+/// Asks what the lifecycle controller would ask, about Nodes that are plainly alive.
+async fn lifecycle(
+    sample: &[Arc<Node>],
+    plugins: &PluginSet,
+    candidate: &Entry,
+    old: Option<&Entry>,
+) -> Finding {
+    let alive: Vec<&Node> = sample
+        .iter()
+        .map(|node| &**node)
+        .filter(|node| node.ready && node.provider_id.is_some() && candidate.selects(node))
+        .collect();
+    let Some(new) = candidate
+        .running
+        .as_ref()
+        .filter(|_| candidate.has(Role::Lifecycle) || candidate.has(Role::Instances))
+    else {
+        return Finding::Passed;
+    };
+    let query = Query {
+        purpose: Purpose::Lifecycle,
+        alone: plugins.is_alone(candidate),
+        max_age_ms: 1000,
+        options: Vec::new(),
+    };
+    let verdicts = ask(new, &query, &alive).await;
+    let doubted = alive.iter().zip(verdicts).filter(|(node, verdict)| !is_well(node, new, verdict));
+    let (nodes, verdicts): (Vec<&Node>, Vec<_>) = doubted.unzip();
+    let old = old.and_then(|entry| entry.running.as_ref());
+    let earlier = match old {
+        Some(old) => ask(old, &query, &nodes).await.into_iter().map(Some).collect(),
+        None => vec![None; nodes.len()],
+    };
+    let judge = |node: &Node, verdict: Answer, earlier: Option<Answer>| {
+        let name = &node.name;
+        let was_well = earlier.as_ref().is_some_and(|earlier| is_well(node, new, earlier));
+        match verdict {
+            Ok(Verdict::Gone(evidence)) if !matches!(earlier, Some(Ok(Verdict::Gone(_)))) => {
+                Finding::Refused(format!("it calls the Ready node {name} gone: {evidence}"))
+            }
+            Ok(Verdict::Found(_)) if was_well => Finding::Refused(format!(
+                "it calls the machine of the Ready node {name} evicted or replaced"
+            )),
+            Ok(Verdict::Absent(_) | Verdict::NotMine)
+                if was_well && candidate.has(Role::Lifecycle) && plugins.judges().len() == 1 =>
+            {
+                Finding::Refused(format!("it would disown the node {name}"))
+            }
+            Err(failure) if was_well => Finding::of_failure(&format!("the node {name}"), &failure),
+            _ => Finding::Passed,
+        }
+    };
+    let answers = nodes.iter().zip(verdicts).zip(earlier);
+    answers
+        .map(|((node, verdict), earlier)| judge(node, verdict, earlier))
+        .fold(Finding::Passed, Finding::and)
+}
+
+fn is_well(node: &Node, plugin: &Running, verdict: &Answer) -> bool {
+    let Ok(Verdict::Found(machine)) = verdict else { return false };
+    let replaced = node
+        .recorded_instance(&plugin.name)
+        .zip(machine.instance_id.as_ref())
+        .is_some_and(|(first, now)| first != *now);
+    machine.evicted.is_none() && !replaced
+}
+
+async fn ask(plugin: &Running, query: &Query, nodes: &[&Node]) -> Vec<Answer> {
+    let calls = nodes.chunks(plugin.batch_size()).map(|batch| async move {
+        plugin
+            .lookup(query, batch.iter().copied())
+            .await
+            .unwrap_or_else(|failure| vec![Err(failure); batch.len()])
+    });
+    join_all(calls).await.concat()
+}
+
+/// A version that takes a Node's route for a stray one would have it deleted.
+async fn routes(leader: &Leader, candidate: &Entry, old: Option<&Entry>) -> Finding {
+    let router = |entry: &Entry| entry.running.clone().filter(|_| entry.has(Role::Routes));
+    let (Some(old), Some(new)) = (old.and_then(router), router(candidate)) else {
+        return Finding::Passed;
+    };
+    if !leader.settings.controllers.contains(&Controller::Route) {
+        return Finding::Passed;
+    }
+    let nodes: Vec<_> =
+        leader.nodes.list().iter().map(|node| node.to_contract(&new.name)).collect();
+    match tokio::join!(old.plugin.list_routes(&nodes), new.plugin.list_routes(&nodes)) {
+        (Ok(was), Ok(would_be)) => {
+            let in_use = |route: &&Route| {
+                was.routes.iter().any(|known| {
+                    known.destination == route.destination
+                        && matches!(known.target, Target::Node(_))
+                })
+            };
+            let doomed =
+                would_be.routes.iter().filter(|route| route.target == Target::Stray).find(in_use);
+            doomed.map_or(Finding::Passed, |route| {
+                Finding::Refused(format!(
+                    "it would delete the route to {}, which is in use",
+                    route.destination
+                ))
+            })
+        }
+        (Ok(_), Err(failure)) => Finding::of_failure("the list of routes", &failure),
+        (Err(_), _) => Finding::Passed,
+    }
+}
