@@ -4,5 +4,7 @@ pub mod fixtures;
 mod credentials;
 mod harness;
 mod sandbox;
+mod nodes;
 mod serving;
 pub mod support;
+pub mod talos_cluster;
