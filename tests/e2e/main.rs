@@ -1,10 +1,10 @@
 //! End-to-end tests: the real binary and components against real etcd and kube-apiserver.
 
-pub mod fixtures;
 mod credentials;
+pub mod fixtures;
 mod harness;
-mod sandbox;
 mod nodes;
+mod sandbox;
 mod serving;
 pub mod support;
 pub mod talos_cluster;
