@@ -4,6 +4,7 @@ mod credentials;
 pub mod fixtures;
 mod harness;
 mod nodes;
+mod oci;
 mod sandbox;
 mod serving;
 pub mod support;

@@ -7,6 +7,7 @@ mod pack;
 mod precompile;
 mod progress;
 mod project;
+mod push;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,7 @@ enum Command {
     Build(build::Args),
     Inspect(inspect::Args),
     Pack(pack::Args),
+    Push(push::Args),
     Precompile(precompile::Args),
 }
 
@@ -33,6 +35,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Build(args) => execute(async { build::run(args) }),
         Command::Inspect(args) => execute(inspect::run(args)),
         Command::Pack(args) => execute(async { pack::run(args) }),
+        Command::Push(args) => execute(push::run(args)),
         Command::Precompile(args) => execute(precompile::run(args)),
     }
 }
