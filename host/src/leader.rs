@@ -60,6 +60,9 @@ pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, regis
 
     let mut controllers = JoinSet::new();
     controllers.spawn(nodes::controller::run(leader.clone(), wakeups));
+    if leader.settings.controllers.contains(&crate::settings::Controller::Service) {
+        controllers.spawn(crate::services::controller::run(leader.clone()));
+    }
 
     while let Some(ended) = controllers.join_next().await {
         // A leader without one of its controllers must make way for a standby.

@@ -52,6 +52,8 @@ pub mod selector;
 
 pub mod server;
 
+pub mod services;
+
 pub mod settings;
 
 pub mod text;

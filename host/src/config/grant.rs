@@ -77,6 +77,8 @@ pub struct Grant {
     pub secrets: BTreeMap<String, String>,
     /// Environment variables that the plugin itself may read.
     pub env: Vec<String>,
+    /// ConfigMaps, as `NAMESPACE/NAME`, from which the host may read it a cluster ID.
+    pub config_maps: Vec<String>,
     /// Label keys under `kubernetes.io` and `k8s.io` that it may set.
     pub labels: Vec<String>,
     /// Annotation keys under `kubernetes.io` and `k8s.io` that it may set.
@@ -102,6 +104,7 @@ impl Default for Grant {
             credentials: Vec::new(),
             secrets: BTreeMap::new(),
             env: Vec::new(),
+            config_maps: Vec::new(),
             labels: Vec::new(),
             annotations: Vec::new(),
             taints: Vec::new(),
@@ -124,6 +127,7 @@ impl Grant {
             urls: all(),
             credentials: all(),
             env: all(),
+            config_maps: all(),
             labels: all(),
             annotations: all(),
             taints: all(),
