@@ -3,9 +3,12 @@
 mod credentials;
 pub mod fixtures;
 mod harness;
+pub mod hcloud;
+mod hcloud_simulator;
 mod nodes;
 mod oci;
 mod sandbox;
+mod services;
 mod serving;
 pub mod support;
 pub mod talos_cluster;
