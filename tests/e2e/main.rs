@@ -1,7 +1,9 @@
 //! End-to-end tests: the real binary and components against real etcd and kube-apiserver.
 
 mod credentials;
+mod election;
 pub mod fixtures;
+mod fleet;
 mod harness;
 pub mod hcloud;
 mod hcloud_simulator;
@@ -10,5 +12,6 @@ mod oci;
 mod sandbox;
 mod services;
 mod serving;
+mod startup;
 pub mod support;
 pub mod talos_cluster;

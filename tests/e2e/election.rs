@@ -1,0 +1,149 @@
+//! One writer at a time, and a quick change of writer.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::coordination::v1::Lease;
+
+use crate::fleet::Fleet;
+use crate::support::*;
+
+const LEASE: &str = "cloud-controller-manager";
+const SHORT_LEASE: [&str; 3] = [
+    "--leader-elect-lease-duration=10s",
+    "--leader-elect-renew-deadline=8s",
+    "--leader-elect-retry-period=1s",
+];
+
+async fn wait_leading(host: &Host, leading: bool) {
+    eventually(&format!("leading to be {leading}"), async || {
+        let status = host.metrics().await.get("leader_election_master_status", &[]);
+        status == Some(u8::from(leading).into())
+    })
+    .await;
+}
+
+async fn standby(host: HostBuilder<'_>) -> Host {
+    let host = host.start();
+    host.wait_log("standing by").await;
+    host.wait_ready().await;
+    host
+}
+
+/// Waits for a renewal, so that contenders have had their chance, and returns the holder.
+async fn holder_after_renewal(plane: &ControlPlane) -> String {
+    let record = async || plane.api::<Lease>().get(LEASE).await.unwrap().spec.unwrap();
+    let before = record().await;
+    eventually("a renewal", async || record().await.renew_time != before.renew_time).await;
+    record().await.holder_identity.unwrap()
+}
+
+fn node_writes(plane: &ControlPlane, user: &str) -> Vec<String> {
+    let writes = plane.audit().into_iter().filter(|entry| entry.user == user && entry.is_write());
+    writes.filter(|entry| entry.resource.starts_with("nodes")).map(|entry| entry.name).collect()
+}
+
+#[tokio::test]
+async fn a_rollout_hands_over_long_before_the_lease_would_end() {
+    let plane = ControlPlane::start().await;
+    let fleet = Fleet::start(&plane).await;
+    let replica = || {
+        fleet
+            .host()
+            .args(["--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s"])
+    };
+    // Like the Go CCMs' roles, this one cannot watch Leases.
+    for command in [
+        "clusterrole nodes --verb=get,list,watch,patch,update,create --resource=nodes,nodes/status,events",
+        "clusterrole lease --verb=get,create,update --resource=leases",
+        "clusterrolebinding nodes --clusterrole=nodes --user=polls",
+        "clusterrolebinding lease --clusterrole=lease --user=polls",
+    ] {
+        plane.kubectl().arg("create").args(command.split(' ')).ok().await;
+    }
+    let mut leader = replica().start();
+    fleet.join_and_open(1).await;
+    plane.wait_event(LEASE, "LeaderElection", "became leader").await;
+
+    for (number, user, group) in [(8, "watches", "system:masters"), (9, "polls", "ccm")] {
+        let next = standby(replica().identity(plane.user(user, group))).await;
+        let start = Instant::now();
+        leader.signal(Signal::TERM);
+        fleet.join_and_open(number).await;
+        next.wait_log("became the leader").await;
+        assert!(start.elapsed() < Duration::from_secs(90), "{:?}", start.elapsed());
+        assert!(leader.wait_exit().await.success());
+        assert!(leader.logs().contains("released the Lease"));
+        leader = next;
+    }
+    fleet.join_and_open(10).await;
+    assert!(leader.terminate().await.success());
+    assert_eq!(plane.lease_holder(LEASE).await, None);
+}
+
+#[tokio::test]
+async fn a_paused_cut_off_or_killed_leader_is_replaced_and_writes_nothing() {
+    let plane = ControlPlane::builder().audit().start().await;
+    let (fleet, proxy) = (Fleet::start(&plane).await, Proxy::start(plane.address()).await);
+    let replica =
+        |user| fleet.host().args(SHORT_LEASE).identity(plane.user(user, "system:masters"));
+    let a = replica("a").start();
+    fleet.join_and_open(1).await;
+    let b = standby(replica("b").via(proxy.address())).await;
+
+    // The Node waits in the paused process's socket, so it wakes with work to do.
+    a.signal(Signal::STOP);
+    fleet.join_and_open(2).await;
+    a.signal(Signal::CONT);
+    a.wait_log("stopped leading").await;
+    a.wait_log("standing by").await;
+    fleet.join_and_open(3).await;
+    assert!(node_writes(&plane, "a").iter().all(|node| node == "w1"));
+
+    proxy.fail(Fault::Freeze).await;
+    let unseen = fleet.join(4).await;
+    b.wait_not_ready("leader election").await;
+    assert_eq!(b.get("/healthz").await.status, 200);
+    plane.wait_open(&unseen).await;
+    b.wait_log("stopped leading").await;
+    proxy.heal().await;
+    b.wait_ready().await;
+    wait_leading(&b, false).await;
+    fleet.join_and_open(5).await;
+    assert!(node_writes(&plane, "b").iter().all(|node| node != "w4" && node != "w5"));
+
+    a.kill();
+    fleet.join_and_open(6).await;
+    wait_leading(&b, true).await;
+}
+
+#[tokio::test]
+async fn a_lease_is_shared_with_client_go_in_both_directions() {
+    let plane = ControlPlane::start().await;
+    let fleet = Fleet::start(&plane).await;
+    let go = || plane.controller_manager_on_lease(LEASE).args(SHORT_LEASE).spawn();
+    let old = go();
+    let old_holder =
+        eventually("client-go to lead", async || plane.lease_holder(LEASE).await).await;
+    let host = standby(fleet.host().args(SHORT_LEASE)).await;
+    let node = fleet.join(1).await;
+    // Longer than the lease, so that only heeding the renewals keeps the host out.
+    for _ in 0..12 {
+        assert_eq!(holder_after_renewal(&plane).await, old_holder);
+    }
+    assert!(!plane.node(&node).await.is_open());
+
+    old.kill();
+    plane.wait_open(&node).await;
+    let our_holder = holder_after_renewal(&plane).await;
+    assert!(host.wait_log("became the leader").await.contains(&our_holder));
+    let new = go();
+    new.wait_log("acquire leader lease").await;
+    for _ in 0..12 {
+        assert_eq!(holder_after_renewal(&plane).await, our_holder);
+    }
+
+    assert!(host.terminate().await.success());
+    new.wait_log("acquired lease").await;
+    let record = plane.api::<Lease>().get(LEASE).await.unwrap().spec.unwrap();
+    assert_eq!(record.lease_transitions, Some(2));
+}

@@ -1,0 +1,73 @@
+//! The host outlasts whatever is down, and stops only for a wrong setting.
+
+use std::net::TcpListener;
+
+use crate::fleet::Fleet;
+use crate::support::*;
+
+async fn assert_alive_but_not_ready(host: &Host, reason: &str) {
+    host.wait_not_ready(reason).await;
+    for path in ["/healthz", "/livez"] {
+        assert_eq!(host.get(path).await.status, 200, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn the_host_waits_out_an_api_server_that_hangs_refuses_or_rejects_it() {
+    let plane = ControlPlane::start().await;
+    let (fleet, proxy) = (Fleet::start(&plane).await, Proxy::start(plane.address()).await);
+    let node = fleet.join(1).await;
+    proxy.fail(Fault::Freeze).await;
+    let host = fleet.host().identity(plane.bearer("not-yet-valid")).via(proxy.address()).start();
+    let unreachable = format!("cannot reach the API server at {}", proxy.address());
+    assert_alive_but_not_ready(&host, &format!("{unreachable}: no answer")).await;
+
+    proxy.fail(Fault::Refuse).await;
+    assert_alive_but_not_ready(&host, &format!("{unreachable}: Connection refused")).await;
+
+    proxy.heal().await;
+    assert_alive_but_not_ready(&host, "answered 401").await;
+
+    plane.accept_token("not-yet-valid");
+    plane.restart_apiserver().await;
+    host.wait_ready().await;
+    plane.wait_open(&node).await;
+    assert!(!host.logs().contains("not-yet-valid"));
+}
+
+#[tokio::test]
+async fn a_taken_port_and_a_silent_connection_do_not_stop_the_work() {
+    let plane = ControlPlane::start().await;
+    let (fleet, proxy) = (Fleet::start(&plane).await, Proxy::start(plane.address()).await);
+    let port = Port::reserve();
+    let squatter = TcpListener::bind(port.address()).unwrap();
+    let flag = format!("--secure-port={}", port.number());
+    let host = fleet.host().arg(flag).via(proxy.address()).start();
+    host.wait_log(&format!("cannot listen on {}", port.address())).await;
+    fleet.join_and_open(1).await;
+    drop(squatter);
+    host.wait_ready().await;
+
+    let before = proxy.connections();
+    proxy.silence_open_connections();
+    fleet.join_and_open(2).await;
+    assert!(proxy.connections() > before);
+    host.wait_ready().await;
+}
+
+#[tokio::test]
+async fn a_wrong_setting_stops_the_host_at_once_and_is_named() {
+    let scratch = Scratch::create();
+    let junk = scratch.write("junk", "]");
+    for (command, code, text) in [
+        (wasm_ccm().arg("--leader-elct=false"), 2, "did you mean --leader-elect?"),
+        (wasm_ccm().arg("--secure-port=0"), 1, "pass --kubeconfig"),
+        (wasm_ccm().arg("--secure-port=0").path_flag("--kubeconfig", &junk), 1, "--kubeconfig: /"),
+    ] {
+        let output = command.run().await;
+        assert_eq!(output.status.code(), Some(code), "{}", output.stderr);
+        assert!(output.stderr.contains(text), "{}", output.stderr);
+    }
+    assert!(wasm_ccm().arg("--help").ok().await.contains("--cloud-provider <NAME>"));
+    assert!(wasm_ccm().args(["completions", "bash"]).ok().await.contains("--leader-elect"));
+}
