@@ -1,0 +1,9 @@
+//! The story, one file for each scene. A scene finds the cluster as the one before left it.
+
+mod join;
+
+use crate::stage::Stage;
+
+pub async fn play(stage: &mut Stage) {
+    join::play(stage).await;
+}
