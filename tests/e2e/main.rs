@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary and components against real etcd and kube-apiserver.
 
+mod chart;
 mod credentials;
 mod election;
 pub mod fixtures;
@@ -9,6 +10,7 @@ pub mod hcloud;
 mod hcloud_simulator;
 mod nodes;
 mod oci;
+mod package;
 mod sandbox;
 mod services;
 mod serving;

@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: The API server refuses or fails over a quarter of the requests of {{ $labels.pod }}.
           description: The pod's /readyz and its log give the reason.
+      - alert: WasmCcmPluginNotRunning
+        expr: max by (plugin, state) (wasm_ccm_plugin_state{job="wasm-ccm", state=~"loading|deferred|refused"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The newest version of the plugin {{ $labels.plugin }} is {{ $labels.state }}.
+          description: Run `wasm-ccm plugin list` for the reason.
       - alert: WasmCcmPluginCallsFail
         expr: |
           sum by (plugin) (rate(wasm_ccm_plugin_errors_total{job="wasm-ccm"}[15m]))

@@ -51,7 +51,8 @@ grant:
     {{- fail "a Proxmox token_secret or password would end up in a ConfigMap: put token_id and token_secret in the Secret proxmox-REGION, or the whole config in existingConfigSecret" -}}
   {{- end -}}
   {{- $region := required "each Proxmox cluster needs a `region`" $cluster.region | toString -}}
-  {{- $_ := set $grant "urls" (append $grant.urls (required "each Proxmox cluster needs a `url`" $cluster.url)) -}}
+  {{- $url := required "each Proxmox cluster needs a `url`" $cluster.url -}}
+  {{- $_ := set $grant "urls" (concat $grant.urls (list $url) ($cluster.fallback_urls | default list)) -}}
   {{- if or $cluster.insecure $cluster.ca }}{{ $_ := set $grant "credentials" (list "tls:insecure") }}{{ end -}}
   {{- $secret := regexReplaceAll "[^a-z0-9]+" (lower $region) "-" | printf "proxmox-%s" | trimSuffix "-" -}}
   {{- range $key := list "token_id" "token_secret" -}}

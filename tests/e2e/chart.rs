@@ -1,0 +1,163 @@
+//! The Helm chart, installed for real, with the binary started as the rendered pod says.
+
+mod release;
+mod values;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use serde_json::json;
+use wasm_ccm_sim::gce::{Gce, Vm};
+use wasm_ccm_sim::hcloud;
+use wasm_ccm_sim::talos::Machine;
+
+use self::release::{ACCOUNT, Cluster, example};
+use crate::support::*;
+
+const PLATFORM: &str = "node.cloudprovider.kubernetes.io/platform";
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+fn team_rule(team: &str) -> String {
+    let config = json!({"transformations": [{"labels": {"example.com/team": team}}]});
+    json!({"plugins": {"teams": {"source": "builtin:rules", "config": config}}}).to_string()
+}
+
+#[tokio::test]
+async fn talos_release_works_without_dns_and_changes_plugins_in_the_same_process() {
+    isolated(async {
+        let cluster = Cluster::start().await;
+        let (plane, talos) = (&cluster.plane, cluster.start_talos().await);
+        let values = example("talos-ipam");
+        cluster.helm("install", &[&values]).await;
+        cluster.issue_talos_credentials(&talos).await;
+        talos.add(
+            Machine::new("web-1")
+                .ip("10.0.0.5")
+                .address("eth0", "2a01:4f8:0:3064:2::2c0c/64")
+                .zone("z1"),
+        );
+        plane.register(TestNode::new("web-1").talos().ip("10.0.0.5")).await;
+
+        let pod = cluster.pod("daemonset").await;
+        let host = plane.run_pod(BINARY, NAMESPACE, &pod).await;
+        host.wait_ready().await;
+        assert_eq!(host.port(), 50258);
+        let node = plane.wait_open("web-1").await;
+        assert_eq!(
+            (node.label(ZONE), node.label("node-role.kubernetes.io/web")),
+            (Some("z1"), Some(""))
+        );
+        assert!(plane.lease_holder("cloud-controller-manager-talos").await.is_some());
+        assert_eq!(host.metrics().await.sum("leader_election_master_status", &[]), 1.0);
+
+        for team in ["red", "blue"] {
+            cluster.helm("upgrade", &[&values, &team_rule(team)]).await;
+            plane.wait_label("web-1", "example.com/team", team).await;
+        }
+        plane.helm().args(["rollback", "wasm-ccm", "--namespace", NAMESPACE]).ok().await;
+        plane.wait_label("web-1", "example.com/team", "red").await;
+        assert_eq!(
+            cluster.get("daemonset/wasm-ccm").await["metadata"]["generation"],
+            1,
+            "a pod would have restarted"
+        );
+
+        cluster.assert_nothing_was_forbidden();
+        for right in [
+            "delete nodes",
+            "list secrets",
+            "get secrets/other",
+            "create serviceaccounts --subresource=token",
+        ] {
+            let question =
+                plane.kubectl().args(["auth", "can-i", "--namespace", NAMESPACE, "--as", ACCOUNT]);
+            assert_eq!(question.args(right.split(' ')).run().await.stdout, "no\n", "{right}");
+        }
+
+        assert!(host.terminate().await.success());
+        cluster.uninstall().await;
+        assert_eq!(plane.node("web-1").await.metadata.labels.unwrap()["example.com/team"], "red");
+
+        // The Talos CCM's whole config file, from a Secret.
+        let config = "transformations: [{labels: {example.com/config: secret}}]";
+        plane.apply_secret("talos-ccm", &[("ccm-config.yaml", config)]).await;
+        cluster.helm("install", &["existingConfigSecret: talos-ccm"]).await;
+        talos.add(Machine::new("db-1").ip("10.0.0.6"));
+        plane.register(TestNode::new("db-1").talos().ip("10.0.0.6")).await;
+        let _host = plane.run_pod(BINARY, NAMESPACE, &cluster.pod("deployment").await).await;
+        assert_eq!(plane.wait_open("db-1").await.label("example.com/config"), Some("secret"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn gce_release_is_scheduled_on_a_tainted_node_and_works_with_a_plugin_namespace() {
+    isolated(async {
+        let cluster = Cluster::start().await;
+        let (plane, gce) = (&cluster.plane, Gce::start().await);
+        let values = json!({
+            "provider": "gce",
+            "pluginNamespace": "ccm-plugins",
+            "plugins": {"gce": {"config": gce.config(), "grant": {"urls": [gce.url()]}}},
+            "extraEnvs": [{"name": "GCE_METADATA_HOST", "value": gce.metadata_host()}],
+        });
+        cluster.helm("install", &[&values.to_string()]).await;
+        let vm = gce.add(Vm::new("cp-1", "us-central1-c"));
+        let control_plane = TestNode::new("cp-1")
+            .label("node-role.kubernetes.io/control-plane", "")
+            .taint("node-role.kubernetes.io/control-plane", "", "NoSchedule")
+            .taint("node.kubernetes.io/not-ready", "", "NoSchedule");
+        plane.register(control_plane).await;
+
+        let controllers = (
+            plane.controller_manager(&["deployment", "replicaset"]).spawn(),
+            plane.scheduler().spawn(),
+        );
+        let pod = eventually("both pods to be bound to the only node", async || {
+            let pods = plane.api::<Pod>().list(&Default::default()).await.unwrap().into_iter();
+            let mut bound = pods.filter_map(|pod| pod.spec).filter(|spec| spec.node_name.is_some());
+            bound.nth(1)
+        })
+        .await;
+        drop(controllers);
+
+        // Whoever has the port, the controllers work.
+        let squatter = tokio::net::TcpListener::bind("0.0.0.0:10258").await.unwrap();
+        let host = plane.run_pod(BINARY, NAMESPACE, &pod).await;
+        assert_eq!(plane.wait_open("cp-1").await.provider_id(), Some(vm.provider_id().as_str()));
+        drop(squatter);
+        host.wait_ready().await;
+
+        assert!(plane.lease_holder("cloud-controller-manager").await.is_some());
+        assert!(plane.api::<ConfigMap>().get_opt("gce").await.unwrap().is_none());
+        cluster.assert_nothing_was_forbidden();
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn talos_is_chained_with_hetzner_or_proxmox_by_the_example_values() {
+    isolated(async {
+        let cluster = Cluster::start().await;
+        let (plane, talos) = (&cluster.plane, cluster.start_talos().await);
+
+        let hetzner = hcloud::Hcloud::start().await;
+        hetzner.add_network(hcloud::Network::new(7, "cluster"));
+        hetzner.add_server(hcloud::Server::new(42, "h1").attached(7, "10.0.0.5"));
+        plane.apply_secret("hcloud", &[("token", hcloud::TOKEN), ("network", "cluster")]).await;
+        let endpoints = format!(
+            "  - {{name: HCLOUD_ENDPOINT, value: '{0}'}}\nplugins: {{hcloud: {{grant: {{urls: ['{0}']}}}}}}",
+            hetzner.url()
+        );
+        cluster.helm("install", &[&(example("talos-on-hcloud") + &endpoints)]).await;
+        cluster.issue_talos_credentials(&talos).await;
+        talos.add(Machine::new("h1").ip("10.0.0.5").platform("metal"));
+        plane.register(TestNode::new("h1").talos().ip("10.0.0.5")).await;
+        let host = plane.run_pod(BINARY, NAMESPACE, &cluster.pod("deployment").await).await;
+        let node = plane.wait_open("h1").await;
+        assert_eq!((node.provider_id(), node.label(PLATFORM)), (Some("hcloud://42"), Some("metal")));
+        host.terminate().await;
+        cluster.uninstall().await;
+        plane.delete_node("h1").await;
+        cluster.assert_nothing_was_forbidden();
+    })
+    .await;
+}

@@ -1,0 +1,141 @@
+//! A control-plane node as the chart expects it, in a network namespace of the test's own.
+
+use std::path::PathBuf;
+
+use k8s_openapi::api::core::v1::PodSpec;
+use serde_json::{Value, json};
+use wasm_ccm_sim::talos::{Account, Talos};
+
+use crate::support::*;
+
+pub const ACCOUNT: &str = "system:serviceaccount:kube-system:wasm-ccm";
+
+const TALOS_ADDRESS: &str = "10.5.0.2";
+
+pub fn chart() -> PathBuf {
+    repository().join("charts/wasm-ccm")
+}
+
+/// The text of a file in the chart's `examples/`.
+pub fn example(name: &str) -> String {
+    std::fs::read_to_string(chart().join(format!("examples/{name}.yaml"))).unwrap()
+}
+
+pub struct Cluster {
+    pub plane: ControlPlane,
+    _usual_port: Proxy,
+}
+
+impl Cluster {
+    pub async fn start() -> Self {
+        let plane = ControlPlane::builder().audit().start().await;
+        Self { _usual_port: Proxy::start_on(Port::exactly(6443), plane.address()).await, plane }
+    }
+
+    /// What `kubernetesTalosAPIAccess` sets up: the API, its EndpointSlice and the ServiceAccount resource.
+    pub async fn start_talos(&self) -> Talos {
+        add_loopback_address(&format!("{TALOS_ADDRESS}/32")).await;
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        self.create(json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": "serviceaccounts.talos.dev"},
+            "spec": {
+                "group": "talos.dev",
+                "scope": "Namespaced",
+                "names": {"kind": "ServiceAccount", "plural": "serviceaccounts"},
+                "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
+            },
+        }))
+        .await;
+        self.create(json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {"name": "talos-ipv4", "labels": {"kubernetes.io/service-name": "talos"}},
+            "addressType": "IPv4",
+            "ports": [{"name": "apid", "port": 50000}],
+            "endpoints": [{"addresses": [TALOS_ADDRESS]}],
+        }))
+        .await;
+        let is_served = async || {
+            self.plane.kubectl().args(["get", "serviceaccounts.talos.dev"]).run().await.status
+        };
+        eventually("the Talos resource to be served", async || is_served().await.success()).await;
+        Talos::listen_on(&[format!("{TALOS_ADDRESS}:50000").parse().unwrap()]).await.unwrap()
+    }
+
+    /// Answers the release's Talos ServiceAccount with a Secret of the same name, as Talos does.
+    pub async fn issue_talos_credentials(&self, talos: &Talos) {
+        let request = &self.get("serviceaccounts.talos.dev").await["items"][0];
+        let roles = serde_json::from_value(request["spec"]["roles"].clone()).unwrap();
+        let account =
+            Account { endpoints: Some(vec!["talos.default".into()]), roles, ..Account::default() };
+        let config = talos.talosconfig(&account).unwrap();
+        self.plane
+            .apply_secret(request["metadata"]["name"].as_str().unwrap(), &[("config", &config)])
+            .await;
+    }
+
+    /// `helm install` or `helm upgrade`, with each text as a values file.
+    pub async fn helm(&self, verb: &str, values: &[&str]) {
+        let mut helm =
+            self.plane.helm().args([verb, "wasm-ccm", "--namespace", NAMESPACE]).arg(chart());
+        for (index, text) in values.iter().enumerate() {
+            helm = helm.path_flag(
+                "--values",
+                self.plane.write_file(&format!("values-{index}.yaml"), text),
+            );
+        }
+        helm.ok().await;
+    }
+
+    pub async fn uninstall(&self) {
+        self.plane.helm().args(["uninstall", "wasm-ccm", "--namespace", NAMESPACE]).ok().await;
+        let kinds = "daemonsets,deployments,configmaps,serviceaccounts,services,roles,clusterroles";
+        let left = self.plane.kubectl().args([
+            "get",
+            kinds,
+            "-A",
+            "-o",
+            "name",
+            "-l",
+            "app.kubernetes.io/name=wasm-ccm",
+        ]);
+        assert_eq!(left.ok().await, "");
+    }
+
+    /// The pod of the release's `deployment` or `daemonset`.
+    pub async fn pod(&self, workload: &str) -> PodSpec {
+        serde_json::from_value(
+            self.get(&format!("{workload}/wasm-ccm")).await["spec"]["template"]["spec"].take(),
+        )
+        .unwrap()
+    }
+
+    pub async fn get(&self, object: &str) -> Value {
+        let text = self
+            .plane
+            .kubectl()
+            .args(["get", object, "--namespace", NAMESPACE, "-o", "json"])
+            .ok()
+            .await;
+        serde_json::from_str(&text).unwrap()
+    }
+
+    pub fn assert_nothing_was_forbidden(&self) {
+        let own: Vec<_> =
+            self.plane.audit().into_iter().filter(|entry| entry.user == ACCOUNT).collect();
+        let forbidden: Vec<_> =
+            own.iter().filter(|entry| entry.code == 403).map(|e| (&e.verb, &e.uri)).collect();
+        assert!(!own.is_empty() && forbidden.is_empty(), "the chart's roles lack {forbidden:?}");
+    }
+
+    async fn create(&self, object: Value) {
+        self.plane
+            .kubectl()
+            .args(["create", "--validate=false", "-f", "-"])
+            .stdin(object.to_string())
+            .ok()
+            .await;
+    }
+}
