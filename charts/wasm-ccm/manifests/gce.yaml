@@ -41,6 +41,8 @@ data:
   config.yaml: |
     grants:
       gce:
+        configMaps:
+        - kube-system/ingress-uid
         credentials:
         - env-file:GOOGLE_APPLICATION_CREDENTIALS
         - metadata:google

@@ -24,6 +24,7 @@ grant:
     - http://169.254.169.254/computeMetadata/v1/instance/network-interfaces/0/network
   credentials: [env-file:GOOGLE_APPLICATION_CREDENTIALS, metadata:google]
   env: [GCE_METADATA_HOST]
+  configMaps: [kube-system/ingress-uid]
 {{- end -}}
 
 {{- define "wasm-ccm.preset.hcloud" -}}
