@@ -40,6 +40,8 @@ struct Cli {
 pub enum Command {
     /// Write, test, pack and manage plugins
     Plugin(commands::plugin::Args),
+    /// Show each pool of pod ranges, its holders, and any overlap (which exits with 1)
+    Ipam(commands::ipam::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -49,6 +51,7 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Plugin(args) => commands::plugin::run(args),
+            Self::Ipam(args) => commands::execute(commands::ipam::run(args)),
             Self::Completions { shell } => print_completions(shell),
         }
     }

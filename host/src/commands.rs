@@ -1,5 +1,6 @@
 //! The subcommands, and what they share.
 
+pub mod ipam;
 pub mod plugin;
 
 use std::io::{ErrorKind, Write};

@@ -28,6 +28,8 @@ pub mod health;
 
 pub mod intern;
 
+pub mod ipam;
+
 pub mod leader;
 
 pub mod logging;

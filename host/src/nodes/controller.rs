@@ -26,6 +26,7 @@ use crate::agenda::{Agenda, sleep_until};
 use crate::cluster::events::Recorder;
 use crate::cluster::watch::Change;
 use crate::intern::Text;
+use crate::ipam::{self, Ipam};
 use crate::leader::Leader;
 use crate::node::Node;
 use crate::plugins::set::PluginSet;
@@ -54,11 +55,13 @@ struct Controller {
     dispatcher: Dispatcher,
     writes: JoinSet<Written>,
     orphans: Orphans,
+    ipam: Option<Ipam>,
 }
 
 /// Whether any enabled controller needs to know what the providers say of each Node.
 pub fn asks_providers(settings: &Settings) -> bool {
     [Job::Node, Job::Csr].iter().any(|job| settings.controllers.contains(job))
+        || ipam::takes_offers(settings)
 }
 
 /// Runs for the whole term. `wakeups` belongs to the leader's [`Knowledge`].
@@ -77,6 +80,7 @@ pub async fn run(leader: Leader, mut wakeups: mpsc::UnboundedReceiver<Text>) {
         dispatcher: Dispatcher::live((period / 2).min(Duration::from_secs(10))),
         writes: JoinSet::new(),
         orphans: Orphans::default(),
+        ipam: Ipam::start(&leader),
         leader,
     };
     loop {
@@ -102,6 +106,7 @@ pub async fn run(leader: Leader, mut wakeups: mpsc::UnboundedReceiver<Text>) {
                 Err(error) => std::panic::resume_unwind(error.into_panic()),
             },
             Some(name) = wakeups.recv() => controller.enqueue(&name),
+            names = ipam::wakeups(controller.ipam.as_mut()) => names.iter().for_each(|name| controller.enqueue(name)),
             Ok(()) = plugins.changed() => controller.plugins_changed(plugins.borrow_and_update().clone()),
             _ = refresh.tick() => controller.refresh(),
             () = sleep_until(wake_at) => {}
@@ -147,7 +152,11 @@ impl Controller {
         });
     }
 
-    fn node_changed(&mut self, Change { old, new }: Change<Node>) {
+    fn node_changed(&mut self, change: Change<Node>) {
+        for name in self.ipam.as_mut().map(|ipam| ipam.changed(&change)).unwrap_or_default() {
+            self.enqueue(&name);
+        }
+        let Change { old, new } = change;
         let mut nodes = self.knowledge.lock();
         let Some(new) = new else {
             if let Some(old) = old {
@@ -214,12 +223,21 @@ impl Controller {
             return;
         }
         let mut resolution = self.resolve(node, known, now);
-        let mut update = Update::default();
+        let (mut update, mut notes) = (Update::default(), Vec::new());
         if self.leader.settings.controllers.contains(&Job::Node) && !resolution.pending {
-            let more;
-            (update, more) = diff(node, &resolution, &self.plugins);
-            resolution.notes.extend(more);
-            self.announce(node, known, &resolution.notes);
+            (update, notes) = diff(node, &resolution, &self.plugins);
+            notes.splice(..0, std::mem::take(&mut resolution.notes));
+        }
+        if let Some(ipam) = &mut self.ipam {
+            let note = ipam.complete(node, &resolution, &mut update);
+            match &note {
+                Some(note) => known.remarks.insert("ipam", note.message.clone()),
+                None => known.remarks.remove("ipam"),
+            };
+            notes.extend(note);
+        }
+        if !resolution.pending {
+            self.announce(node, known, &notes);
         }
         if update.is_empty() {
             return;

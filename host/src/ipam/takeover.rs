@@ -1,0 +1,88 @@
+//! What a new leader does before it assigns a range: its predecessor's writes must have landed
+//! where it can see them, or be unable to land.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::time::{Instant, sleep};
+
+use super::record::POOLS_ANNOTATION;
+use crate::backoff::Backoff;
+use crate::leader::Leader;
+use crate::node::Node;
+use crate::node::managed::Kind;
+use crate::nodes::diff::Update;
+use crate::nodes::writer::WriteError;
+
+/// The API server abandons a request after 60 s. Waiting longer for a Node that admission will
+/// not let us touch would only let it block all the others.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub async fn settle_earlier_writes(leader: &Leader) {
+    read_consistently(leader).await;
+    // Without an election, the predecessor is this host before its restart.
+    let settings = &leader.settings;
+    if settings.dry_run || (settings.election.is_some() && !leader.term.has_predecessor) {
+        return;
+    }
+    let began = Instant::now();
+    let mut backoff = retries();
+    let mut exposed: Vec<Arc<Node>> = leader.nodes.list();
+    exposed.retain(|node| node.pod_cidrs.is_empty());
+    while !exposed.is_empty() {
+        let failures = move_versions(leader, &exposed).await;
+        read_consistently(leader).await;
+        // Whoever moved the version, a write that carries the old one now fails.
+        exposed.retain(|was| {
+            leader
+                .nodes
+                .get(&was.name)
+                .is_some_and(|now| now.resource_version == was.resource_version)
+        });
+        let Some(node) = exposed.first() else { return };
+        let problem = failures.get(&*node.name).map_or("its version did not move", String::as_str);
+        if began.elapsed() > PATIENCE {
+            tracing::warn!(node = %node.name, "assigning pod ranges although: {problem}");
+            return;
+        }
+        let message = format!("pod ranges wait, for {PATIENCE:?} at most, on this Node: {problem}");
+        tracing::warn!(node = %node.name, "{message}");
+        leader.term.events.warning(super::SOURCE, &node.reference(), "NodeUpdateFailed", &message);
+        sleep(backoff.next_delay()).await;
+    }
+}
+
+/// Gives the failures by Node name.
+async fn move_versions(leader: &Leader, nodes: &[Arc<Node>]) -> HashMap<String, String> {
+    // A write that changes nothing keeps the version, so the value is new each time.
+    let mark = format!("pending-{}", uuid::Uuid::new_v4());
+    let keys = [((Kind::Annotation, POOLS_ANNOTATION.into()), Some(mark.as_str().into()))];
+    let update = &Update { keys: keys.into(), ..Update::default() };
+    let writer = &leader.writer();
+    let writes: Vec<_> = nodes
+        .iter()
+        .map(|node| async move {
+            match writer.update(node, update).await {
+                Err(WriteError::Failed(problem)) => Some((node.name.to_string(), problem)),
+                Ok(()) | Err(WriteError::Conflict | WriteError::Gone) => None,
+            }
+        })
+        .collect();
+    let writers = leader.settings.concurrent_node_syncs.max(1);
+    let outcomes: Vec<_> = futures::stream::iter(writes).buffer_unordered(writers).collect().await;
+    outcomes.into_iter().flatten().collect()
+}
+
+async fn read_consistently(leader: &Leader) {
+    let mut backoff = retries();
+    while let Err(error) = leader.nodes.refresh().await {
+        tracing::warn!("pod ranges wait for a list of the Nodes: {error:#}");
+        sleep(backoff.next_delay()).await;
+    }
+}
+
+fn retries() -> Backoff {
+    Backoff::new(Duration::from_millis(250), Duration::from_secs(10))
+}
