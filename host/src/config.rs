@@ -13,12 +13,15 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use self::grant::Grant;
+use crate::lifecycle::config::LifecycleConfig;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HostConfig {
     /// By plugin name.
     pub grants: BTreeMap<String, Arc<Grant>>,
+
+    pub lifecycle: LifecycleConfig,
 
     pub nodes: NodeConfig,
 
@@ -62,6 +65,7 @@ impl HostConfig {
         for (plugin, grant) in &config.grants {
             grant.check().map_err(|problem| format!("grants.{plugin}.{problem}"))?;
         }
+        config.lifecycle.check()?;
         if config.swap.max_no_execute_percent > 100 {
             return Err("swap.maxNoExecutePercent must be from 0 to 100".to_owned());
         }

@@ -15,7 +15,8 @@ use crate::nodes::knowledge::Knowledge;
 use crate::nodes::{self, writer::Writer};
 use crate::plugins::registry::Registry;
 use crate::plugins::set::PluginSet;
-use crate::settings::Settings;
+use crate::settings::{Controller, Settings};
+use crate::{lifecycle, routes, services};
 
 static RUNNING: LazyLock<GaugeVec> = LazyLock::new(|| {
     metrics::gauge(
@@ -60,8 +61,15 @@ pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, regis
 
     let mut controllers = JoinSet::new();
     controllers.spawn(nodes::controller::run(leader.clone(), wakeups));
-    if leader.settings.controllers.contains(&crate::settings::Controller::Service) {
-        controllers.spawn(crate::services::controller::run(leader.clone()));
+    let enabled = |controller| leader.settings.controllers.contains(&controller);
+    if enabled(Controller::Lifecycle) {
+        controllers.spawn(lifecycle::run(leader.clone()));
+    }
+    if enabled(Controller::Route) {
+        controllers.spawn(routes::run(leader.clone()));
+    }
+    if enabled(Controller::Service) {
+        controllers.spawn(services::controller::run(leader.clone()));
     }
 
     while let Some(ended) = controllers.join_next().await {

@@ -32,6 +32,8 @@ pub mod ipam;
 
 pub mod leader;
 
+pub mod lifecycle;
+
 pub mod logging;
 
 pub mod metrics;
@@ -45,6 +47,8 @@ pub mod nodes;
 pub mod oci;
 
 pub mod plugins;
+
+pub mod routes;
 
 pub mod run;
 

@@ -9,6 +9,7 @@ mod harness;
 pub mod hcloud;
 mod hcloud_simulator;
 mod ipam;
+mod lifecycle;
 mod nodes;
 mod oci;
 mod package;
