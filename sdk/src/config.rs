@@ -1,6 +1,8 @@
 //! Reading a plugin's config, with errors that say what to fix.
 
-use serde::de::DeserializeOwned;
+use std::collections::BTreeMap;
+
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 /// Reads YAML or JSON. A file with nothing but comments is the default.
 ///
@@ -33,6 +35,31 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .filter(|(likeness, _)| *likeness >= 0.5)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, name)| name)
+}
+
+/// For a `#[serde(flatten)]` field that collects the keys which a format tolerates but does not know.
+pub type UnknownKeys = BTreeMap<String, IgnoredAny>;
+
+/// A warning for each unknown key, with the nearest known one. `parent` is like `global.`, or empty.
+pub fn unknown_keys(parent: &str, unknown: &UnknownKeys, known: &[&str]) -> Vec<String> {
+    let warning = |key: &String| {
+        let hint =
+            nearest(key, known.iter().copied()).map(|name| format!("; did you mean `{name}`?"));
+        format!("the unknown key `{parent}{key}` is ignored{}", hint.unwrap_or_default())
+    };
+    unknown.keys().map(warning).collect()
+}
+
+/// What [`is_label_value`] accepts, as the fix in a message.
+pub const LABEL_VALUE_RULE: &str =
+    "use at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+
+/// Whether Kubernetes accepts the text as the value of a label.
+pub fn is_label_value(text: &str) -> bool {
+    let is_inner = |c: char| matches!(c, '-' | '_' | '.');
+    text.len() <= 63
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || is_inner(c))
+        && text.trim_matches(is_inner) == text
 }
 
 /// Refuses a file that is plainly meant for another product. `own` lists the built-in plugins

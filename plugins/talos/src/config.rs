@@ -1,12 +1,9 @@
 //! The config file, in the Talos CCM's format.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use wasm_ccm_sdk::{config, settings};
-
-type UnknownKeys = BTreeMap<String, IgnoredAny>;
+use wasm_ccm_sdk::config::{self, LABEL_VALUE_RULE, UnknownKeys, is_label_value, unknown_keys};
+use wasm_ccm_sdk::settings;
 
 #[derive(Debug, Default, Deserialize)]
 pub struct Config {
@@ -50,12 +47,12 @@ impl Config {
 
     /// What has no effect. None of it is an error, since the Talos CCM accepts such a file.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = unknown_keys("", &self.unknown, ["global", "transformations"]);
+        let mut warnings = unknown_keys("", &self.unknown, &["global", "transformations"]);
         if let Some(global) = &self.global {
             warnings.extend(unknown_keys(
                 "global.",
                 &global.unknown,
-                ["clusterName", "preferIPv6"],
+                &["clusterName", "preferIPv6"],
             ));
         }
         let has_rules = self.transformations.as_ref().is_some_and(|rules| !rules.is_empty());
@@ -68,24 +65,6 @@ impl Config {
         }
         warnings
     }
-}
-
-fn unknown_keys(parent: &str, unknown: &UnknownKeys, known: [&str; 2]) -> Vec<String> {
-    let warning = |key: &String| {
-        let hint = config::nearest(key, known).map(|name| format!("; did you mean `{name}`?"));
-        format!("the unknown key `{parent}{key}` is ignored{}", hint.unwrap_or_default())
-    };
-    unknown.keys().map(warning).collect()
-}
-
-pub const LABEL_VALUE_RULE: &str =
-    "use at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
-
-pub fn is_label_value(text: &str) -> bool {
-    let is_inner = |c: char| matches!(c, '-' | '_' | '.');
-    text.len() <= 63
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || is_inner(c))
-        && text.trim_matches(is_inner) == text
 }
 
 #[cfg(test)]

@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
+use wasm_ccm_sdk::config::{LABEL_VALUE_RULE, is_label_value};
 use wasm_ccm_sdk::{Address, AddressKind, Failure, Instance, Node, Power, settings};
 
 use crate::addresses::Addresses;
 use crate::api::Machine;
-use crate::config::{Config, LABEL_VALUE_RULE, is_label_value};
+use crate::config::Config;
 use crate::endpoint;
 use crate::resources::{PlatformMetadata, SystemInformation};
 
