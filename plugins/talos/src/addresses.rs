@@ -11,8 +11,10 @@ use crate::resources::AddressStatus;
 const EXTERNAL_LINK: &str = "external";
 /// Their metadata does not report every public IP, so the real links are searched.
 const DISCOVERING_PLATFORMS: [&str; 4] = ["nocloud", "metal", "openstack", "oracle"];
-/// They hold tunnel, pod or Service addresses.
-const VIRTUAL_LINKS: [&str; 5] = ["kubespan", "siderolink", "lo", "cilium_host", "kube-ipvs0"];
+/// Their addresses are the machine's own, but are used only if the kubelet names them.
+const VIRTUAL_LINKS: [&str; 3] = ["kubespan", "siderolink", "lo"];
+/// They hold pod or Service addresses, which must never reach a kubelet's certificate.
+const CLUSTER_LINKS: [&str; 3] = ["cilium_host", "kube-ipvs0", "nodelocaldns"];
 
 const DAD_FAILED: u32 = 0x08;
 const PERMANENT: u32 = 0x80;
@@ -50,7 +52,8 @@ impl Addresses {
         claimed: &[IpAddr],
         prefer_ipv6: bool,
     ) -> Self {
-        let all: Vec<Assigned> = statuses.iter().filter_map(Assigned::read).collect();
+        let all: Vec<Assigned> =
+            statuses.iter().filter_map(Assigned::read).filter(Assigned::is_own).collect();
         let node_ips: Vec<IpAddr> =
             claimed.iter().copied().filter(|ip| all.iter().any(|it| it.ip() == *ip)).collect();
 
@@ -58,7 +61,7 @@ impl Addresses {
         let serves_pods = |it: &Assigned| pod_ranges.iter().any(|pods| pods.contains(&it.prefix));
         let (public, private): (Vec<&Assigned>, Vec<&Assigned>) = all
             .iter()
-            .filter(|it| it.is_usable() && !serves_pods(it))
+            .filter(|it| !it.is_virtual() && !serves_pods(it))
             .partition(|it| !is_private(it.ip()));
         let public = in_discovery_order(public);
 
@@ -110,19 +113,19 @@ impl<'a> Assigned<'a> {
         self.prefix.addr()
     }
 
-    /// Whether other machines could reach this one by it.
-    fn is_usable(&self) -> bool {
+    /// Whether it leads from other machines to this one, and to no other.
+    fn is_own(&self) -> bool {
         let ip = self.ip();
         let stays_on_link = match ip {
             IpAddr::V4(ip) => ip.is_link_local() || ip.is_broadcast(),
             IpAddr::V6(ip) => ip.is_unicast_link_local(),
         };
-        let is_virtual = VIRTUAL_LINKS.contains(&self.link) || self.link.starts_with("dummy");
-        !(is_virtual
-            || stays_on_link
-            || ip.is_loopback()
-            || ip.is_multicast()
-            || ip.is_unspecified())
+        let is_special = ip.is_loopback() || ip.is_multicast() || ip.is_unspecified();
+        !(stays_on_link || is_special || CLUSTER_LINKS.contains(&self.link))
+    }
+
+    fn is_virtual(&self) -> bool {
+        VIRTUAL_LINKS.contains(&self.link) || self.link.starts_with("dummy")
     }
 }
 

@@ -50,7 +50,7 @@ fn other_platforms_publish_only_what_their_metadata_reports() {
 }
 
 #[test]
-fn a_node_ip_may_be_on_any_link_and_is_never_external_too() {
+fn a_node_ip_may_be_on_a_tunnel_and_is_never_external_too() {
     busy("metal").install();
     let instance = describe("global: {PreferIPv6: true}", &node(&["203.0.113.1", "fd12::1"]));
     let addresses = instance.unwrap().addresses;
@@ -63,6 +63,23 @@ fn a_claimed_ip_that_the_machine_lacks_appears_nowhere() {
     let instance = Machine::on("metal").describe(&["10.0.0.5", "fd00::6"]).unwrap();
     assert_eq!(values(&instance.addresses, InternalIp), ["10.0.0.5"]);
     assert_eq!(instance.other_addresses, []);
+}
+
+#[test]
+fn service_and_loopback_addresses_cannot_be_claimed() {
+    for (link, ip) in [
+        ("kube-ipvs0", "10.96.0.1"),
+        ("nodelocaldns", "10.96.0.10"),
+        ("cilium_host", "10.244.0.7"),
+        ("lo", "127.0.0.1"),
+        ("eth0", "169.254.1.1"),
+    ] {
+        let machine =
+            Machine::on("metal").with("eth0", "fd00::5/64").with(link, &format!("{ip}/32"));
+        let instance = machine.describe(&[ip, "fd00::5"]).unwrap();
+        assert_eq!(values(&instance.addresses, InternalIp), ["fd00::5"], "{link}");
+        assert_eq!(values(&instance.other_addresses, InternalIp), ["10.0.0.5"], "{link}");
+    }
 }
 
 #[test]
