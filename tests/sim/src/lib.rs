@@ -1,6 +1,6 @@
 //! Simulated cloud APIs, each on a loopback port.
 
-pub mod talos;
-
 pub mod gce;
 pub mod hcloud;
+pub mod proxmox;
+pub mod talos;

@@ -1,0 +1,90 @@
+//! The state of a simulated Proxmox cluster, which tests edit directly.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{TOKEN_SECRET, Vm};
+
+pub struct Cluster {
+    pub vms: BTreeMap<u32, Vm>,
+    pub hosts: BTreeMap<String, HostState>,
+    /// Of the one user and its token.
+    pub rights: Rights,
+    pub token_secret: String,
+    /// The tickets that are still valid.
+    pub tickets: Vec<String>,
+    /// Each group's hosts, like `pve1:2,pve2`.
+    pub ha_groups: BTreeMap<String, String>,
+    /// From 9 on, the HA groups are served as node-affinity rules.
+    pub major_version: u8,
+    /// Whether the host that serves the API is in the cluster's majority.
+    pub quorate: bool,
+    /// How long a request for a dead host takes to fail.
+    pub dead_host_delay: Duration,
+    /// Answers every request with this status and `{"data":null}`.
+    pub failing_with: Option<u16>,
+    pub(super) requests: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostState {
+    Up,
+    /// It cannot be reached, but the list still shows its VMs as they last were.
+    JustDied,
+    /// It cannot be reached, and the list shows its VMs as `unknown`, without their names.
+    Down,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rights {
+    pub vm_audit: VisibleVms,
+    pub sys_audit: bool,
+    pub guest_agent_audit: bool,
+}
+
+/// Where `VM.Audit` is granted. Lists silently leave out the other VMs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VisibleVms {
+    All,
+    /// On `/`, but these VMs are in a pool with `NoAccess`.
+    AllBut(Vec<u32>),
+    /// On a pool of these VMs.
+    Only(Vec<u32>),
+}
+
+impl Rights {
+    pub const ALL: Self =
+        Self { vm_audit: VisibleVms::All, sys_audit: true, guest_agent_audit: true };
+    pub const NONE: Self =
+        Self { vm_audit: VisibleVms::Only(Vec::new()), sys_audit: false, guest_agent_audit: false };
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self {
+            vms: BTreeMap::new(),
+            hosts: BTreeMap::new(),
+            rights: Rights::ALL,
+            token_secret: TOKEN_SECRET.into(),
+            tickets: Vec::new(),
+            ha_groups: BTreeMap::new(),
+            major_version: 8,
+            quorate: true,
+            dead_host_delay: Duration::from_secs(30),
+            failing_with: None,
+            requests: Vec::new(),
+        }
+    }
+}
+
+impl Cluster {
+    /// Whether `VM.Audit` holds on `/vms/ID`. A destroyed VM has left its pool.
+    pub(super) fn may_audit(&self, id: u32) -> bool {
+        let in_pool = |pool: &[u32]| pool.contains(&id) && self.vms.contains_key(&id);
+        match &self.rights.vm_audit {
+            VisibleVms::All => true,
+            VisibleVms::AllBut(pool) => !in_pool(pool),
+            VisibleVms::Only(pool) => in_pool(pool),
+        }
+    }
+}
