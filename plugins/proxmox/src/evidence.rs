@@ -1,0 +1,82 @@
+//! The proof that a VM is gone. A list without it is none: Proxmox thins lists by the caller's rights.
+
+use serde::Deserialize;
+use wasm_ccm_sdk::{Failure, Query, Verdict};
+
+use crate::api::{Flag, Region};
+use crate::config::Config;
+use crate::smbios::Uuid;
+
+pub const RIGHTS_FIX: &str = "give the credentials VM.Audit and Sys.Audit on `/` (and \
+    VM.GuestAgent.Audit for guest addresses); a token with privilege separation needs them itself";
+
+/// Shows that no guest has the ID, in words for an Event.
+pub fn id_is_free(region: Region, vmid: u32) -> Result<String, Failure> {
+    if !region.privileges(&format!("/vms/{vmid}"))?.has("VM.Audit") {
+        return Err(Failure::unauthorized(format!(
+            "VM {vmid} is not listed in region {region}, but the credentials would not see it: \
+             {RIGHTS_FIX}"
+        )));
+    }
+    // This path sees all guests whatever the rights, which may have changed since the list was read.
+    let request = region.request("cluster/nextid").query("vmid", vmid);
+    let reply = region.send(&request);
+    if reply.as_ref().is_ok_and(|reply| reply.status == 400 && reply.text().contains("exists")) {
+        return Err(Failure::retryable(format!(
+            "VM {vmid} exists in region {region}, but is not listed yet"
+        )));
+    }
+    let free: serde_json::Value = region.data(&request, reply)?;
+    if free != vmid && free.as_str() != Some(&vmid.to_string()) {
+        return Err(Failure::retryable(format!(
+            "region {region} does not confirm that the VM ID {vmid} is free"
+        )));
+    }
+    require_quorum(region)?;
+    Ok(format!("region {region} does not list VM {vmid}, and confirms that the ID is free"))
+}
+
+/// Confirms that what was read of the guest that now has the ID is current.
+pub fn id_is_reused(region: Region, vmid: u32, by: &str) -> Result<String, Failure> {
+    require_quorum(region)?;
+    Ok(format!("the VM ID {vmid} in region {region} now belongs to {by}"))
+}
+
+/// The verdict once every listed VM is known to have another UUID.
+pub fn absence(config: &Config, query: &Query, uuid: Uuid) -> Result<Verdict, Failure> {
+    let mut doubt = None;
+    for region in config.regions() {
+        if region.privileges("/vms")?.reaches_below("VM.Audit") {
+            doubt = doubt.or(require_quorum(region).err().map(|failure| failure.message));
+        } else if region.guests(query.max_age())?.is_empty() {
+            let message = format!("the credentials see no VM in region {region}: {RIGHTS_FIX}");
+            return Err(Failure::unauthorized(message));
+        } else {
+            doubt = Some(format!("the credentials see only some VMs in region {region}"));
+        }
+    }
+    Ok(match doubt {
+        None => Verdict::absent(format!("no Proxmox VM has the UUID {uuid}")),
+        Some(doubt) => Verdict::not_seen(format!("no listed VM has the UUID {uuid}, but {doubt}")),
+    })
+}
+
+/// A host that is cut off from its cluster still answers, from a copy that no longer changes.
+fn require_quorum(region: Region) -> Result<(), Failure> {
+    #[derive(Deserialize)]
+    struct Member {
+        #[serde(rename = "type")]
+        kind: String,
+        #[serde(default)]
+        quorate: Flag,
+    }
+    let members: Vec<Member> = region.read(&region.request("cluster/status"))?;
+    // A lone host has no entry for a cluster, only its own.
+    let is_quorate = match members.iter().find(|member| member.kind == "cluster") {
+        Some(cluster) => cluster.quorate.is_set(),
+        None => members.len() == 1,
+    };
+    is_quorate.then_some(()).ok_or_else(|| {
+        Failure::retryable(format!("region {region} has no quorum, so its answers may be stale"))
+    })
+}
