@@ -40,6 +40,10 @@ struct Cli {
 pub enum Command {
     /// Write, test, pack and manage plugins
     Plugin(commands::plugin::Args),
+    /// Show what applying plugin ConfigMaps would change on each node
+    Plan(commands::plan::Args),
+    /// Show who claims a node, its facts, who set each label and taint, and why it waits
+    Explain(commands::explain::Args),
     /// Show each pool of pod ranges, its holders, and any overlap (which exits with 1)
     Ipam(commands::ipam::Args),
     /// Print the completion script for a shell
@@ -51,6 +55,8 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Plugin(args) => commands::plugin::run(args),
+            Self::Plan(args) => commands::execute(commands::plan::run(args)),
+            Self::Explain(args) => commands::execute(commands::explain::run(args)),
             Self::Ipam(args) => commands::execute(commands::ipam::run(args)),
             Self::Completions { shell } => print_completions(shell),
         }
@@ -78,6 +84,17 @@ pub fn main() -> ExitCode {
                     ExitCode::FAILURE
                 }
             }
+        }
+    }
+}
+
+/// The settings of a host with these flags, for a command that stands in for one.
+pub fn host_settings(flags: Vec<OsString>) -> anyhow::Result<Settings> {
+    match parse(flags) {
+        Ok(Invocation::Host(settings, _)) => Ok(*settings),
+        Ok(Invocation::Command(_)) => anyhow::bail!("only the host's flags may follow --"),
+        Err(error) => {
+            anyhow::bail!("{}", error.to_string().trim_start_matches("error: ").trim_end())
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The subcommands, and what they share.
 
+pub mod explain;
 pub mod ipam;
+pub mod plan;
 pub mod plugin;
 
 use std::io::{ErrorKind, Write};

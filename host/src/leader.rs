@@ -16,7 +16,7 @@ use crate::nodes::{self, writer::Writer};
 use crate::plugins::registry::Registry;
 use crate::plugins::set::PluginSet;
 use crate::settings::{Controller, Settings};
-use crate::{lifecycle, routes, services};
+use crate::{lifecycle, query, routes, services};
 
 static RUNNING: LazyLock<GaugeVec> = LazyLock::new(|| {
     metrics::gauge(
@@ -61,6 +61,7 @@ pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, regis
 
     let mut controllers = JoinSet::new();
     controllers.spawn(nodes::controller::run(leader.clone(), wakeups));
+    controllers.spawn(query::serve(leader.clone(), registry.loader.clone()));
     let enabled = |controller| leader.settings.controllers.contains(&controller);
     if enabled(Controller::Lifecycle) {
         controllers.spawn(lifecycle::run(leader.clone()));

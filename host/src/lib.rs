@@ -22,6 +22,8 @@ pub mod election;
 
 pub mod endpoints;
 
+pub mod explain;
+
 pub mod fence;
 
 pub mod health;
@@ -46,7 +48,11 @@ pub mod nodes;
 
 pub mod oci;
 
+pub mod plan;
+
 pub mod plugins;
+
+pub mod query;
 
 pub mod routes;
 

@@ -1,25 +1,34 @@
 //! Wires the host together and runs it until a signal.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::commands::{Format, Output};
+use crate::election::Term;
+use crate::fence::Fence;
 use crate::health::Health;
+use crate::leader::Leader;
+use crate::nodes::knowledge::Knowledge;
+use crate::plugins::load::Loader;
 use crate::plugins::registry::{Registry, Sources};
-use crate::settings::Settings;
-use crate::{cluster, config, election, leader, metrics, node, server};
+use crate::settings::{LogFormat, Settings};
+use crate::{cluster, config, election, leader, metrics, node, plan, server};
 
 /// Fails only on a wrong setting, and only at start.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    if settings.dry_run {
+        return dry_run(settings).await;
+    }
     let shutdown = on_signal().context("cannot listen for signals")?;
     let version = env!("CARGO_PKG_VERSION");
     let controllers: Vec<_> = settings.controllers.iter().map(|each| each.name()).collect();
     tracing::info!(version, controllers = controllers.join(","), "starting wasm-ccm");
     metrics::gauge("wasm_ccm_build_info", "Always 1.", &["version"]).with(&[version]).set(1.0);
 
-    anyhow::ensure!(!settings.dry_run, "--dry-run is not available in this build");
     let health = Health::new();
     health.set("start", Err("still starting".into()));
     let client = cluster::client::connect(&settings.api)?;
@@ -43,6 +52,39 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let lead = |term| leader::lead(term, settings.clone(), nodes.clone(), registry.clone());
     election::run(client, settings.election.as_ref(), &health, shutdown, lead).await;
     Ok(())
+}
+
+/// Prints what this host would do, in the format of its log, and ends.
+async fn dry_run(settings: Settings) -> anyhow::Result<()> {
+    let format =
+        if settings.logging.format == LogFormat::Json { Format::Json } else { Format::Text };
+    let plan = plan::of_host(&onlooker(settings).await?).await;
+    Output { format }.print(&plan, ToString::to_string)?;
+    anyhow::ensure!(!plan.has_refusal(), "a plugin would not run");
+    Ok(())
+}
+
+/// What a leader sees, behind a fence that never opens. Unlike a host, it gives up on a server
+/// that does not answer.
+pub async fn onlooker(settings: Settings) -> anyhow::Result<Leader> {
+    let (client, health) = (cluster::client::connect(&settings.api)?, Health::new());
+    let nodes = node::watch_all(client.clone(), None);
+    nodes.refresh().await.context("cannot list the Nodes")?;
+    let config = tokio::time::timeout(
+        Duration::from_secs(15),
+        config::source::follow(&settings, &client, &health),
+    );
+    let config = config.await.context("cannot read the ConfigMap of --host-config-map")??;
+    let plugins = Sources::open(&settings, &client, config, &health)?
+        .load_once(&Loader::new(&settings, &client)?)
+        .await?;
+    Ok(Leader {
+        term: Term::new(&client, Fence::never_open(), false),
+        settings: Arc::new(settings),
+        nodes,
+        plugins: tokio::sync::watch::channel(Arc::new(plugins)).1,
+        knowledge: Knowledge::new().0,
+    })
 }
 
 /// Cancelled by SIGTERM or SIGINT. A second signal ends the process without waiting.

@@ -19,4 +19,5 @@ mod services;
 mod serving;
 mod startup;
 pub mod support;
+mod swap;
 pub mod talos_cluster;

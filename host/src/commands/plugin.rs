@@ -2,12 +2,14 @@
 
 mod build;
 mod inspect;
+mod list;
 mod new;
 mod pack;
 mod precompile;
-mod progress;
+pub(super) mod progress;
 mod project;
 mod push;
+mod rollback;
 
 use std::process::ExitCode;
 
@@ -26,6 +28,8 @@ enum Command {
     Inspect(inspect::Args),
     Pack(pack::Args),
     Push(push::Args),
+    List(list::Args),
+    Rollback(rollback::Args),
     Precompile(precompile::Args),
 }
 
@@ -36,6 +40,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Inspect(args) => execute(inspect::run(args)),
         Command::Pack(args) => execute(async { pack::run(args) }),
         Command::Push(args) => execute(push::run(args)),
+        Command::List(args) => execute(list::run(args)),
+        Command::Rollback(args) => execute(rollback::run(args)),
         Command::Precompile(args) => execute(precompile::run(args)),
     }
 }

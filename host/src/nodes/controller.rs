@@ -55,6 +55,7 @@ struct Controller {
     dispatcher: Dispatcher,
     writes: JoinSet<Written>,
     orphans: Orphans,
+    waiting: metrics::Waiting,
     ipam: Option<Ipam>,
 }
 
@@ -80,6 +81,7 @@ pub async fn run(leader: Leader, mut wakeups: mpsc::UnboundedReceiver<Text>) {
         dispatcher: Dispatcher::live((period / 2).min(Duration::from_secs(10))),
         writes: JoinSet::new(),
         orphans: Orphans::default(),
+        waiting: metrics::Waiting::default(),
         ipam: Ipam::start(&leader),
         leader,
     };
@@ -153,6 +155,7 @@ impl Controller {
     }
 
     fn node_changed(&mut self, change: Change<Node>) {
+        self.waiting.count(&change);
         for name in self.ipam.as_mut().map(|ipam| ipam.changed(&change)).unwrap_or_default() {
             self.enqueue(&name);
         }

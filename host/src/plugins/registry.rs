@@ -128,7 +128,9 @@ impl Sources {
         let mut set = PluginSet::default();
         set.config = self.config.borrow().clone();
         self.load_flags(loader).await?.into_iter().for_each(|loaded| set.put(loaded.entry));
-        self.synced().await;
+        if let Some(maps) = &self.maps {
+            maps.refresh().await.context("cannot list the plugins' ConfigMaps")?;
+        }
         for map in self.maps.iter().flat_map(Store::list) {
             if set.get(&map.metadata.name).is_none() {
                 let wanted = Wanted {

@@ -137,6 +137,10 @@ impl Entry {
         self.roles.contains(&role)
     }
 
+    pub fn is_provider(&self) -> bool {
+        self.roles.iter().any(|role| *role != Role::Policy)
+    }
+
     pub fn selects(&self, node: &Node) -> bool {
         self.manifest.node_selector.matches(|key| node.label(key))
     }

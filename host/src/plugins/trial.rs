@@ -20,14 +20,8 @@ pub enum Finding {
 /// Writes nothing, to the cluster or to a cloud.
 pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
     let plugins = leader.plugins.borrow().clone();
-    let roles = || {
-        candidate
-            .roles
-            .iter()
-            .chain(plugins.get(&candidate.name).into_iter().flat_map(|entry| &entry.roles))
-    };
     let mut finding = Finding::Passed;
-    if roles().any(|role| *role != Role::Policy) {
+    if candidate.is_provider() || plugins.get(&candidate.name).is_some_and(Entry::is_provider) {
         finding = provider::run(leader, &plugins, candidate).await;
     }
     if finding == Finding::Passed && candidate.has(Role::Policy) {

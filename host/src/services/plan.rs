@@ -1,6 +1,5 @@
 //! What the controller would do to each Service, found by stopping its plugin at the first write.
 
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -31,15 +30,15 @@ pub struct ServicePlan {
     pub problem: Option<String>,
 }
 
-impl fmt::Display for ServicePlan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl ServicePlan {
+    pub fn summary(&self) -> String {
         let is_settled = self.changes.is_empty() && self.problem.is_none();
         let parts = self.changes.iter().map(|change| format!("would {change}"));
         let parts = parts
             .chain(is_settled.then(|| "up to date".to_owned()))
             .chain(self.problem.iter().map(|problem| format!("blocked: {problem}")))
             .chain(self.warnings.iter().map(|warning| format!("warning: {warning}")));
-        write!(f, "service {}: {}", self.service, parts.collect::<Vec<_>>().join("; "))
+        parts.collect::<Vec<_>>().join("; ")
     }
 }
 

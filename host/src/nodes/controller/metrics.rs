@@ -1,8 +1,9 @@
 //! The node controller's metrics, under upstream's names where they mean the same.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::cluster::watch::Change;
 use crate::metrics::{self, CounterVec, GaugeVec, HistogramVec};
 use crate::node::Node;
 use crate::nodes::writer::WriteError;
@@ -33,6 +34,34 @@ static OPENED: LazyLock<HistogramVec> = LazyLock::new(|| {
     let help = "Time from a Node's creation until its uninitialized taint was removed.";
     metrics::histogram("node_controller_cloud_provider_taint_removal_delay_seconds", help, &[])
 });
+
+static WAITING: LazyLock<GaugeVec> = LazyLock::new(|| {
+    metrics::gauge(
+        "wasm_ccm_nodes_waiting",
+        "Nodes that have the uninitialized taint, as the leader sees them.",
+        &[],
+    )
+});
+
+/// Counts waiting Nodes for the length of a term.
+#[derive(Default)]
+pub struct Waiting(usize);
+
+impl Waiting {
+    pub fn count(&mut self, change: &Change<Node>) {
+        let waits = |node: &Option<Arc<Node>>| {
+            usize::from(node.as_ref().is_some_and(|node| !node.is_initialized()))
+        };
+        self.0 = (self.0 + waits(&change.new)).saturating_sub(waits(&change.old));
+        WAITING.with(&[]).set(self.0 as f64);
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        WAITING.with(&[]).set(0.0);
+    }
+}
 
 fn age(node: &Node) -> f64 {
     let created = UNIX_EPOCH + Duration::from_millis(node.created_ms);

@@ -1,0 +1,125 @@
+//! `wasm-ccm plan -f FILE`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde::Deserialize;
+
+use super::plugin::progress;
+use super::{ClusterArgs, Output, object_name};
+use crate::config_map::ConfigMap;
+use crate::plugins::version::LABEL;
+use crate::{query, text};
+
+/// Room for a chart's whole output.
+const FILE_LIMIT: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "It exits with 1 if a plugin would be refused.
+
+Examples:
+  wasm-ccm plan -f team-labels.yaml
+  wasm-ccm plugin pack | wasm-ccm plan -f -")]
+pub struct Args {
+    /// A YAML or JSON file with plugin ConfigMaps, or - for standard input. Other objects are skipped
+    #[arg(short, long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut maps = Vec::new();
+    for file in &args.files {
+        maps.extend(
+            read(file)
+                .and_then(|text| plugins(&text))
+                .with_context(|| file.display().to_string())?,
+        );
+    }
+    let mut namespaces =
+        maps.iter().map(|map| map.metadata.namespace.clone()).filter(|name| !name.is_empty());
+    let namespace = namespaces.next().unwrap_or_else(|| args.cluster.namespace.clone());
+    ensure!(
+        namespaces.all(|other| other == namespace),
+        "the plugins are in several namespaces: plan each apart"
+    );
+    object_name(&namespace).map_err(|rule| anyhow!("metadata.namespace: {rule}"))?;
+
+    let client = args.cluster.connect()?;
+    let asking = query::ask_for_plan(&client, &namespace, maps);
+    let plan = progress::during("The leader is trying it out".to_owned(), asking).await?;
+    args.output.print(&plan, ToString::to_string)?;
+    Ok(if plan.has_refusal() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn read(file: &Path) -> anyhow::Result<String> {
+    let source: Box<dyn Read> =
+        if file == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
+    let mut bytes = Vec::new();
+    source.take(FILE_LIMIT + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= FILE_LIMIT, "it is larger than 16 MiB");
+    text::decode(&bytes).map_err(|problem| anyhow!(problem))
+}
+
+#[derive(Deserialize)]
+struct Object {
+    #[serde(default)]
+    kind: String,
+    #[serde(default)]
+    items: Vec<Object>,
+    #[serde(flatten)]
+    rest: serde_json::Map<String, serde_json::Value>,
+}
+
+fn plugins(text: &str) -> anyhow::Result<Vec<ConfigMap>> {
+    let options = serde_saphyr::options! { with_snippet: false };
+    let documents: Vec<Option<Object>> = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| anyhow!(text::printable(&error.to_string())))?;
+    let objects = documents
+        .into_iter()
+        .flatten()
+        .flat_map(|mut object| std::mem::take(&mut object.items).into_iter().chain([object]));
+    let mut plugins = Vec::new();
+    for object in objects.filter(|object| object.kind == "ConfigMap") {
+        let map: ConfigMap = serde_json::from_value(object.rest.into())
+            .map_err(|error| anyhow!("a ConfigMap is not valid: {error}; labels and data must be text, in quotes if need be"))?;
+        if map.metadata.labels.get(LABEL).is_some_and(|value| value == "true") {
+            object_name(&map.metadata.name).map_err(|rule| anyhow!("metadata.name: {rule}"))?;
+            plugins.push(map);
+        }
+    }
+    if plugins.is_empty() {
+        bail!(
+            "it has no ConfigMap with the label {LABEL}: \"true\"; `wasm-ccm plugin pack` prints one"
+        );
+    }
+    Ok(plugins)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plugins_are_picked_from_documents_and_lists() {
+        let plugin = |name| {
+            format!(
+                r#"{{"kind": "ConfigMap", "metadata": {{"name": "{name}", "labels": {{"{LABEL}": "true"}}}}}}"#
+            )
+        };
+        let text = format!(
+            "---\n# only a comment\n---\nkind: Secret\ndata: {{a: 1}}\n---\n{}\n---\nkind: List\nitems: [{}]\n",
+            plugin("a"),
+            plugin("b")
+        );
+        let names: Vec<_> =
+            plugins(&text).unwrap().into_iter().map(|map| map.metadata.name).collect();
+        assert_eq!(names, ["a", "b"]);
+        assert!(plugins("transformations: []").unwrap_err().to_string().contains("plugin pack"));
+    }
+}

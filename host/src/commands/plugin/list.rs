@@ -1,0 +1,110 @@
+//! `plugin list`: the state of each plugin, as the leader last recorded it.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Context;
+
+use crate::commands::{ClusterArgs, Output};
+use crate::config_map;
+use crate::plugins::saved::{KIND_LABEL, State, Status};
+use crate::plugins::version::{self, Version, short};
+use crate::text::printable;
+
+/// Show each plugin's state, version and last error
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (client, namespace) = (args.cluster.connect()?, &args.cluster.namespace);
+    let list = async |selector: String| {
+        let maps = config_map::watch_labelled(client.clone(), namespace, selector, None);
+        maps.refresh()
+            .await
+            .with_context(|| format!("cannot list the ConfigMaps in {namespace}"))
+            .map(|()| maps.list())
+    };
+    let (recorded, plugins) = tokio::try_join!(
+        list(format!("{KIND_LABEL}=status")),
+        list(format!("{}=true", version::LABEL))
+    )?;
+    let recorded = recorded.iter().filter_map(|map| Status::read(map));
+    let mut statuses: BTreeMap<String, Status> =
+        recorded.map(|status| (status.name.clone(), status)).collect();
+    for map in plugins {
+        let (name, wanted) =
+            (map.metadata.name.clone(), Version::new(Arc::clone(&map)).digest.to_string());
+        let status = statuses.entry(name.clone()).or_default();
+        if status.wanted != wanted {
+            let error = Some("no leader has recorded this version yet".to_owned());
+            *status = Status { name, wanted, state: State::Loading, error, ..status.clone() };
+        }
+    }
+    args.output.print(&statuses.into_values().collect(), |statuses: &Vec<Status>| match statuses.is_empty() {
+        true => format!("There are no plugins in {namespace}. A host shows its plugins only in its --plugin-namespace."),
+        false => table(statuses),
+    })
+}
+
+fn table(statuses: &[Status]) -> String {
+    let row = |status: &Status| {
+        let digest = |digest: &Option<String>| {
+            digest.as_deref().filter(|_| status.running).map_or("-", short).to_owned()
+        };
+        let roles = status.roles.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        let source = status
+            .source
+            .as_deref()
+            .map_or("-", |source| source.split('@').next().unwrap_or(source));
+        [
+            &status.name,
+            status.state.name(),
+            &digest(&status.current),
+            &digest(&status.code),
+            source,
+            &roles,
+        ]
+        .map(printable)
+    };
+    let head = ["NAME", "STATE", "VERSION", "CODE", "SOURCE", "ROLES"].map(str::to_owned);
+    let rows: Vec<_> = statuses.iter().map(row).collect();
+    let width = |column: usize| {
+        rows.iter().chain([&head]).map(|row| row[column].chars().count()).max().unwrap_or(0)
+    };
+    let line = |cells: &[String; 6], state: Style| {
+        let cell = |(column, cell): (usize, &String)| {
+            let style = if column == 1 { state } else { Style::new() };
+            format!("{style}{cell:0$}{style:#}", width(column))
+        };
+        cells.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned()
+            + "\n"
+    };
+    let mut text = line(&head, Style::new());
+    for (status, row) in statuses.iter().zip(&rows) {
+        let colour = match status.state {
+            State::Running => AnsiColor::Green,
+            State::Refused => AnsiColor::Red,
+            _ => AnsiColor::Yellow,
+        };
+        text += &line(row, colour.on_default());
+        if let Some(error) = &status.error {
+            let _ = writeln!(
+                text,
+                "  version {}: {}",
+                printable(short(&status.wanted)),
+                printable(error)
+            );
+        }
+        for warning in &status.warnings {
+            let _ = writeln!(text, "  warning: {}", printable(warning));
+        }
+    }
+    text
+}

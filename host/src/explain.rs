@@ -1,0 +1,198 @@
+//! Everything that the host knows and decides about one Node.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, anyhow};
+use serde::{Deserialize, Serialize};
+
+use crate::leader::Leader;
+use crate::node::managed::Kind;
+use crate::node::{Node, keys};
+use crate::nodes::machine::Machine;
+use crate::nodes::resolve::{Desired, Mode};
+use crate::nodes::shadow::{self, Shadowed};
+use crate::plan::{self, Change};
+use crate::text::{nearest, printable};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Explanation {
+    pub node: String,
+    pub initialized: bool,
+    /// The provider that claims it.
+    pub provider: Option<String>,
+    /// The provider of its ID and lifecycle, if that is another one.
+    pub lifecycle_provider: Option<String>,
+    /// What the providers say, before any policy.
+    pub facts: BTreeMap<String, String>,
+    pub keys: Vec<Key>,
+    /// What is about to be written.
+    pub changes: Vec<Change>,
+    /// Why it waits, or what else is amiss.
+    pub notes: Vec<String>,
+    /// What the other controllers have decided, by controller.
+    pub remarks: BTreeMap<String, String>,
+}
+
+/// A label or taint on the Node, or an annotation that a plugin has set.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Key {
+    pub kind: Kind,
+    pub key: String,
+    pub value: String,
+    /// `None` if someone else set it.
+    pub plugin: Option<String>,
+    /// Whether it only stays because its plugin cannot answer.
+    pub held: bool,
+}
+
+pub async fn explain(leader: &Leader, name: &str) -> anyhow::Result<Explanation> {
+    let node = leader.nodes.get(name).ok_or_else(|| {
+        let all = leader.nodes.list();
+        let hint = nearest(name, all.iter().map(|node| &*node.name))
+            .map(|name| format!("; did you mean {name}?"));
+        anyhow!("there is no Node {name}{}", hint.unwrap_or_default())
+    })?;
+    let plugins = leader.plugins.borrow().clone();
+    let mut decided = None;
+    shadow::run(leader.with_answers(std::slice::from_ref(&node)), &plugins, |shadowed| {
+        decided = Some(shadowed)
+    })
+    .await;
+    let Shadowed { resolution, update, notes, .. } =
+        decided.context("the plugins gave no answer")?;
+    let claim = resolution.claim.as_ref();
+    Ok(Explanation {
+        node: node.name.to_string(),
+        initialized: node.is_initialized(),
+        provider: claim.map(|claim| claim.describer.to_string()),
+        lifecycle_provider: claim.and_then(|claim| Some(claim.judge.as_ref()?.to_string())),
+        facts: claim.map(|claim| facts(&claim.machine)).unwrap_or_default(),
+        keys: owners(&node, &resolution.desired),
+        changes: plan::changes(&node, &update),
+        notes: notes.into_iter().map(|note| note.message).collect(),
+        remarks: leader
+            .knowledge
+            .remarks(&node)
+            .into_iter()
+            .map(|(controller, remark)| (controller.to_owned(), remark))
+            .collect(),
+    })
+}
+
+fn facts(machine: &Machine) -> BTreeMap<String, String> {
+    fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+        items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    }
+    let addresses = |entries: &[crate::nodes::machine::MachineAddress]| {
+        list(entries.iter().map(|entry| {
+            format!("{}{}", entry.address, if entry.verified { "" } else { " (unverified)" })
+        }))
+    };
+    let fields = [
+        ("providerID", machine.provider_id.to_string()),
+        ("identity", list(&machine.instance_id)),
+        ("zone", list(&machine.zone)),
+        ("region", list(&machine.region)),
+        ("instanceType", list(&machine.instance_type)),
+        ("power", list(machine.running.map(|running| if running { "running" } else { "stopped" }))),
+        ("spot", machine.spot.to_string()),
+        ("evicted", list(&machine.evicted)),
+        ("addresses", addresses(&machine.addresses)),
+        ("otherAddresses", addresses(&machine.other_addresses)),
+        ("ownedPrefixes", list(&machine.owned_prefixes)),
+        ("podOffers", list(machine.pod_offers.iter().map(|offer| offer.cidr))),
+    ];
+    let fields = fields
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(key, value)| (key.to_owned(), value));
+    machine.facts.to_pairs().into_iter().chain(fields).collect()
+}
+
+fn owners(node: &Node, desired: &Desired) -> Vec<Key> {
+    let labels = node.labels.iter().map(|(key, value)| (Kind::Label, key.clone(), value));
+    let annotations =
+        node.annotations.iter().map(|(key, value)| (Kind::Annotation, key.clone(), value));
+    let taints = node.taints.iter().map(|taint| (Kind::Taint, taint.identity(), &taint.value));
+    let managed = node.managed();
+    let key = |(kind, key, value): (Kind, crate::intern::Text, &crate::intern::Text)| {
+        let wish = desired.keys.get(&(kind, key.clone())).filter(|wish| wish.value == *value);
+        let plugin = wish
+            .map(|wish| &wish.plugin)
+            .or_else(|| managed.owner(kind, &key).filter(|_| !keys::is_topology(&key)));
+        let held = wish.is_some_and(|wish| wish.mode == Mode::Held);
+        Key {
+            kind,
+            key: key.to_string(),
+            value: value.to_string(),
+            plugin: plugin.map(ToString::to_string),
+            held,
+        }
+    };
+    labels
+        .chain(annotations)
+        .chain(taints)
+        .map(key)
+        .filter(|key| key.kind != Kind::Annotation || key.plugin.is_some())
+        .collect()
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (bold, dim, yellow) =
+            (Style::new().bold(), Style::new().dimmed(), AnsiColor::Yellow.on_default());
+        let state = if self.initialized { "is initialized" } else { "is waiting" };
+        let claim = match (&self.provider, &self.lifecycle_provider) {
+            (Some(provider), Some(judge)) => {
+                format!("{provider} describes it, and {judge} supplies its provider ID")
+            }
+            (Some(provider), None) => format!("{provider} claims it"),
+            (None, _) => "no provider claims it".to_owned(),
+        };
+        writeln!(f, "node {bold}{}{bold:#} {state}; {}", printable(&self.node), printable(&claim))?;
+        for note in &self.notes {
+            writeln!(f, "  {yellow}!{yellow:#} {}", printable(note))?;
+        }
+        for (controller, remark) in &self.remarks {
+            writeln!(f, "  {}: {}", printable(controller), printable(remark))?;
+        }
+        let mut table = |title: &str, rows: Vec<(String, String)>| {
+            let width = rows
+                .iter()
+                .map(|(left, _)| left.chars().count())
+                .filter(|width| *width <= 70)
+                .max()
+                .unwrap_or(0);
+            if !rows.is_empty() {
+                writeln!(f, "\n{bold}{title}{bold:#}")?;
+            }
+            rows.iter().try_for_each(|(left, right)| {
+                writeln!(f, "{}", format!("  {left:width$}  {right}").trim_end())
+            })
+        };
+        table(
+            "Facts",
+            self.facts.iter().map(|(key, value)| (printable(key), printable(value))).collect(),
+        )?;
+        for (kind, title) in
+            [(Kind::Label, "Labels"), (Kind::Annotation, "Annotations"), (Kind::Taint, "Taints")]
+        {
+            let row = |key: &Key| {
+                let by = match &key.plugin {
+                    Some(plugin) if key.held => format!("held for {}", printable(plugin)),
+                    Some(plugin) => format!("set by {}", printable(plugin)),
+                    None => format!("{dim}set by others{dim:#}"),
+                };
+                (printable(&format!("{}={}", key.key, key.value)), by)
+            };
+            table(title, self.keys.iter().filter(|key| key.kind == kind).map(row).collect())?;
+        }
+        table(
+            "Not yet written",
+            self.changes.iter().map(|change| (change.to_string(), String::new())).collect(),
+        )
+    }
+}

@@ -1,0 +1,135 @@
+//! Which keys the host sets, corrects, keeps and removes.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn tainting(keep: bool) -> impl Fn(&Node) -> Reply<Arc<Outcome>> {
+    let taints = [(Taint::new("gpu", "", Effect::NoSchedule), keep)].into();
+    let outcome = Arc::new(Outcome { taints, ..Outcome::default() });
+    move |_| Reply::Ready(outcome.clone())
+}
+
+fn may_taint() -> Grant {
+    Grant { taints: vec!["gpu".into()], ..Grant::default() }
+}
+
+#[test]
+fn own_keys_are_corrected_and_removed_and_others_are_adopted_only_if_equal() {
+    let mut world = World::new();
+    world.node.labels = map("same=1 other=theirs mine=theirs");
+    world.policy("a", labels("same=1 other=ours new=1"));
+    world.expect("same=1 other=theirs mine=theirs new=1");
+    assert_eq!(world.reasons, ["KeyConflict"]);
+    world.by_hand("new", Some("edited"));
+    world.by_hand("same", None);
+    world.expect("same=1 other=theirs mine=theirs new=1");
+    world.policy("a", labels(""));
+    world.expect("other=theirs mine=theirs");
+    assert!(world.node.annotations.is_empty());
+}
+
+#[test]
+fn a_failed_plugins_keys_stay_and_a_deleted_ones_go_after_the_grace_period() {
+    let mut world = World::new();
+    world.policy("a", labels("shared=a"));
+    world.policy("b", labels("shared=b own=b"));
+    world.expect("shared=b own=b");
+    assert_eq!(world.reasons, ["KeyConflict"]);
+    for reply in [failed(), Reply::Late, Reply::Pending] {
+        world.policy("b", reply);
+        world.expect("shared=b own=b");
+    }
+    world.plugins.retain(|entry| entry.name != "b");
+    world.expect("shared=a own=b");
+    world.forgotten.insert("b".into());
+    world.expect("shared=a");
+    world.provider("cloud", &[Role::Instances], failed());
+    world.policy("a", labels(""));
+    world.expect("shared=a");
+}
+
+#[test]
+fn only_a_required_policy_keeps_a_new_node_closed() {
+    for required in [false, true] {
+        let mut world = World::new();
+        world.granted_policy("a", Grant { required, ..Grant::default() }, |_| failed());
+        assert_eq!((world.step(), world.node.is_initialized()), (!required, !required));
+        assert_eq!(world.reasons, [if required { "WaitingForPolicy" } else { "PolicyFailed" }]);
+    }
+}
+
+#[test]
+fn a_taint_is_restored_only_if_it_is_to_be_kept() {
+    for keep in [false, true] {
+        let mut world = World::new();
+        world.granted_policy("a", may_taint(), tainting(keep));
+        world.expect("");
+        assert_eq!(*world.node.taints, [Taint::new("gpu", "", Effect::NoSchedule)]);
+        world.by_hand("gpu:NoSchedule", None);
+        world.expect("");
+        assert_eq!(world.node.has_taint("gpu"), keep);
+    }
+}
+
+#[test]
+fn a_taint_that_leaves_plugin_and_grant_together_is_still_removed() {
+    let mut world = World::new();
+    world.granted_policy("a", may_taint(), tainting(true));
+    world.step();
+    world.policy("a", labels(""));
+    world.step();
+    assert!(world.node.taints.is_empty());
+}
+
+#[test]
+fn a_forged_record_removes_nothing_outside_the_grant() {
+    let mut world = World::new();
+    world.policy("a", labels(""));
+    let record = r#"{"a":{"taints":["dedicated:NoSchedule"],"labels":["node-restriction.kubernetes.io/x"]}}"#;
+    world.node.annotations = [(keys::MANAGED, record)].into_iter().collect();
+    world.by_hand("dedicated:NoSchedule", Some(""));
+    world.by_hand("node-restriction.kubernetes.io/x", Some("1"));
+    world.expect("node-restriction.kubernetes.io/x=1");
+    assert!(world.node.has_taint("dedicated"));
+}
+
+#[test]
+fn a_zone_is_filled_but_never_moved_or_removed_and_the_type_follows() {
+    let (zone, kind) = (keys::ZONE, keys::INSTANCE_TYPE);
+    let expected = |type_name| {
+        format!("{}=old {}=old {}={type_name} {}={type_name}", zone[0], zone[1], kind[0], kind[1])
+    };
+    let mut world = World::new();
+    world.node.labels = map(&format!("{}=old {}=small", zone[1], kind[0]));
+    let moved = found("cloud://1", |machine| {
+        (machine.zone, machine.instance_type) = (Some("new".into()), Some("large".into()))
+    });
+    world.provider("cloud", &[Role::Instances], moved);
+    world.expect(&expected("large"));
+    assert_eq!(world.reasons, ["TopologyKept"]);
+    world.provider("cloud", &[Role::Instances], found("cloud://1", |_| {}));
+    world.expect(&expected("large"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    /// Each policy sets a label if another is present, or absent: enough to build any loop.
+    #[test]
+    fn policies_that_read_each_others_labels_come_to_rest_and_spare_foreign_ones(
+        rules in prop::collection::vec(("[a-c]", any::<bool>(), "[a-c]=[12]"), 1..5),
+        foreign in "([a-c]=theirs ){0,2}",
+    ) {
+        let mut world = World::new();
+        world.node.labels = map(&foreign);
+        for (index, (read, present, write)) in rules.into_iter().enumerate() {
+            let policy = move |view: &Node| labels(if view.label(&read).is_some() == present { &write } else { "" });
+            world.granted_policy(&index.to_string(), Grant::default(), policy);
+        }
+        world.step();
+        prop_assert!(!world.step());
+        prop_assert!(map(&foreign).iter().all(|(key, value)| world.node.labels.get(key) == Some(value)));
+    }
+}
