@@ -208,7 +208,9 @@ impl Slot {
     fn follow_cluster(&mut self) {
         let leads = self.leader().is_some();
         let led = std::mem::replace(&mut self.led, leads);
-        let Some(saved) = self.around.saved.as_ref().filter(|_| !(led && leads)) else { return };
+        // What is saved under the name of a plugin that now comes by flag is another install's.
+        let follows = !(self.by_flag || (led && leads));
+        let Some(saved) = self.around.saved.as_ref().filter(|_| follows) else { return };
         let Some(Status { current: Some(current), previous, .. }) = saved.status(self.name())
         else {
             return;

@@ -9,10 +9,10 @@ use kube::core::Request;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::metrics;
 use super::object::{Ingress, Service, Wish};
 use super::providers::{Call, Job, Provider, Providers};
 use super::status::{self, Balancer, Condition};
-use super::{metrics, plan};
 use crate::backoff::Backoff;
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::watch::Store;
@@ -64,12 +64,6 @@ impl Pass {
     pub async fn run(&mut self, providers: &Providers) -> Option<Duration> {
         let resync = self.leader.settings.service_resync;
         let nodes = self.leader.nodes.list();
-        if self.leader.settings.dry_run {
-            let plan =
-                plan::one(&self.leader.term.client, providers, &self.service, &nodes).await?;
-            tracing::info!("dry run: {plan}");
-            return Some(resync);
-        }
         let (result, failed) = match providers.job(&self.service) {
             Job::Ignore => return None,
             Job::Ensure(provider) => (self.ensure(provider, &nodes).await, "SyncFailed"),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::Context;
 use futures::StreamExt;
 use parking_lot::Mutex;
-use serde::Serialize;
 
 use super::object::{self, Service};
 use super::providers::{Call, Job, Provider, Providers};
@@ -17,8 +16,7 @@ use crate::sandbox::contract::{Ensured, Failure, Progress};
 
 const CALLS_AT_ONCE: usize = 4;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ServicePlan {
     /// `namespace/name`.
     pub service: String,
@@ -61,7 +59,7 @@ pub async fn all(
     Ok(plans.into_iter().flatten().collect())
 }
 
-pub(super) async fn one(
+async fn one(
     client: &kube::Client,
     providers: &Providers,
     service: &Service,
