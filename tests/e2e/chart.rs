@@ -3,7 +3,7 @@
 mod release;
 mod values;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Service};
 use serde_json::json;
 use wasm_ccm_sim::gce::{Gce, Vm};
 use wasm_ccm_sim::hcloud;
@@ -25,6 +25,7 @@ async fn talos_release_works_without_dns_and_changes_plugins_in_the_same_process
     isolated(async {
         let cluster = Cluster::start().await;
         let (plane, talos) = (&cluster.plane, cluster.start_talos().await);
+        talos.set_cluster_ranges(&["10.244.0.0/16", "fd00:10:32::/64"], &["10.96.0.0/16"]);
         let values = example("talos-ipam");
         cluster.helm("install", &[&values]).await;
         cluster.issue_talos_credentials(&talos).await;
@@ -45,6 +46,7 @@ async fn talos_release_works_without_dns_and_changes_plugins_in_the_same_process
             (node.label(ZONE), node.label("node-role.kubernetes.io/web")),
             (Some("z1"), Some(""))
         );
+        assert_eq!(node.pod_cidrs(), ["10.244.0.0/24", "2a01:4f8:0:3064::/80"]);
         assert!(plane.lease_holder("cloud-controller-manager-talos").await.is_some());
         assert_eq!(host.metrics().await.sum("leader_election_master_status", &[]), 1.0);
 
@@ -89,13 +91,16 @@ async fn talos_release_works_without_dns_and_changes_plugins_in_the_same_process
 }
 
 #[tokio::test]
-async fn gce_release_is_scheduled_on_a_tainted_node_and_works_with_a_plugin_namespace() {
+async fn gce_release_is_scheduled_on_a_tainted_node_and_its_controllers_have_their_rights() {
     isolated(async {
         let cluster = Cluster::start().await;
         let (plane, gce) = (&cluster.plane, Gce::start().await);
         let values = json!({
             "provider": "gce",
             "pluginNamespace": "ccm-plugins",
+            "clusterCIDR": "10.244.0.0/16",
+            "extraArgs": ["--allocate-node-cidrs", "--node-monitor-period=100ms"],
+            "hostConfig": {"lifecycle": {"gracePeriod": "1s", "confirmAfter": "1s"}},
             "plugins": {"gce": {"config": gce.config(), "grant": {"urls": [gce.url()]}}},
             "extraEnvs": [{"name": "GCE_METADATA_HOST", "value": gce.metadata_host()}],
         });
@@ -125,6 +130,30 @@ async fn gce_release_is_scheduled_on_a_tainted_node_and_works_with_a_plugin_name
         assert_eq!(plane.wait_open("cp-1").await.provider_id(), Some(vm.provider_id().as_str()));
         drop(squatter);
         host.wait_ready().await;
+
+        let is_routed = |node: &Node| {
+            node.condition("NetworkUnavailable").is_some_and(|it| it.status == "False")
+        };
+        let node = plane.wait_node("cp-1", "a route", is_routed).await;
+        assert_eq!(gce.routes()[node.pod_cidrs()[0]], "cp-1");
+
+        plane
+            .apply::<Service>(
+                "web",
+                json!({"spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}}),
+            )
+            .await;
+        eventually("the Service's address", async || {
+            plane.api::<Service>().get("web").await.unwrap().status?.load_balancer?.ingress
+        })
+        .await;
+
+        let doomed = gce.add(Vm::new("w1", "us-central1-b"));
+        plane.register(TestNode::new("w1")).await;
+        plane.wait_open("w1").await;
+        gce.destroy(&doomed);
+        plane.set_ready("w1", false).await;
+        plane.wait_deleted("w1").await;
 
         assert!(plane.lease_holder("cloud-controller-manager").await.is_some());
         assert!(plane.api::<ConfigMap>().get_opt("gce").await.unwrap().is_none());
