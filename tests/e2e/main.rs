@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary and components against real etcd and kube-apiserver.
 
+mod authoring;
 mod chart;
 mod credentials;
 mod election;

@@ -1,6 +1,7 @@
 //! A plugin cannot hurt the host or another plugin.
 
 mod calls;
+mod cluster;
 mod files;
 mod network;
 pub mod server;

@@ -10,6 +10,7 @@ pub(super) mod progress;
 mod project;
 mod push;
 mod rollback;
+mod test;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,7 @@ pub struct Args {
 enum Command {
     New(new::Args),
     Build(build::Args),
+    Test(test::Args),
     Inspect(inspect::Args),
     Pack(pack::Args),
     Push(push::Args),
@@ -37,6 +39,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command {
         Command::New(args) => execute(async { new::run(args) }),
         Command::Build(args) => execute(async { build::run(args) }),
+        Command::Test(args) => execute(test::run(args)),
         Command::Inspect(args) => execute(inspect::run(args)),
         Command::Pack(args) => execute(async { pack::run(args) }),
         Command::Push(args) => execute(push::run(args)),

@@ -23,7 +23,7 @@ const MEMORY_LIMIT: usize = 2 << 30;
 /// The part of the container's memory that is left for the host to grow into meanwhile.
 const HOST_HEADROOM: usize = 32 << 20;
 /// CPU time for any component, and again for each whole MiB of it.
-const CPU_STEP: Duration = Duration::from_secs(if cfg!(debug_assertions) { 200 } else { 10 });
+const CPU_STEP: Duration = Duration::from_secs(if cfg!(debug_assertions) { 30 } else { 10 });
 /// How much longer than its CPU time the child may take, since it gives way to everything else.
 const WAITING_FACTOR: u32 = 6;
 const NICENESS: i32 = 5;
@@ -122,7 +122,7 @@ fn explain(output: &Output, memory: usize, cpu: Duration) -> LoadError {
     let out_of_memory = ["memory allocation of", "out of memory", "ThreadPoolBuildError"];
     if out_of_memory.iter().any(|sign| said.contains(sign)) {
         let fix = if memory < MEMORY_LIMIT {
-            "raise the container's memory limit (Python and JavaScript plugins need 1Gi)"
+            "raise the container's memory limit (a Python plugin needs about 640Mi)"
         } else {
             "make the component smaller"
         };

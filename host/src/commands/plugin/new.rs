@@ -96,8 +96,8 @@ fn delivery(name: &str, language: Language) -> String {
         Language::Rust => "wasm-ccm plugin pack | kubectl apply -f -".to_owned(),
         Language::Js => "wasm-ccm plugin pack | kubectl apply --server-side -f -".to_owned(),
         Language::Python => format!(
-            "wasm-ccm plugin push REGISTRY/{name}\n\
-             wasm-ccm plugin pack --source oci://... | kubectl apply -f -"
+            "source=$(wasm-ccm plugin push plugin.wasm oci://REGISTRY/{name})\n\
+             wasm-ccm plugin pack --source \"$source\" | kubectl apply -f -"
         ),
     }
 }

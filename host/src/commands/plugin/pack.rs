@@ -15,6 +15,7 @@ use super::project::{Project, ProjectArgs};
 use crate::commands::object_name;
 use crate::config::yaml;
 use crate::oci::Reference;
+use crate::plugins::manifest::Source;
 
 /// For all values of a ConfigMap together, before base64.
 const CONFIG_MAP_LIMIT: usize = 1 << 20;
@@ -56,7 +57,7 @@ enum Format {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let mut project = args.project.open()?;
     if let Some(reference) = args.source {
-        project.source = Some(reference.to_string());
+        project.source = Source::Oci(reference);
     }
     let name = match args.name {
         Some(name) => name,
@@ -77,16 +78,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             map["data"][key] = text.into();
         }
     }
-    match &project.source {
-        None => {
-            let mut packer = GzEncoder::new(Vec::new(), Compression::best());
-            packer.write_all(&project.code()?.unpack()?)?;
-            let packed = packer.finish()?;
-            size += packed.len();
-            map["binaryData"]["plugin.wasm"] = BASE64_STANDARD.encode(packed).into();
-        }
-        Some(source) if source.starts_with("builtin:") => drop(project.code()?),
-        Some(_) => {}
+    if project.source == Source::Inline {
+        let mut packer = GzEncoder::new(Vec::new(), Compression::best());
+        packer.write_all(&project.code()?.unpack()?)?;
+        let packed = packer.finish()?;
+        size += packed.len();
+        map["binaryData"]["plugin.wasm"] = BASE64_STANDARD.encode(packed).into();
     }
     check_size(size, map.to_string().len())?.into_iter().for_each(|text| progress::warn(&text));
 
@@ -102,13 +99,12 @@ fn manifest(project: &Project) -> anyhow::Result<Option<String>> {
     let mut fields: Map<String, Value> =
         yaml::parse(project.manifest.as_deref().unwrap_or_default())
             .map_err(|problem| anyhow!("plugin.yaml: {problem}"))?;
-    match project.source.as_deref() {
-        Some(source) if fields.get("source").and_then(Value::as_str) != Some(source) => {
-            fields.insert("source".to_owned(), source.into());
-            Ok(Some(serde_saphyr::to_string(&fields)?))
-        }
-        _ => Ok(project.manifest.clone()),
+    let source = Value::from(project.source.to_string());
+    if project.source == Source::Inline || fields.get("source") == Some(&source) {
+        return Ok(project.manifest.clone());
     }
+    fields.insert("source".to_owned(), source);
+    Ok(Some(serde_saphyr::to_string(&fields)?))
 }
 
 /// Returns a warning for each way of delivering that the ConfigMap is too large for.

@@ -9,8 +9,9 @@ use anyhow::{Context, anyhow, bail, ensure};
 use super::progress;
 use crate::config::grant::Grant;
 use crate::config::yaml;
+use crate::plugins::manifest::{Manifest, Source};
 use crate::sandbox::Code;
-use crate::{builtin, text};
+use crate::{builtin, text_file};
 
 /// What `plugin build` leaves in the directory.
 pub const COMPONENT: &str = "plugin.wasm";
@@ -56,14 +57,8 @@ pub struct Project {
     pub config: Option<String>,
     /// The text of `plugin.yaml`.
     pub manifest: Option<String>,
-    /// `builtin:NAME` or `oci://...`, if the code is not to be inline.
-    pub source: Option<String>,
+    pub source: Source,
     component: PathBuf,
-}
-
-#[derive(Default, serde::Deserialize)]
-struct Manifest {
-    source: Option<String>,
 }
 
 impl ProjectArgs {
@@ -79,10 +74,17 @@ impl ProjectArgs {
 impl Project {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let (directory, config, manifest, component) = (None, None, None, path.to_owned());
-        let bare =
-            Self { name: String::new(), directory, config, manifest, source: None, component };
+        let bare = Self {
+            name: String::new(),
+            directory,
+            config,
+            manifest,
+            source: Source::Inline,
+            component,
+        };
         if let Some(name) = path.to_str().and_then(|path| path.strip_prefix("builtin:")) {
-            return Ok(Self { name: name.into(), source: Some(format!("builtin:{name}")), ..bare });
+            let source = format!("builtin:{name}").parse().map_err(anyhow::Error::msg)?;
+            return Ok(Self { name: name.into(), source, ..bare });
         }
         let whole = path.canonicalize().with_context(|| path.display().to_string())?;
         if !whole.is_dir() {
@@ -94,26 +96,22 @@ impl Project {
         let read =
             |name| Some(path.join(name)).filter(|path| path.is_file()).map(|p| read_text(&p));
         let manifest = read("plugin.yaml").transpose()?;
-        let Manifest { source } = yaml::parse(manifest.as_deref().unwrap_or_default())
+        let Manifest { source, .. } = yaml::parse(manifest.as_deref().unwrap_or_default())
             .map_err(|problem| anyhow!("plugin.yaml: {problem}"))?;
         Ok(Self {
             name: whole.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             directory: Some(path.to_owned()),
             config: CONFIG_FILES.into_iter().find_map(read).transpose()?,
             manifest,
-            source: source.filter(|source| source != "inline"),
+            source,
             component: path.join(COMPONENT),
         })
     }
 
     /// The built-in plugin that the source names, else the local component.
     pub fn code(&self) -> anyhow::Result<Code> {
-        if let Some(name) = self.source.as_ref().and_then(|source| source.strip_prefix("builtin:"))
-        {
-            let known = builtin::NAMES.join(", ");
-            return builtin::code(name).with_context(|| {
-                text::printable(&format!("no built-in plugin is called {name}; there are {known}"))
-            });
+        if let Source::Builtin(name) = &self.source {
+            return builtin::code(name).with_context(|| format!("{name} is not built in"));
         }
         let path = self.component.display();
         ensure!(self.component.exists(), "{path} is missing: run `wasm-ccm plugin build` first");
@@ -157,6 +155,5 @@ pub fn read_yaml<T: serde::de::DeserializeOwned + Default>(path: &Path) -> anyho
 }
 
 fn read_text(path: &Path) -> anyhow::Result<String> {
-    let read = || text::decode(&fs::read(path)?).map_err(|problem| anyhow!(problem));
-    read().with_context(|| path.display().to_string())
+    text_file::read(path).with_context(|| path.display().to_string())
 }
