@@ -1,9 +1,11 @@
 //! The story, one file for each scene. A scene finds the cluster as the one before left it.
 
+mod ipam;
 mod join;
 
 use crate::stage::Stage;
 
 pub async fn play(stage: &mut Stage) {
     join::play(stage).await;
+    ipam::play(stage).await;
 }

@@ -200,6 +200,24 @@ async fn a_refused_write_or_a_lost_reply_neither_shares_nor_leaks_a_range() {
 }
 
 #[tokio::test]
+async fn a_write_that_a_cleanly_stopped_leader_left_in_flight_cannot_land() {
+    let cluster = TalosCluster::start().await;
+    let first = cloud_allocator(&cluster).start();
+    let unreachable = cluster.register(TestNode::new("w1").talos().ip("172.16.0.1")).await;
+    cluster.wait_event("w1", "WaitingForProvider", "").await;
+    first.terminate().await;
+    let version = cluster.node("w1").await.metadata.resource_version;
+    assert_eq!(version, unreachable.metadata.resource_version);
+
+    let _second = cloud_allocator(&cluster).start();
+    join(&cluster, "w2", "172.16.0.2", None).await;
+    let ranges = wait_ranges(&cluster, "w2").await;
+    let late = json!({"metadata": {"resourceVersion": version}, "spec": {"podCIDR": ranges[0]}});
+    let refusal = cluster.nodes().patch("w1", &PatchParams::default(), &Patch::Merge(late)).await;
+    assert!(matches!(&refusal, Err(kube::Error::Api(status)) if status.code == 409), "{refusal:?}");
+}
+
+#[tokio::test]
 async fn a_leader_killed_in_a_burst_leaves_no_overlap_and_no_leak() {
     const BURST: usize = 500;
     const POOL: usize = 512;

@@ -112,8 +112,9 @@ impl Survey {
     }
 
     fn report(&mut self, node: &Text, kind: OddityKind, finding: String) {
-        let message =
-            format!("{finding}; to get new ranges, delete the Node and restart its kubelet");
+        let message = format!(
+            "{finding}; to get new ranges, drain and delete the Node, then restart its kubelet"
+        );
         self.oddities.insert(Oddity { node: node.clone(), kind, message });
     }
 
