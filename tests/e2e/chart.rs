@@ -6,8 +6,8 @@ mod values;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Service};
 use serde_json::json;
 use wasm_ccm_sim::gce::{Gce, Vm};
-use wasm_ccm_sim::hcloud;
 use wasm_ccm_sim::talos::Machine;
+use wasm_ccm_sim::{hcloud, proxmox};
 
 use self::release::{ACCOUNT, Cluster, example};
 use crate::support::*;
@@ -186,6 +186,22 @@ async fn talos_is_chained_with_hetzner_or_proxmox_by_the_example_values() {
         host.terminate().await;
         cluster.uninstall().await;
         plane.delete_node("h1").await;
+
+        let pve = proxmox::Proxmox::start().await.unwrap();
+        let vm = proxmox::Vm::new(105, "p1", "pve-2");
+        talos.add(Machine::new("p1").ip("10.0.0.6").platform("nocloud").uuid(&vm.uuid));
+        plane.register(TestNode::new("p1").talos().ip("10.0.0.6").system_uuid(&vm.uuid)).await;
+        pve.add(vm);
+        let token = [("token_id", proxmox::TOKEN_ID), ("token_secret", proxmox::TOKEN_SECRET)];
+        plane.apply_secret("proxmox-lab", &token).await;
+        plane.apply_secret("proxmox-ca", &[("ca.crt", pve.ca_pem())]).await;
+        let values = example("talos-on-proxmox").replace("https://pve.example:8006/api2/json", &pve.url());
+        let authority = "          ca_file: /ca\n    secrets: {'file:/ca': proxmox-ca/ca.crt}";
+        cluster.helm("install", &[&(values + authority)]).await;
+        let _host = plane.run_pod(BINARY, NAMESPACE, &cluster.pod("deployment").await).await;
+        let node = plane.wait_open("p1").await;
+        assert_eq!(node.provider_id(), Some("proxmox://lab/105"));
+        assert_eq!((node.label(ZONE), node.label(PLATFORM)), (Some("pve-2"), Some("nocloud")));
         cluster.assert_nothing_was_forbidden();
     })
     .await;

@@ -8,6 +8,13 @@ groups:
         annotations:
           summary: No wasm-ccm pod leads, so new nodes stay tainted.
           description: Check that the pods run and that no other controller holds the Lease. Run `wasm-ccm doctor`.
+      - alert: WasmCcmNodesStayTainted
+        expr: max(wasm_ccm_nodes_waiting{job="wasm-ccm"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes wait to be initialized."
+          description: Run `wasm-ccm explain NODE`, or read the Node's Events.
       - alert: WasmCcmApiRequestsFail
         expr: |
           sum by (pod) (rate(rest_client_requests_total{job="wasm-ccm", code=~"<error>|401|403|5.."}[5m]))
