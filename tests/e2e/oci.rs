@@ -10,6 +10,7 @@ use wasm_ccm::endpoints::Connector;
 
 use crate::fixtures::component;
 use crate::support::*;
+use crate::talos_cluster::TalosCluster;
 
 fn push(scratch: &Scratch, destination: &str) -> Cmd {
     wasm_ccm()
@@ -17,6 +18,41 @@ fn push(scratch: &Scratch, destination: &str) -> Cmd {
         .args(["plugin", "push"])
         .arg(scratch.path().join("plugin.wasm"))
         .arg(destination)
+}
+
+#[tokio::test]
+async fn a_pushed_plugin_runs_once_its_registry_is_granted_and_its_secret_exists() {
+    let (registry, scratch) = (Registry::with_password().await, Scratch::create());
+    scratch.write("plugin.wasm", component("unruly").await);
+    let destination = format!("oci://{}/team/labels:v1", registry.host());
+    let refusal = push(&scratch, &destination).fails().await;
+    assert!(refusal.contains("401") && refusal.contains("docker login"), "{refusal}");
+    scratch.write("config.json", registry.docker_config());
+    let source = push(&scratch, &destination).ok().await;
+
+    let plane = TalosCluster::start().await;
+    plane.join("w1").await;
+    plane.set_host_config("").await;
+    let host = plane
+        .host()
+        .cloud("talos", "")
+        .arg(format!("--plugin-namespace={NAMESPACE}"))
+        .host_config_map()
+        .start();
+    plane.wait_open("w1").await;
+    let config = "value=registry";
+
+    plane.apply_plugin("pulled", &format!("source: {destination}"), config, None).await;
+    plane.wait_event("pulled", "PluginRefused", "a tag can be moved").await;
+    plane.apply_plugin("pulled", &format!("source: {source}"), config, None).await;
+    plane.wait_event("pulled", "PluginRefused", "grants.pulled.registries").await;
+
+    let grant = json!({"trust": ["any"], "registries": [format!("{}/team", registry.host())], "pullSecret": "pull"});
+    plane.set_host_config(&json!({"grants": {"pulled": grant}}).to_string()).await;
+    plane.wait_event("pulled", "PluginDeferred", "there is no Secret pull").await;
+    plane.apply_secret("pull", &[(".dockerconfigjson", &registry.docker_config())]).await;
+    plane.wait_label("w1", "example.com/unruly", "registry").await;
+    assert!(!host.logs().contains(Registry::LOGIN.1));
 }
 
 #[tokio::test]
