@@ -23,6 +23,8 @@ pub struct HostConfig {
 
     pub lifecycle: LifecycleConfig,
 
+    pub csr: crate::csr::CsrConfig,
+
     pub nodes: NodeConfig,
 
     pub swap: SwapConfig,

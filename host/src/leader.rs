@@ -72,6 +72,9 @@ pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, regis
     if enabled(Controller::Service) {
         controllers.spawn(services::controller::run(leader.clone()));
     }
+    if enabled(Controller::Csr) {
+        controllers.spawn(crate::csr::controller::run(leader.clone()));
+    }
 
     while let Some(ended) = controllers.join_next().await {
         // A leader without one of its controllers must make way for a standby.

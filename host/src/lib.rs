@@ -18,6 +18,8 @@ pub mod config;
 
 pub mod config_map;
 
+pub mod csr;
+
 pub mod election;
 
 pub mod endpoints;

@@ -3,6 +3,7 @@
 mod authoring;
 mod chart;
 mod credentials;
+mod csr;
 mod election;
 pub mod fixtures;
 mod fleet;
