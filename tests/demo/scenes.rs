@@ -2,10 +2,12 @@
 
 mod ipam;
 mod join;
+mod swap;
 
 use crate::stage::Stage;
 
 pub async fn play(stage: &mut Stage) {
     join::play(stage).await;
+    swap::play(stage).await;
     ipam::play(stage).await;
 }
