@@ -85,7 +85,7 @@ def check_balancers(client):
     assert (balancer.targets[0].server.id, balancer.private_net[0].ip) == (2, "10.0.0.9")
     assert (balancer.load_balancer_type.max_targets, balancer.public_net.ipv4.dns_ptr) == (75, "a.example")
     assert client.certificates.get_by_name("site").status.issuance == "completed"
-    balancer.delete()
+    balancer.delete().action.wait_until_finished()
     issued.certificate.delete()
 
 

@@ -72,7 +72,7 @@ pub fn delete(project: &mut Project, id: u64) -> Reply {
     }
     actions::check_unlocked(project, KIND, id)?;
     project.balancers.remove(&id);
-    Ok((204, Value::Null))
+    Ok((200, json!({"action": actions::start(project, "delete_load_balancer", KIND, id)})))
 }
 
 pub fn act(project: &mut Project, id: u64, command: &str, body: &Value) -> Reply {
