@@ -116,6 +116,7 @@ async fn a_node_outlives_new_names_and_wrong_tokens_but_not_its_server() {
 
     cloud.add_project(TOKEN, Project::default());
     plane.wait_event("db1", "MachineUnknown", "for the cluster's project").await;
+    cloud.rotate_token(TOKEN);
     cloud.rotate_token("rotated-token");
     plane.wait_event("db1", "MachineUnknown", "HTTP 401").await;
 

@@ -18,7 +18,7 @@ async fn the_real_client_accepts_the_simulator() {
         cloud.edit_server(4, |server| server.labels = [("pool".into(), "edge".into())].into());
         cloud.destroy_server(61);
         // The client must recognize this and try again by itself.
-        cloud.fail(Fault::new("GET /v1/servers", 429, "rate_limit_exceeded").times(1));
+        cloud.fail(Fault::new("page=2", 429, "rate_limit_exceeded").times(1));
 
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/clients/hcloud_client.py");
         python().args([script, &cloud.url(), TOKEN]).ok().await;

@@ -220,10 +220,10 @@ async fn inherited_balancers_are_kept_as_they_are_or_removed_before_their_finali
 
     let before = json!(plane.api::<Service>().list(&Default::default()).await.unwrap().items);
     let dry = start_host(&plane, &cloud, &["--dry-run"]);
-    for text in ["up to date", "DELETE load_balancers/52", "DELETE load_balancers/53"] {
-        dry.wait_log(text).await;
+    assert!(dry.wait_exit().await.success());
+    for text in ["kept: up to date", "load_balancers/52", "load_balancers/53"] {
+        assert!(dry.logs().contains(text), "{text}");
     }
-    dry.kill();
     assert_eq!(
         json!(plane.api::<Service>().list(&Default::default()).await.unwrap().items),
         before

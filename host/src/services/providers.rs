@@ -12,7 +12,7 @@ use crate::config::grant::Role;
 use crate::endpoints::Access;
 use crate::node::Node;
 use crate::plugins::set::{Entry, PluginSet, Running};
-use crate::sandbox::contract::{self, Ensured, Failure, Needs, Progress};
+use crate::sandbox::contract::{self, Ensured, Failure, FailureKind, Needs, Progress};
 
 /// How long until a plugin that could not state its needs is asked again.
 const NEEDS_RETRY: Duration = Duration::from_secs(30);
@@ -158,11 +158,23 @@ impl Provider {
     pub async fn ensure(&self, call: Call<'_>) -> Result<Ensured, Failure> {
         let backends: Vec<_> =
             self.backends(call.nodes).map(|node| node.to_contract(self.name())).collect();
-        self.version.plugin.ensure_balancer(&self.shown(&call).await?, &backends, call.access).await
+        let service = self.shown(&call).await?;
+        self.noted(self.version.plugin.ensure_balancer(&service, &backends, call.access).await)
     }
 
     pub async fn delete(&self, call: Call<'_>) -> Result<Progress, Failure> {
-        self.version.plugin.delete_balancer(&self.shown(&call).await?, call.access).await
+        let service = self.shown(&call).await?;
+        self.noted(self.version.plugin.delete_balancer(&service, call.access).await)
+    }
+
+    /// A cloud in trouble shows in the plugin's state. A fault of one Service, or a write that a
+    /// plan refused, does not.
+    fn noted<T>(&self, result: Result<T, Failure>) -> Result<T, Failure> {
+        let failure = result.as_ref().err();
+        if failure.is_none_or(|failure| failure.kind != FailureKind::Permanent) {
+            self.version.report(failure);
+        }
+        result
     }
 
     async fn shown(&self, call: &Call<'_>) -> Result<contract::Service, Failure> {

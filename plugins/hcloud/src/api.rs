@@ -25,10 +25,14 @@ pub enum Error {
     },
     Failed(Failure),
     /// This change did not fit into the call, or something else holds its resource.
-    Unfinished(String),
+    Unfinished(Pending),
 }
 
 impl Error {
+    fn unfinished(detail: String) -> Self {
+        Error::Unfinished(Pending::new(detail, Duration::from_secs(3)))
+    }
+
     pub fn is(&self, wanted: &str) -> bool {
         matches!(self, Error::Refused { code, .. } if code == wanted)
     }
@@ -36,7 +40,7 @@ impl Error {
     /// What the host is told: to call again, or why it failed.
     pub fn into_pending(self) -> Result<Pending, Failure> {
         match self {
-            Error::Unfinished(detail) => Ok(Pending::new(detail, Duration::from_secs(3))),
+            Error::Unfinished(pending) => Ok(pending),
             Error::Refused { failure, .. } | Error::Failed(failure) => Err(failure),
         }
     }
@@ -220,12 +224,12 @@ impl Api {
                 result => return result,
             }
         }
-        Err(Error::Unfinished(format!("another action blocks {doing}")))
+        Err(Error::unfinished(format!("another action blocks {doing}")))
     }
 
     fn wait(&self, pause: Duration, doing: &str) -> Result<(), Error> {
         if clock::remaining() < self.margin + pause {
-            return Err(Error::Unfinished(format!("waiting for {doing}")));
+            return Err(Error::unfinished(format!("waiting for {doing}")));
         }
         clock::sleep(pause);
         Ok(())

@@ -1,10 +1,11 @@
 //! Certificates for HTTPS services. A managed one cannot be edited, so it is replaced.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wasm_ccm_sdk::{Failure, Service, Warning, log};
+use wasm_ccm_sdk::{Failure, Pending, Service, Warning, log};
 
 use super::spec::{Certificates, Spec};
 use super::{OWNER_LABEL, owned};
@@ -84,9 +85,8 @@ impl Provided {
         }
         let Some(Certificate { name, status, .. }) = self.awaited else { return Ok(Vec::new()) };
         if status["issuance"] != "failed" {
-            return Err(Error::Unfinished(format!(
-                "waiting for certificate {name:?} to be issued"
-            )));
+            let detail = format!("waiting for certificate {name:?} to be issued");
+            return Err(Error::Unfinished(Pending::new(detail, Duration::from_secs(20))));
         }
         let why = status["error"]["message"].as_str().unwrap_or("no reason is given");
         let message = format!(

@@ -110,6 +110,12 @@ impl Reader<'_> {
             .filter(|seconds| *seconds > 0))
     }
 
+    /// As a cluster default, zero means that none is set.
+    fn retries(&self) -> Parsed<Option<u16>> {
+        const NAME: &str = "health-check-retries";
+        Ok(self.get(NAME, parse::number)?.filter(|it| *it > 0 || self.annotation(NAME).is_some()))
+    }
+
     fn certificates(&self) -> Parsed<Certificates> {
         let uploaded = self.get("http-certificates", parse::list)?.unwrap_or_default();
         let name = self.text("http-managed-certificate-name")?;
@@ -212,7 +218,7 @@ impl Spec {
                 "port": read.get("health-check-port", parse::number)?,
                 "interval": read.seconds("health-check-interval")?,
                 "timeout": read.seconds("health-check-timeout")?,
-                "retries": read.get("health-check-retries", parse::number)?,
+                "retries": read.retries()?,
             })),
             check_http: without_nulls(json!({
                 "domain": read.text("health-check-http-domain")?,
