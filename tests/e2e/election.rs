@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
 
-use crate::fleet::Fleet;
 use crate::support::*;
+use crate::talos_cluster::TalosCluster;
 
 const LEASE: &str = "cloud-controller-manager";
 const SHORT_LEASE: [&str; 3] = [
@@ -44,11 +44,11 @@ fn node_writes(plane: &ControlPlane, user: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn a_rollout_hands_over_long_before_the_lease_would_end() {
-    let plane = ControlPlane::start().await;
-    let fleet = Fleet::start(&plane).await;
+    let plane = TalosCluster::start().await;
     let replica = || {
-        fleet
+        plane
             .host()
+            .cloud("talos", "")
             .args(["--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s"])
     };
     // Like the Go CCMs' roles, this one cannot watch Leases.
@@ -61,79 +61,85 @@ async fn a_rollout_hands_over_long_before_the_lease_would_end() {
         plane.kubectl().arg("create").args(command.split(' ')).ok().await;
     }
     let mut leader = replica().start();
-    fleet.join_and_open(1).await;
+    plane.join_and_open("w1").await;
     plane.wait_event(LEASE, "LeaderElection", "became leader").await;
 
     for (number, user, group) in [(8, "watches", "system:masters"), (9, "polls", "ccm")] {
         let next = standby(replica().identity(plane.user(user, group))).await;
         let start = Instant::now();
         leader.signal(Signal::TERM);
-        fleet.join_and_open(number).await;
+        plane.join_and_open(&format!("w{number}")).await;
         next.wait_log("became the leader").await;
         assert!(start.elapsed() < Duration::from_secs(90), "{:?}", start.elapsed());
         assert!(leader.wait_exit().await.success());
         assert!(leader.logs().contains("released the Lease"));
         leader = next;
     }
-    fleet.join_and_open(10).await;
+    plane.join_and_open("w10").await;
     assert!(leader.terminate().await.success());
     assert_eq!(plane.lease_holder(LEASE).await, None);
 }
 
 #[tokio::test]
 async fn a_paused_cut_off_or_killed_leader_is_replaced_and_writes_nothing() {
-    let plane = ControlPlane::builder().audit().start().await;
-    let (fleet, proxy) = (Fleet::start(&plane).await, Proxy::start(plane.address()).await);
-    let replica =
-        |user| fleet.host().args(SHORT_LEASE).identity(plane.user(user, "system:masters"));
+    let plane = TalosCluster::on(ControlPlane::builder().audit().start().await).await;
+    let proxy = Proxy::start(plane.address()).await;
+    let replica = |user| {
+        plane
+            .host()
+            .cloud("talos", "")
+            .args(SHORT_LEASE)
+            .identity(plane.user(user, "system:masters"))
+    };
     let a = replica("a").start();
-    fleet.join_and_open(1).await;
+    plane.join_and_open("w1").await;
     let b = standby(replica("b").via(proxy.address())).await;
 
     // The Node waits in the paused process's socket, so it wakes with work to do.
     a.signal(Signal::STOP);
-    fleet.join_and_open(2).await;
+    plane.join_and_open("w2").await;
     a.signal(Signal::CONT);
     a.wait_log("stopped leading").await;
     a.wait_log("standing by").await;
-    fleet.join_and_open(3).await;
+    plane.join_and_open("w3").await;
     assert!(node_writes(&plane, "a").iter().all(|node| node == "w1"));
 
     proxy.fail(Fault::Freeze).await;
-    let unseen = fleet.join(4).await;
+    let unseen = "w4";
+    plane.join(unseen).await;
     b.wait_not_ready("leader election").await;
     assert_eq!(b.get("/healthz").await.status, 200);
-    plane.wait_open(&unseen).await;
+    plane.wait_open(unseen).await;
     b.wait_log("stopped leading").await;
     proxy.heal().await;
     b.wait_ready().await;
     wait_leading(&b, false).await;
-    fleet.join_and_open(5).await;
+    plane.join_and_open("w5").await;
     assert!(node_writes(&plane, "b").iter().all(|node| node != "w4" && node != "w5"));
 
     a.kill();
-    fleet.join_and_open(6).await;
+    plane.join_and_open("w6").await;
     wait_leading(&b, true).await;
 }
 
 #[tokio::test]
 async fn a_lease_is_shared_with_client_go_in_both_directions() {
-    let plane = ControlPlane::start().await;
-    let fleet = Fleet::start(&plane).await;
+    let plane = TalosCluster::start().await;
     let go = || plane.controller_manager_on_lease(LEASE).args(SHORT_LEASE).spawn();
     let old = go();
     let old_holder =
         eventually("client-go to lead", async || plane.lease_holder(LEASE).await).await;
-    let host = standby(fleet.host().args(SHORT_LEASE)).await;
-    let node = fleet.join(1).await;
+    let host = standby(plane.host().cloud("talos", "").args(SHORT_LEASE)).await;
+    let node = "w1";
+    plane.join(node).await;
     // Longer than the lease, so that only heeding the renewals keeps the host out.
     for _ in 0..12 {
         assert_eq!(holder_after_renewal(&plane).await, old_holder);
     }
-    assert!(!plane.node(&node).await.is_open());
+    assert!(!plane.node(node).await.is_open());
 
     old.kill();
-    plane.wait_open(&node).await;
+    plane.wait_open(node).await;
     let our_holder = holder_after_renewal(&plane).await;
     assert!(host.wait_log("became the leader").await.contains(&our_holder));
     let new = go();

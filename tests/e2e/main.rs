@@ -6,7 +6,6 @@ mod credentials;
 mod csr;
 mod election;
 pub mod fixtures;
-mod fleet;
 mod harness;
 pub mod hcloud;
 mod hcloud_simulator;

@@ -2,8 +2,8 @@
 
 use std::net::TcpListener;
 
-use crate::fleet::Fleet;
 use crate::support::*;
+use crate::talos_cluster::TalosCluster;
 
 async fn assert_alive_but_not_ready(host: &Host, reason: &str) {
     host.wait_not_ready(reason).await;
@@ -14,11 +14,17 @@ async fn assert_alive_but_not_ready(host: &Host, reason: &str) {
 
 #[tokio::test]
 async fn the_host_waits_out_an_api_server_that_hangs_refuses_or_rejects_it() {
-    let plane = ControlPlane::start().await;
-    let (fleet, proxy) = (Fleet::start(&plane).await, Proxy::start(plane.address()).await);
-    let node = fleet.join(1).await;
+    let plane = TalosCluster::start().await;
+    let proxy = Proxy::start(plane.address()).await;
+    let node = "w1";
+    plane.join(node).await;
     proxy.fail(Fault::Freeze).await;
-    let host = fleet.host().identity(plane.bearer("not-yet-valid")).via(proxy.address()).start();
+    let host = plane
+        .host()
+        .cloud("talos", "")
+        .identity(plane.bearer("not-yet-valid"))
+        .via(proxy.address())
+        .start();
     let unreachable = format!("cannot reach the API server at {}", proxy.address());
     assert_alive_but_not_ready(&host, &format!("{unreachable}: no answer")).await;
 
@@ -31,26 +37,26 @@ async fn the_host_waits_out_an_api_server_that_hangs_refuses_or_rejects_it() {
     plane.accept_token("not-yet-valid");
     plane.restart_apiserver().await;
     host.wait_ready().await;
-    plane.wait_open(&node).await;
+    plane.wait_open(node).await;
     assert!(!host.logs().contains("not-yet-valid"));
 }
 
 #[tokio::test]
 async fn a_taken_port_and_a_silent_connection_do_not_stop_the_work() {
-    let plane = ControlPlane::start().await;
-    let (fleet, proxy) = (Fleet::start(&plane).await, Proxy::start(plane.address()).await);
+    let plane = TalosCluster::start().await;
+    let proxy = Proxy::start(plane.address()).await;
     let port = Port::reserve();
     let squatter = TcpListener::bind(port.address()).unwrap();
     let flag = format!("--secure-port={}", port.number());
-    let host = fleet.host().arg(flag).via(proxy.address()).start();
+    let host = plane.host().cloud("talos", "").arg(flag).via(proxy.address()).start();
     host.wait_log(&format!("cannot listen on {}", port.address())).await;
-    fleet.join_and_open(1).await;
+    plane.join_and_open("w1").await;
     drop(squatter);
     host.wait_ready().await;
 
     let before = proxy.connections();
     proxy.silence_open_connections();
-    fleet.join_and_open(2).await;
+    plane.join_and_open("w2").await;
     assert!(proxy.connections() > before);
     host.wait_ready().await;
 }

@@ -23,10 +23,8 @@ async fn running(host_config: &str) -> (TalosCluster, Host) {
     cluster.set_host_config(host_config).await;
     cluster.apply_plugin("talos", TALOS, "", None).await;
     let host = cluster.host().host_config_map().start();
-    for name in ["w1", "w2"] {
-        cluster.join(name).await;
-        cluster.wait_open(name).await;
-    }
+    cluster.join_and_open("w1").await;
+    cluster.join_and_open("w2").await;
     (cluster, host)
 }
 

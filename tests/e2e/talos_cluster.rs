@@ -62,4 +62,9 @@ impl TalosCluster {
     pub async fn join(&self, name: &str) {
         self.register(self.boot(name, |machine| machine)).await;
     }
+
+    pub async fn join_and_open(&self, name: &str) {
+        self.join(name).await;
+        self.wait_open(name).await;
+    }
 }
