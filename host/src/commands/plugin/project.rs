@@ -55,6 +55,8 @@ pub struct Project {
     pub name: String,
     pub directory: Option<PathBuf>,
     pub config: Option<String>,
+    /// Where `config` was read from.
+    pub config_file: Option<PathBuf>,
     /// The text of `plugin.yaml`.
     pub manifest: Option<String>,
     pub source: Source,
@@ -66,6 +68,7 @@ impl ProjectArgs {
         let mut project = Project::open(&self.plugin)?;
         if let Some(path) = &self.config {
             project.config = Some(read_text(path)?);
+            project.config_file = Some(path.clone());
         }
         Ok(project)
     }
@@ -78,6 +81,7 @@ impl Project {
             name: String::new(),
             directory,
             config,
+            config_file: None,
             manifest,
             source: Source::Inline,
             component,
@@ -93,15 +97,16 @@ impl Project {
             let name = named.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
             return Ok(Self { name, ..bare });
         }
-        let read =
-            |name| Some(path.join(name)).filter(|path| path.is_file()).map(|p| read_text(&p));
-        let manifest = read("plugin.yaml").transpose()?;
+        let find = |name| Some(path.join(name)).filter(|path| path.is_file());
+        let manifest = find("plugin.yaml").as_deref().map(read_text).transpose()?;
+        let config_file = CONFIG_FILES.into_iter().find_map(find);
         let Manifest { source, .. } = yaml::parse(manifest.as_deref().unwrap_or_default())
             .map_err(|problem| anyhow!("plugin.yaml: {problem}"))?;
         Ok(Self {
             name: whole.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             directory: Some(path.to_owned()),
-            config: CONFIG_FILES.into_iter().find_map(read).transpose()?,
+            config: config_file.as_deref().map(read_text).transpose()?,
+            config_file,
             manifest,
             source,
             component: path.join(COMPONENT),

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anstyle::AnsiColor;
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::answer::{Answer, Difference, Machine};
@@ -131,7 +131,15 @@ impl Runner {
         ensure!(!file.cases.is_empty(), "it has no cases");
         let traffic_path = path.with_extension("traffic.json");
         let traffic = if self.record { Traffic::default() } else { Traffic::read(&traffic_path)? };
-        let plugin = self.start(&file, &traffic).await?;
+        let plugin = self.start(&file, &traffic).await.map_err(|error| {
+            match (&error, &file.config, &self.project.config_file) {
+                (LoadError::Invalid(_), Some(_), _) => anyhow!("in its `config`: {error}"),
+                (LoadError::Invalid(_), None, Some(config)) => {
+                    anyhow!("in {}: {error}", config.display())
+                }
+                _ => error.into(),
+            }
+        })?;
         plugin.setup().warnings.iter().for_each(|warning| progress::warn(warning));
 
         let mut results = Vec::new();
