@@ -20,11 +20,12 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use wasm_ccm_sdk::{
     Balancer, ClusterIdSource, Ensured, Failure, Ingress, LoadBalancers, Needs, Node, Progress,
-    Service, Warning,
+    Service, Warning, value_of,
 };
 
 use crate::Gce;
 use crate::compute::text;
+use crate::names::{Location, is_number};
 use crate::operation::Write;
 use crate::placement::{Network, Placement};
 use address::Choice;
@@ -109,10 +110,27 @@ impl<'a> Pass<'a> {
     }
 
     fn delete(&self) -> Step<()> {
+        self.check_project()?;
         self.set_building(false);
         let rule = self.cloud.read(&self.parts.rule())?;
         // That controller uses some of the same names.
         if wish::is_backend_service_netlb(&rule) { Ok(()) } else { self.sweep(true) }
+    }
+
+    /// In a project that holds none of the cluster's machines, finding no balancer proves nothing.
+    fn check_project(&self) -> Result<(), Failure> {
+        let ids = value_of(&self.service.options, "provider-ids").unwrap_or_default().split(',');
+        let projects: Vec<String> =
+            ids.filter_map(Location::from_provider_id).map(|at| at.project).collect();
+        let may_be_known =
+            |project: &String| is_number(project) || self.placement.projects.contains(project);
+        match projects.first() {
+            Some(other) if !projects.iter().any(may_be_known) => Err(Failure::permanent(format!(
+                "the nodes are in project {other}, not in {}: check project-id in gce.conf",
+                self.placement.project
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Returns the balancer's IP.

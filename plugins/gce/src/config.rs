@@ -85,7 +85,10 @@ impl Config {
             "network-name" => self.network = text(value, is_resource, "a name or its URL")?,
             "subnetwork-name" => self.subnetwork = text(value, is_resource, "a name or its URL")?,
             "api-endpoint" => self.api_endpoint = text(value, is_url, URL)?,
-            "token-url" => self.token_url = text(value, |url| url == "nil" || is_url(url), URL)?,
+            "token-url" if value.is_some_and(|value| value.eq_ignore_ascii_case("nil")) => {
+                self.token_url = Some("nil".into());
+            }
+            "token-url" => self.token_url = text(value, is_url, &format!("nil, or {URL}"))?,
             "token-body" => self.token_body = text(value, |_| true, "text")?,
             "multizone" => self.multizone = Some(boolean(value)?),
             "regional" => self.regional = boolean(value)?,
@@ -175,11 +178,12 @@ mod tests {
     fn repeated_keys_replace_or_append() {
         let config = Config::parse(
             "[Global]\nProject-ID = Old\nproject-id = example.com:shop\nmultizone\nregional = Off\n\
-             node-tags = a\nnode-tags\nnode-tags = b\nnode-tags = c, d\nlocal-zone =\n",
+             node-tags = a\nnode-tags\nnode-tags = b\nnode-tags = c, d\nlocal-zone =\ntoken-url = Nil",
         );
         let expected = Config {
             project: Some("example.com:shop".into()),
             multizone: Some(true),
+            token_url: Some("nil".into()),
             node_tags: vec!["b".into(), "c".into(), "d".into()],
             ..Config::default()
         };

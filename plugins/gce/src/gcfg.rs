@@ -25,8 +25,9 @@ struct Reader<'a> {
     line: usize,
 }
 
+/// Wider than gcfg's, since text pasted from a web page has no-break spaces.
 fn is_blank(letter: &char) -> bool {
-    matches!(letter, ' ' | '\t' | '\r')
+    letter.is_whitespace() && *letter != '\n'
 }
 
 fn ends_content(letter: &char) -> bool {
@@ -157,6 +158,7 @@ mod tests {
             ("a ; b", None),
             ("a =", Some("")),
             ("a =  b  c \t# d", Some("b  c")),
+            ("a\u{a0}=\u{a0}b\u{a0}", Some("b")),
             ("a = b;c", Some("b")),
             (r#"a = x" ;# "y"#, Some("x ;# y")),
             (r#"a = " b ""#, Some(" b ")),

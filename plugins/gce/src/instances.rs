@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
-use wasm_ccm_sdk::{Failure, Instances, Node, Query, Verdict, cache};
+use wasm_ccm_sdk::{Failure, Instances, Node, Query, Verdict, cache, clock};
 
 use crate::inventory::{self, Inventory};
 use crate::machine::{self, CREATION_PRECISION_MS, Machine};
@@ -95,7 +95,9 @@ impl Search<'_> {
                 )))
             }
             Some(Err(failure)) => Err(failure.clone()),
-            None => Err(Failure::retryable("not listed, and too many machines are to confirm it")),
+            None => Err(Failure::retryable(
+                "it is not listed, and many others wait to be confirmed first",
+            )),
         }
     }
 
@@ -167,7 +169,7 @@ fn fits_dns_name(machine: &Machine, node: &Node) -> bool {
 fn read_directly(mut all: Vec<&Location>) -> BTreeMap<Location, Result<Option<Machine>, Failure>> {
     if all.len() > MOST_CONFIRMATIONS {
         // Another part each time, so that none waits for ever.
-        let start = wasm_ccm_sdk::clock::random() % all.len() as u64;
+        let start = clock::random() % all.len() as u64;
         all.rotate_left(start as usize);
         all.truncate(MOST_CONFIRMATIONS);
     }

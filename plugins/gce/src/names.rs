@@ -50,6 +50,12 @@ pub fn machine_name(node: &Node) -> &str {
     node.name.split('.').next().unwrap_or_default()
 }
 
+/// The names that the machine of a Node may have, if its provider ID could not be placed.
+pub fn possible_machines(node: &Node) -> impl Iterator<Item = String> {
+    let claimed = node.provider_id.as_deref().and_then(Location::from_provider_id);
+    claimed.map(|location| location.name).into_iter().chain([machine_name(node).to_owned()])
+}
+
 /// Where a machine is.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Location {

@@ -14,6 +14,8 @@ use crate::names;
 const RESERVE: Duration = Duration::from_secs(10);
 const FIRST_POLL: Duration = Duration::from_millis(100);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
+/// Looks at every operation of a batch, which must fit into a call's limit on requests.
+const MOST_ROUNDS: usize = 3;
 const REMEMBERED: Duration = Duration::from_secs(600);
 
 /// How far a write has come.
@@ -103,7 +105,7 @@ fn key(resource: &str) -> String {
 
 /// Whether an earlier write to the resource has not been seen to end.
 pub fn is_open(resource: &str) -> bool {
-    cache::get::<String>(&key(resource)).is_some()
+    look(resource).is_some()
 }
 
 pub fn has_time() -> bool {
@@ -123,23 +125,45 @@ pub fn run(writes: &[Write]) -> Vec<Outcome> {
     let fresh = writes.iter().zip(&open).filter(|(_, open)| !**open).map(|(write, _)| write);
     let requests: Vec<Request> = fresh.clone().map(|write| write.request.clone()).collect();
     let replies = fresh.zip(compute::fetch_all::<Operation>(&requests));
-    let started: Vec<Outcome> = replies
-        .map(|(write, reply)| match reply {
-            // The write may have arrived; its request ID makes a second try safe.
-            Err(error) if may_be_lost(&error) && has_time() => {
-                compute::fetch::<Operation>(&write.request)?.outcome(&write.resource)
-            }
-            reply => reply?.outcome(&write.resource),
-        })
-        .collect();
-    let mut started = started.into_iter();
-    // One at a time: when the first has ended, most others need a single look.
-    let finish = |(write, open): (&Write, bool)| match if open { None } else { started.next() } {
-        None => follow(&write.resource).map(|_| State::Running),
-        Some(Ok(State::Running)) => follow(&write.resource),
-        Some(ended) => ended,
+    let mut started = replies.map(|(write, reply)| match reply {
+        // The write may have arrived; its request ID makes a second try safe.
+        Err(error) if may_be_lost(&error) && has_time() => {
+            compute::fetch::<Operation>(&write.request)?.outcome(&write.resource)
+        }
+        reply => reply?.outcome(&write.resource),
+    });
+    let begin = |(write, open): (&Write, &bool)| {
+        let outcome = if *open { None } else { started.next() };
+        (write.resource.clone(), outcome.unwrap_or(Ok(State::Running)))
     };
-    writes.iter().zip(open).map(finish).collect()
+    let mut outcomes: Vec<(String, Outcome)> = writes.iter().zip(&open).map(begin).collect();
+    follow_all(&mut outcomes);
+    let report = |((_, outcome), open): ((String, Outcome), bool)| {
+        outcome.map(|state| if open { State::Running } else { state })
+    };
+    outcomes.into_iter().zip(open).map(report).collect()
+}
+
+/// Polls only the newest operation. Once that has ended, most others need a single look.
+fn follow_all(outcomes: &mut [(String, Outcome)]) {
+    for _ in 0..MOST_ROUNDS {
+        let mut running: Vec<_> = outcomes
+            .iter_mut()
+            .filter(|(_, outcome)| matches!(outcome, Ok(State::Running)))
+            .collect();
+        let Some((newest, outcome)) = running.pop() else { return };
+        *outcome = follow(newest);
+        let (linked, requests): (Vec<_>, Vec<_>) = running
+            .into_iter()
+            .filter_map(|entry| look(&entry.0).map(|look| (entry, look)))
+            .unzip();
+        for ((resource, outcome), reply) in linked.into_iter().zip(compute::fetch_all(&requests)) {
+            *outcome = seen(resource, reply);
+        }
+        if !has_time() {
+            return;
+        }
+    }
 }
 
 fn may_be_lost(error: &Error) -> bool {
@@ -149,15 +173,8 @@ fn may_be_lost(error: &Error) -> bool {
 /// Waits for the resource's open operation, if it has one.
 pub fn follow(resource: &str) -> Outcome {
     let mut pause = FIRST_POLL;
-    while let Some(link) = cache::get::<String>(&key(resource)) {
-        let Some(operation) = compute::optional(compute::fetch::<Operation>(&compute::get(&link)))?
-        else {
-            cache::remove(&key(resource));
-            return Err(
-                Failure::retryable(format!("the operation on {resource} has vanished")).into()
-            );
-        };
-        let state = operation.outcome(resource)?;
+    while let Some(request) = look(resource) {
+        let state = seen(resource, compute::fetch(&request))?;
         if state == State::Done || !has_time() {
             return Ok(state);
         }
@@ -165,4 +182,17 @@ pub fn follow(resource: &str) -> Outcome {
         pause = (pause * 2).min(SLOWEST_POLL);
     }
     Ok(State::Done)
+}
+
+/// The request for the resource's open operation.
+fn look(resource: &str) -> Option<Request> {
+    cache::get::<String>(&key(resource)).map(|link| compute::get(&link))
+}
+
+fn seen(resource: &str, reply: Result<Operation, Error>) -> Outcome {
+    let Some(operation) = compute::optional(reply)? else {
+        cache::remove(&key(resource));
+        return Err(Failure::retryable(format!("the operation on {resource} has vanished")).into());
+    };
+    operation.outcome(resource)
 }

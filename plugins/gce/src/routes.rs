@@ -128,15 +128,14 @@ impl<'a> Table<'a> {
                     served.push(node.name.clone());
                     owners.entry(location).or_insert_with(Vec::new).push(node);
                 }
-                _ => drop(unplaced.insert(names::machine_name(node))),
+                _ => unplaced.extend(names::possible_machines(node)),
             }
         }
         let target = |route: &CloudRoute| {
             let hop = Location::from_link(&route.next_hop_instance)?;
             let Some(nodes) = owners.get(&hop) else {
                 let is_known = self.placement.projects.contains(&hop.project);
-                return (is_known && !unplaced.contains(hop.name.as_str()))
-                    .then_some(Target::Stray);
+                return (is_known && !unplaced.contains(&hop.name)).then_some(Target::Stray);
             };
             // A renamed machine has two Nodes for a while.
             let holder = nodes.iter().find(|node| node.pod_cidrs.contains(&route.dest_range));

@@ -32,15 +32,15 @@ impl Pass<'_> {
         let mut skip = |why, node| skipped.entry(why).or_default().push(node);
         let mut placed: BTreeMap<Location, &str> = BTreeMap::new();
         for node in nodes {
-            match self.placement.claim_of(node)? {
-                Claim::Machine(at)
+            match self.placement.claim_of(node) {
+                Ok(Claim::Machine(at))
                     if at.project == self.placement.project
                         && region_of(&at.zone) == self.placement.region() =>
                 {
                     placed.insert(at, &node.name);
                 }
-                Claim::None | Claim::Malformed => {
-                    backends.doubtful.insert(names::machine_name(node).to_owned());
+                Ok(Claim::None | Claim::Malformed) | Err(_) => {
+                    backends.doubtful.extend(names::possible_machines(node));
                     skip("no usable provider ID yet", node.name.as_str());
                 }
                 _ => skip("not in the balancer's project and region", node.name.as_str()),

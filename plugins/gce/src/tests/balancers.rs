@@ -103,8 +103,10 @@ fn usable_nodes_of_all_zones_are_backends_and_the_others_get_a_warning() {
         let ((destroyed, gone), (_, late)) = (world.node("w4", B), world.node("w5", B));
         world.cloud.destroy(&destroyed);
         nodes.extend([gone, Node::new("w5"), world.node("w6", "europe-west1-b").1]);
+        let unknown_project = Some(format!("gce://404/{B}/w7"));
+        nodes.push(Node { provider_id: unknown_project, ..Node::new("w7") });
         let warnings = world.warnings(&service, &nodes);
-        for expected in ["no instance found: w4", "provider ID yet: w5", "project and region: w6"] {
+        for expected in ["no instance found: w4", "ID yet: w5, w7", "project and region: w6"] {
             assert!(warnings.contains(expected), "{warnings}");
         }
         assert_eq!(world.members(&service), ["w1", "w2", "w3"]);
@@ -326,4 +328,13 @@ fn upstreams_deny_rule_is_kept_and_outranked() {
     );
     world.delete(&web);
     assert!(world.cloud.snapshot().is_empty());
+}
+
+#[test]
+fn finding_no_balancer_in_the_wrong_project_is_not_a_deletion() {
+    let world = World::new("project-id = second");
+    world.cloud.add_project("second", "42");
+    let options = vec![("provider-ids".into(), world.node("w1", B).0.provider_id())];
+    let failure = world.plugin.delete(&Service { options, ..service(1) }).unwrap_err();
+    assert!(failure.message.contains("in project demo-project, not in second"), "{failure:?}");
 }
