@@ -6,6 +6,8 @@ mod credentials;
 mod csr;
 mod election;
 pub mod fixtures;
+mod fleet;
+mod gce;
 mod harness;
 pub mod hcloud;
 mod hcloud_simulator;
