@@ -2,6 +2,7 @@
 
 mod ipam;
 mod join;
+mod second_cloud;
 mod swap;
 
 use crate::stage::Stage;
@@ -9,5 +10,6 @@ use crate::stage::Stage;
 pub async fn play(stage: &mut Stage) {
     join::play(stage).await;
     swap::play(stage).await;
+    second_cloud::play(stage).await;
     ipam::play(stage).await;
 }

@@ -1,8 +1,9 @@
-//! What the scenes share: the control plane, the simulated Talos API and the host.
+//! What the scenes share: the control plane, the simulated clouds and the host.
 
 use std::path::PathBuf;
 
 use wasm_ccm_harness::{Cmd, ControlPlane, Host, TestNode, plugin_cache};
+use wasm_ccm_sim::gce::Gce;
 use wasm_ccm_sim::talos::{Machine, Talos};
 
 use crate::view;
@@ -11,18 +12,32 @@ const PROVIDER_FLAG: &str = "--cloud-provider=talos";
 
 pub struct Stage {
     host: Option<Host>,
+    grants: String,
     pub plane: ControlPlane,
     pub talos: Talos,
+    pub gce: Gce,
 }
 
 impl Stage {
     pub async fn start() -> Self {
-        view::heading("Starting etcd, kube-apiserver and a simulated Talos API");
+        view::heading("Starting etcd, kube-apiserver and simulated Talos and GCE APIs");
         let talos = Talos::start().await.expect("start the Talos simulator");
-        let stage = Self { host: None, plane: ControlPlane::start().await, talos };
+        let stage = Self {
+            host: None,
+            grants: String::new(),
+            plane: ControlPlane::start().await,
+            talos,
+            gce: Gce::start().await,
+        };
         stage.talos.write_talosconfig(stage.talosconfig()).expect("write a talosconfig");
         stage.plane.set_host_config("grants: {}").await;
         stage
+    }
+
+    /// Adds an entry under `grants` in the host's config, beside those of earlier scenes.
+    pub async fn grant(&mut self, entry: &str) {
+        self.grants.extend(entry.lines().map(|line| format!("  {line}\n")));
+        self.plane.set_host_config(&format!("grants:\n{}", self.grants)).await;
     }
 
     /// Boots a machine, and registers its Node as its kubelet would.
@@ -33,7 +48,7 @@ impl Stage {
     }
 
     /// Starts the host with these further flags, in place of a running one. It watches plugin ConfigMaps, and
-    /// the config that `plane.set_host_config` writes.
+    /// the config that [`Stage::grant`] writes.
     pub async fn start_host(&mut self, flags: &[&str]) {
         if let Some(host) = self.host.take() {
             host.terminate().await;
@@ -44,6 +59,7 @@ impl Stage {
         }
         let host =
             Host::builder(binary(), &self.plane).arg(PROVIDER_FLAG).args(flags).host_config_map();
+        let host = host.env("GCE_METADATA_HOST", self.gce.metadata_host());
         let host = host.env("TALOSCONFIG", self.talosconfig()).start();
         host.wait_ready().await;
         self.host = Some(host);

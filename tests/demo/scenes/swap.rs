@@ -12,7 +12,7 @@ const COLUMNS: [Column; 2] =
     [Column("TIER", |node| node.label(TIER).map(Into::into)), view::TAINTS];
 
 pub async fn play(stage: &mut Stage) {
-    stage.plane.set_host_config("grants: {tiers: {taints: [example.com/*]}}").await;
+    stage.grant("tiers: {taints: [example.com/*]}").await;
 
     view::heading("A rule labels the web nodes. The plan shows what it would do");
     write(stage, "  - when: node.name.startsWith('web-')\n    labels: {example.com/tier: web}");
