@@ -6,7 +6,6 @@ mod credentials;
 mod csr;
 mod election;
 pub mod fixtures;
-mod fleet;
 mod gce;
 mod harness;
 pub mod hcloud;
