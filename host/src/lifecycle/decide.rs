@@ -65,11 +65,10 @@ impl Finding {
         let (mut details, mut complete) = (Vec::new(), !described);
         for (judge, verdict) in verdicts {
             match verdict {
-                // One that knows no power state, identity or eviction has not looked.
+                // One that knows neither power state nor identity has not looked, and may have
+                // guessed an eviction from the Node alone. Any other answer outweighs it.
                 Ok(Verdict::Found(machine))
-                    if machine.running.is_none()
-                        && machine.instance_id.is_none()
-                        && machine.evicted.is_none() =>
+                    if machine.running.is_none() && machine.instance_id.is_none() =>
                 {
                     assumed.get_or_insert(Self::Exists { judge, machine });
                 }

@@ -8,7 +8,7 @@ use crate::node::{Effect, Taint};
 use crate::sandbox::contract::Absence;
 
 /// One letter per verdict: `r`unning, `s`topped, `e`victed, an`o`ther instance, `a`ssumed, `g`one,
-/// absent from a `c`omplete or `p`artial search, `n`ot mine, `f`ailed.
+/// absent from a `c`omplete or `p`artial search, `n`ot mine, `f`ailed, `i`nferred to be evicted.
 fn verdict(letter: char) -> Result<Verdict, Failure> {
     let found = |running, id: Option<&str>, evicted: Option<&str>| {
         let machine = Machine {
@@ -27,6 +27,7 @@ fn verdict(letter: char) -> Result<Verdict, Failure> {
         'e' => found(Some(false), Some("1"), Some("preempted")),
         'o' => found(Some(true), Some("2"), None),
         'a' => found(None, None, None),
+        'i' => found(None, None, Some("not Ready")),
         'g' => Ok(Verdict::Gone("404".into())),
         'c' => absent(true),
         'p' => absent(false),
@@ -74,6 +75,10 @@ fn only_proof_or_an_option_condemns_a_node() {
         (open(false), "s", None, None),
         (open(false), "n", None, None),
         (open(true), "e", None, Some("evicted")),
+        (open(false), "i", None, Some("evicted")),
+        (open(false), "fi", None, None),
+        (open(false), "ir", None, None),
+        (open(false), "gi", Some("gone"), Some("gone")),
         (open(true), "o", None, Some("replaced")),
         (new(), "nc", None, Some("absent")),
         (new(), "cp", None, None),
