@@ -29,7 +29,11 @@ pub enum Finding {
         judge: Text,
         failure: Failure,
     },
-    /// No lifecycle provider claims it.
+    /// Every provider that selects it says that its provider ID is another's.
+    Foreign {
+        judges: String,
+    },
+    /// No lifecycle provider selects it, or it has no provider ID yet.
     Nobodys,
 }
 
@@ -63,6 +67,7 @@ impl Finding {
     ) -> Self {
         let (mut gone, mut unknown, mut assumed) = (None, None, None);
         let (mut details, mut complete) = (Vec::new(), !described);
+        let mut disowners = Vec::new();
         for (judge, verdict) in verdicts {
             match verdict {
                 // One that knows neither power state nor identity has not looked, and may have
@@ -85,7 +90,7 @@ impl Finding {
                     details.push(format!("{judge}: {}", absence.detail));
                     complete &= absence.complete;
                 }
-                Ok(Verdict::NotMine) => {}
+                Ok(Verdict::NotMine) => disowners.push(judge.to_string()),
                 Err(failure) => {
                     unknown.get_or_insert(Self::Unknown { judge, failure });
                 }
@@ -94,7 +99,9 @@ impl Finding {
         let complete = complete && assumed.is_none();
         let absent =
             (!details.is_empty()).then(|| Self::Absent { detail: details.join("; "), complete });
-        unknown.or(gone).or(absent).or(assumed).unwrap_or(Self::Nobodys)
+        let foreign = (node.provider_id.is_some() && !disowners.is_empty())
+            .then(|| Self::Foreign { judges: disowners.join(" and ") });
+        unknown.or(gone).or(absent).or(assumed).or(foreign).unwrap_or(Self::Nobodys)
     }
 
     /// For a Node that is in no danger.
@@ -172,6 +179,14 @@ pub fn doom(node: &Node, finding: &Finding, config: &LifecycleConfig) -> Result<
                 ),
             )
         }
+        Finding::Foreign { judges } => keep(
+            "NodeKept",
+            format!(
+                "{judges} cannot judge the provider ID {}, so the Node stays; delete it by hand \
+                 if its machine is gone",
+                node.provider_id.as_deref().unwrap_or_default()
+            ),
+        ),
         Finding::Nobodys => Err(Action::Nothing),
     }
 }

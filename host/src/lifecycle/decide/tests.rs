@@ -96,6 +96,21 @@ fn only_proof_or_an_option_condemns_a_node() {
 }
 
 #[test]
+fn a_silent_node_that_every_provider_disowns_is_reported() {
+    for (node, letters, expected) in [
+        (open(false), "nn", true),
+        (open(true), "n", false),
+        (open(false), "na", false),
+        (open(false), "", false),
+        (new(), "n", false),
+    ] {
+        let action = doom(&node, &finding(&node, letters), &LifecycleConfig::default());
+        let reported = matches!(action, Err(Action::Keep { why, .. }) if why.contains("cloud://1"));
+        assert_eq!(reported, expected, "{letters} on {node:?}");
+    }
+}
+
+#[test]
 fn the_shutdown_taint_follows_a_known_power_state() {
     let tainted = Node {
         taints: [Taint::new(keys::SHUTDOWN_TAINT, "", Effect::NoSchedule)].into(),
