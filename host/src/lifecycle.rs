@@ -51,6 +51,8 @@ struct Tracked {
     every: Option<u64>,
     asking: bool,
     held_back: bool,
+    /// Whether the budget has been charged for its deletion.
+    paid: bool,
     /// The last thing said about it, so that each decision is one Event.
     said: String,
 }
@@ -133,6 +135,7 @@ impl Controller {
                 // One that is back may be back on another machine.
                 let doubted = !node.ready || self.leader.config().lifecycle.checks_ready_nodes();
                 (tracked.every, tracked.held_back) = (doubted.then_some(1), false);
+                tracked.paid = false;
                 tracked.said.clear();
                 self.leader.knowledge.remark(&node, "lifecycle", None);
             }
@@ -145,6 +148,7 @@ impl Controller {
                     every,
                     asking: false,
                     held_back: false,
+                    paid: false,
                     said: String::new(),
                 };
                 self.tracked.insert(node.name.clone(), tracked);
@@ -223,6 +227,7 @@ impl Controller {
         let Some(node) = self.leader.nodes.get(&asked.name).filter(same) else { return };
 
         let action = tracked.case.weigh(&node, finding, fresh, &config.lifecycle, now);
+        tracked.paid &= matches!(action, Action::Suspect(_) | Action::Delete(_));
         let was_held_back = std::mem::take(&mut tracked.held_back);
         let (reason, message) = match action {
             Action::Nothing => ("", String::new()),
@@ -238,7 +243,14 @@ impl Controller {
                     doom.evidence
                 ),
             ),
-            Action::Delete(doom) if self.budget.take(&config.lifecycle.budget, count, now) => {
+            Action::Delete(doom)
+                if self.budget.take_once(
+                    &mut tracked.paid,
+                    &config.lifecycle.budget,
+                    count,
+                    now,
+                ) =>
+            {
                 tracked.case.forget_evidence();
                 self.writes.spawn(delete(self.leader.clone(), node, doom));
                 return;

@@ -17,17 +17,34 @@ impl Budget {
 
     /// How many of the cluster's `nodes` may be deleted now.
     pub fn available(&mut self, config: &BudgetConfig, nodes: usize, now: Instant) -> usize {
-        let whole = f64::from(config.nodes).max((nodes * usize::from(config.percent) / 100) as f64);
+        let whole = whole(config, nodes);
         let refilled = whole * now.duration_since(self.as_of).div_duration_f64(config.refill);
         (self.spent, self.as_of) = ((self.spent - refilled).max(0.0), now);
         (whole - self.spent) as usize
     }
 
-    pub fn take(&mut self, config: &BudgetConfig, nodes: usize, now: Instant) -> bool {
+    fn take(&mut self, config: &BudgetConfig, nodes: usize, now: Instant) -> bool {
         let allowed = self.available(config, nodes, now) > 0;
         self.spent += f64::from(allowed);
         allowed
     }
+
+    /// Charges a Node once, however often its deletion fails. Else one that the API server will
+    /// not delete would take every refill from the others.
+    pub fn take_once(
+        &mut self,
+        paid: &mut bool,
+        config: &BudgetConfig,
+        nodes: usize,
+        now: Instant,
+    ) -> bool {
+        *paid = (*paid && whole(config, nodes) > 0.0) || self.take(config, nodes, now);
+        *paid
+    }
+}
+
+fn whole(config: &BudgetConfig, nodes: usize) -> f64 {
+    f64::from(config.nodes).max((nodes * usize::from(config.percent) / 100) as f64)
 }
 
 #[cfg(test)]
@@ -47,6 +64,16 @@ mod tests {
         };
         assert_eq!([taken(8, 0), taken(8, 199), taken(8, 201), taken(8, 90_000)], [3, 0, 1, 3]);
         assert_eq!(taken(1000, 180_000), 100);
+    }
+
+    #[test]
+    fn a_deletion_that_keeps_failing_is_charged_once() {
+        let (config, now) = (BudgetConfig::default(), Instant::now());
+        let (mut budget, mut paid) = (Budget::new(now), false);
+        assert!((0..10).all(|_| budget.take_once(&mut paid, &config, 8, now)));
+        assert_eq!(budget.available(&config, 8, now), 2);
+        let stopped = BudgetConfig { nodes: 0, percent: 0, ..config };
+        assert!(!budget.take_once(&mut paid, &stopped, 8, now));
     }
 
     #[test]
