@@ -28,6 +28,8 @@ const SOURCE: &str = "cloud-node-lifecycle-controller";
 /// While its answer stays the same, a Node is asked about in every second round, then every fourth,
 /// and so on. Powers of two put all such Nodes into the same round, and so the same batch.
 const MOST_ROUNDS_BETWEEN: u64 = 16;
+/// Events expire after an hour, so why a Node stays is said again.
+const REPEAT_AFTER: Duration = Duration::from_secs(1800);
 
 static DELETIONS: LazyLock<CounterVec> = LazyLock::new(|| {
     metrics::counter(
@@ -55,6 +57,7 @@ struct Tracked {
     paid: bool,
     /// The last thing said about it, so that each decision is one Event.
     said: String,
+    said_at: Instant,
 }
 
 struct Controller {
@@ -150,6 +153,7 @@ impl Controller {
                     held_back: false,
                     paid: false,
                     said: String::new(),
+                    said_at: now,
                 };
                 self.tracked.insert(node.name.clone(), tracked);
             }
@@ -234,7 +238,7 @@ impl Controller {
             Action::Keep { reason, why } => (reason, why),
             Action::Suspect(_) if was_held_back => {
                 tracked.held_back = true;
-                ("", tracked.said.clone())
+                ("DeletionBudgetExhausted", tracked.said.clone())
             }
             Action::Suspect(doom) => (
                 "NodeDeletionPending",
@@ -271,7 +275,8 @@ impl Controller {
             }
             _ => Some(1),
         };
-        if changed && !reason.is_empty() {
+        if (changed || now >= tracked.said_at + REPEAT_AFTER) && !reason.is_empty() {
+            tracked.said_at = now;
             tracing::warn!(node = %node.name, reason, "{message}");
             self.leader.term.events.warning(SOURCE, &node.reference(), reason, &message);
         }
