@@ -24,8 +24,8 @@ const GATHER: Duration = Duration::from_millis(200);
 const BETWEEN_PASSES: Duration = Duration::from_secs(1);
 
 /// How the watch reaches one plugin's task.
-#[derive(Default)]
 struct Inbox {
+    entry: Entry,
     changed: Notify,
     /// The pod ranges of Nodes that were seen to go.
     released: Mutex<Vec<ipnet::IpNet>>,
@@ -40,7 +40,7 @@ pub async fn run(leader: Leader) {
     loop {
         tokio::select! {
             Some(change) = changes.recv() => {
-                for (inbox, _) in tasks.values().filter(|_| matters(&change)) {
+                for (inbox, _) in tasks.values().filter(|(inbox, _)| matters(&change, |node| inbox.entry.selects(node))) {
                     if let (Some(old), None) = (&change.old, &change.new) {
                         inbox.released.lock().extend(decide::pod_ranges(old));
                     }
@@ -53,8 +53,8 @@ pub async fn run(leader: Leader) {
                 tasks.retain(|id, _| routers.contains_key(id));
                 for (id, entry) in routers {
                     tasks.entry(id).or_insert_with(|| {
-                        let inbox = Arc::new(Inbox::default());
-                        (inbox.clone(), AbortOnDropHandle::new(tokio::spawn(serve(leader.clone(), entry.clone(), inbox))))
+                        let inbox = Arc::new(Inbox { entry: entry.clone(), changed: Notify::new(), released: Mutex::default() });
+                        (inbox.clone(), AbortOnDropHandle::new(tokio::spawn(serve(leader.clone(), inbox))))
                     });
                 }
             }
@@ -76,7 +76,8 @@ pub async fn preview(leader: &Leader, plugins: &PluginSet) -> Vec<(String, Strin
     changes
 }
 
-fn matters(Change { old, new }: &Change<Node>) -> bool {
+/// `selects` is the plugin's node selector.
+fn matters(Change { old, new }: &Change<Node>, selects: impl Fn(&Node) -> bool) -> bool {
     let (Some(old), Some(new)) = (old, new) else {
         return old.iter().chain(new).any(|node| !node.pod_cidrs.is_empty());
     };
@@ -86,10 +87,14 @@ fn matters(Change { old, new }: &Change<Node>) -> bool {
     let needs_condition = old.network_unavailable != new.network_unavailable
         && decide::condition(new, true).is_some();
     !(old.pod_cidrs.is_empty() && new.pod_cidrs.is_empty())
-        && (moved || needs_condition || (!old.ready && new.ready))
+        && (moved
+            || needs_condition
+            || (!old.ready && new.ready)
+            || (!selects(old) && selects(new)))
 }
 
-async fn serve(leader: Leader, entry: Entry, inbox: Arc<Inbox>) {
+async fn serve(leader: Leader, inbox: Arc<Inbox>) {
+    let entry = inbox.entry.clone();
     if leader.settings.cluster_cidrs.is_empty() {
         tracing::info!(plugin = %entry.name, "no pod routes are kept, because there is no --cluster-cidr to tell ours from others");
         return;
@@ -114,5 +119,19 @@ async fn serve(leader: Leader, entry: Entry, inbox: Arc<Inbox>) {
             // What arrived meanwhile is served by the coming pass too.
             let _ = futures::FutureExt::now_or_never(inbox.changed.notified());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_starts_a_pass_only_if_it_brings_the_node_under_the_selector() {
+        let old = Node { pod_cidrs: ["10.244.1.0/24".into()].into(), ..Node::default() };
+        let new = Node { labels: [("pool", "cloud")].into_iter().collect(), ..old.clone() };
+        let change = Change { old: Some(Arc::new(old)), new: Some(Arc::new(new)) };
+        assert!(matters(&change, |node| node.label("pool").is_some()));
+        assert!(!matters(&change, |_| true));
     }
 }
