@@ -42,7 +42,7 @@ const SURVEY_GAP: Duration = Duration::from_secs(1);
 pub struct Ipam {
     leader: Leader,
     allocator: Allocator,
-    /// None until no earlier leader's write can land; then the plan, or why there is none.
+    /// The plan, or why there is none. There is none while an earlier leader's write can land.
     plan: Option<Result<Plan, String>>,
     plans: mpsc::UnboundedReceiver<Result<Plan, String>>,
     arrivals: Arrivals,
@@ -85,7 +85,7 @@ impl Ipam {
         let (sender, plans) = mpsc::unbounded_channel();
         let for_planner = leader.clone();
         let planner = tokio::spawn(async move {
-            takeover::settle_earlier_writes(&for_planner).await;
+            takeover::settle_earlier_writes(&for_planner, |why| _ = sender.send(Err(why))).await;
             source::follow(&for_planner.settings, for_planner.plugins.clone(), sender).await;
         });
         Some(Self {

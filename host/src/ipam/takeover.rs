@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::record::POOLS_ANNOTATION;
 use crate::backoff::Backoff;
@@ -16,24 +16,24 @@ use crate::node::managed::Kind;
 use crate::nodes::diff::Update;
 use crate::nodes::writer::WriteError;
 
-/// The API server abandons a request after 60 s. Waiting longer for a Node that admission will
-/// not let us touch would only let it block all the others.
-const PATIENCE: Duration = Duration::from_secs(90);
-
-pub async fn settle_earlier_writes(leader: &Leader) {
+/// Never gives up: nothing bounds how long a write is on its way, and an overlap is permanent.
+/// `report` is told why it takes long.
+pub async fn settle_earlier_writes(leader: &Leader, report: impl Fn(String)) {
     read_consistently(leader).await;
     // Without an election, the predecessor is this host before its restart.
     let settings = &leader.settings;
     if settings.dry_run || (settings.election.is_some() && !leader.term.has_predecessor) {
         return;
     }
-    let began = Instant::now();
     let mut backoff = retries();
     let mut exposed: Vec<Arc<Node>> = leader.nodes.list();
     exposed.retain(|node| node.pod_cidrs.is_empty());
     while !exposed.is_empty() {
         let failures = move_versions(leader, &exposed).await;
-        read_consistently(leader).await;
+        // Refusals alone may go on for long, and the watch shows what ends them.
+        if failures.len() < exposed.len() {
+            read_consistently(leader).await;
+        }
         // Whoever moved the version, a write that carries the old one now fails.
         exposed.retain(|was| {
             leader
@@ -43,13 +43,14 @@ pub async fn settle_earlier_writes(leader: &Leader) {
         });
         let Some(node) = exposed.first() else { return };
         let problem = failures.get(&*node.name).map_or("its version did not move", String::as_str);
-        if began.elapsed() > PATIENCE {
-            tracing::warn!(node = %node.name, "assigning pod ranges although: {problem}");
-            return;
-        }
-        let message = format!("pod ranges wait, for {PATIENCE:?} at most, on this Node: {problem}");
+        let message = format!(
+            "no pod range is assigned until the Node {} changes, since an earlier leader may have \
+             sent it one; let the host update it, or edit or delete it: {problem}",
+            node.name
+        );
         tracing::warn!(node = %node.name, "{message}");
         leader.term.events.warning(super::SOURCE, &node.reference(), "NodeUpdateFailed", &message);
+        report(message);
         sleep(backoff.next_delay()).await;
     }
 }
