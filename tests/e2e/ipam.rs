@@ -218,6 +218,36 @@ async fn a_write_that_a_cleanly_stopped_leader_left_in_flight_cannot_land() {
 }
 
 #[tokio::test]
+async fn ranges_wait_for_an_untouchable_node_and_for_the_providers_service_ranges() {
+    let cluster = TalosCluster::start().await;
+    let refuse_all = REFUSE_W1.replace(" || !has(object.spec.podCIDR)", "");
+    cluster.kubectl().args(["apply", "-f", "-"]).stdin(refuse_all.as_str()).ok().await;
+    for name in ["w1", "w2"] {
+        cluster.register(TestNode::new(name).initialized()).await;
+    }
+    eventually("the admission policy to apply", async || {
+        let patch = Patch::Merge(json!({"spec": {"unschedulable": true}}));
+        cluster.nodes().patch("w1", &PatchParams::default().dry_run(), &patch).await.is_err()
+    })
+    .await;
+    cluster.talos.set_cluster_ranges(&["10.244.0.0/16"], &["10.96.0.0/12"]);
+    cluster.talos.inject(talos::Fault::unavailable());
+    let flags = [
+        "--allocate-node-cidrs",
+        "--controllers=node-ipam-controller",
+        "--cluster-cidr=10.96.0.0/11",
+        "--leader-elect=false",
+    ];
+    let _host = cluster.host().cloud("talos", "").args(flags).start();
+
+    cluster.wait_event("w2", "CIDRNotAvailable", "until the Node w1 changes").await;
+    cluster.delete_node("w1").await;
+    cluster.wait_event("w2", "CIDRNotAvailable", "--service-cluster-ip-range").await;
+    cluster.talos.clear_faults();
+    assert_eq!(wait_ranges(&cluster, "w2").await, ["10.112.0.0/24"]);
+}
+
+#[tokio::test]
 async fn a_leader_killed_in_a_burst_leaves_no_overlap_and_no_leak() {
     const BURST: usize = 500;
     const POOL: usize = 512;

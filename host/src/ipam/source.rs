@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::plan::Plan;
 use super::prefixes::same_family;
@@ -14,9 +14,6 @@ use crate::config::grant::Role;
 use crate::plugins::set::{Entry, PluginSet};
 use crate::settings::{AllocatorType, Settings};
 use crate::text;
-
-/// How long nodes wait for a provider's Service ranges when `--cluster-cidr` is given.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub struct Ranges {
@@ -53,11 +50,9 @@ pub(super) async fn follow(
             if let Err(problem) = &plan {
                 tracing::warn!("{problem}");
                 delay = backoff.next_delay();
-                plan = match &sent {
-                    Some(Ok(earlier)) => Ok(Plan::clone(earlier)),
-                    _ if !flags.pods.is_empty() => Ok(flags.clone()),
-                    _ => plan,
-                };
+                if let Some(Ok(earlier)) = &sent {
+                    plan = Ok(Plan::clone(earlier));
+                }
             } else {
                 backoff.reset();
             }
@@ -73,14 +68,11 @@ pub(super) async fn follow(
 }
 
 async fn complete(flags: &Plan, plugins: &PluginSet) -> Result<Plan, String> {
-    let asked = provider_ranges(plugins);
-    let answer = match flags.pods.is_empty() {
-        true => asked.await,
-        false => timeout(PATIENCE, asked).await.unwrap_or(Err("no answer in time".to_owned())),
-    };
-    let flag = if flags.pods.is_empty() { "--cluster-cidr" } else { "--service-cluster-ip-range" };
-    let ranges = answer.map_err(|problem| {
-        format!("cannot learn the cluster's ranges from its provider ({problem}); {flag} sets them")
+    let ranges = provider_ranges(plugins).await.map_err(|problem| {
+        format!(
+            "cannot learn the cluster's ranges from its provider ({problem}); to do without it, \
+             set both --cluster-cidr and --service-cluster-ip-range"
+        )
     })?;
     let or = |given: &Vec<IpNet>, other| if given.is_empty() { other } else { given.clone() };
     let (pods, services) = (or(&flags.pods, ranges.pods), or(&flags.services, ranges.services));

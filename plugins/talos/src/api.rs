@@ -85,7 +85,7 @@ pub fn read_controller_manager_config() -> Result<ControllerManagerConfig, Failu
     optional(read::<ControllerManagerConfig>().call()).map_err(with_fix)?.ok_or_else(|| {
         Failure::retryable(
             "the Talos endpoint has no ControllerManagerConfig: list only control-plane nodes as \
-             endpoints, or pass --cluster-cidr",
+             endpoints",
         )
     })
 }
