@@ -118,7 +118,8 @@ mod tests {
             ("order: 1\nnodeselector: a", "did you mean `nodeSelector`?"),
             ("nodeSelector: 'pool: web'", "is not a label selector"),
             // YAML takes an unquoted `!gpu` for a tag on an empty value, which would select all.
-            ("nodeSelector: !gpu", "gpu"),
+            ("nodeSelector: !gpu", "in quotes"),
+            ("nodeSelector: !example.com/gpu\norder: 1", "in quotes"),
         ] {
             let error = parse::<Manifest>(text).unwrap_err();
             assert!(error.contains(expected), "{text}: {error}");
