@@ -47,6 +47,9 @@ pub struct Claim {
     pub describer: Text,
     /// The provider of its ID and lifecycle, if that is another one.
     pub judge: Option<Text>,
+    /// Whether this open Node lacks its judge's facts for now. Policies are then not asked, since
+    /// they would drop whatever they derive from those.
+    pub partial: bool,
     /// What they say together, before any policy.
     pub machine: Arc<Machine>,
 }
@@ -109,7 +112,7 @@ impl Pass<'_> {
             }
         }
         match self.result.claim.clone() {
-            Some(claim) => self.ask_policies(claim.machine, oracle),
+            Some(claim) => self.ask_policies(claim, oracle),
             None => {
                 self.result.whole = false;
                 Ok(())

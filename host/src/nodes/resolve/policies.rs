@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Mode, Oracle, Pass, Pending, Reply};
+use super::{Claim, Mode, Oracle, Pass, Pending, Reply};
 use crate::config::grant::{Override, Role};
 use crate::intern::Text;
 use crate::node::managed::Kind;
@@ -16,12 +16,17 @@ use crate::sandbox::contract::Failure;
 impl Pass<'_> {
     pub(super) fn ask_policies(
         &mut self,
-        mut machine: Arc<Machine>,
+        Claim { mut machine, partial, .. }: Claim,
         oracle: &mut impl Oracle,
     ) -> Result<(), Pending> {
         let mut addresses = addresses::arrange(self.node, &machine);
         let mut silent: Vec<Text> = self.result.orphans.clone();
         for policy in self.plugins.with_role(Role::Policy) {
+            if partial {
+                self.hold(&policy.name);
+                silent.push(policy.name.clone());
+                continue;
+            }
             self.result.desired.addresses = addresses.clone().unwrap_or_default();
             let view = self.view();
             if !policy.selects(&view) {

@@ -30,8 +30,12 @@ impl Pass<'_> {
     ) -> Result<Option<Claim>, Pending> {
         let Some((describer, described)) = self.find_describer(oracle)? else { return Ok(None) };
         self.adopt(&describer, &described);
-        let mut claim =
-            Claim { describer: describer.name.clone(), judge: None, machine: described.clone() };
+        let mut claim = Claim {
+            describer: describer.name.clone(),
+            judge: None,
+            partial: false,
+            machine: described.clone(),
+        };
         self.want_topology(&describer.name, &described);
         self.result.desired.provider_id = Some(described.provider_id.clone());
 
@@ -39,7 +43,7 @@ impl Pass<'_> {
         let view = self.view();
         let others =
             self.plugins.judges().into_iter().take_while(|judge| judge.name != describer.name);
-        for judge in others.filter(|judge| judge.selects(&view)) {
+        for judge in others.clone().filter(|judge| judge.selects(&view)) {
             // One that describes too, and comes first, has already passed this Node on.
             if judge.has(Role::Instances) && judge.comes_before(&describer) {
                 continue;
@@ -55,7 +59,9 @@ impl Pass<'_> {
                     return Ok(Some(claim));
                 }
                 Asked::Unknown => {
-                    self.lack_judge(judge);
+                    // The Node may be any of theirs, and those that come later have not been asked.
+                    others.for_each(|judge| self.lack_judge(judge));
+                    claim.partial = self.node.is_initialized();
                     return Ok(Some(claim));
                 }
                 Asked::Absent(detail) => absent.push((judge, detail)),
@@ -77,6 +83,8 @@ impl Pass<'_> {
         }
         for (judge, detail) in absent {
             self.lack_judge(judge);
+            claim.partial |=
+                self.node.is_initialized() && self.managed.plugins.contains_key(&judge.name);
             self.note(self.reason(), format!("{detail}; it supplies this node's provider ID"));
         }
         Ok(Some(claim))

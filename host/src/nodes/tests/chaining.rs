@@ -78,3 +78,26 @@ fn a_node_takes_nothing_from_a_machine_that_replaced_its_own() {
     world.by_hand(&format!("{}:NoSchedule", keys::UNINITIALIZED_TAINT), Some(""));
     world.expect("from=second");
 }
+
+#[test]
+fn what_follows_from_a_lifecycle_provider_stays_while_it_cannot_be_heard() {
+    let vm = || found("vm://1", |machine| machine.labels = map("host=a"));
+    for (other, own) in [(failed(), vm()), (absent(), failed()), (absent(), absent())] {
+        let mut world = World::without_plugins();
+        world.provider("talos", &[Role::Instances], found("talos://1", |_| {}));
+        world.provider("other", &[Role::Lifecycle], absent());
+        world.provider("vm", &[Role::Lifecycle], vm());
+        world.policy("rules", labels("rack=1"));
+        world.expect("host=a rack=1");
+
+        world.provider("other", &[Role::Lifecycle], other);
+        world.provider("vm", &[Role::Lifecycle], own);
+        // What the rules would say without the facts of the VM.
+        world.policy("rules", labels(""));
+        world.expect("host=a rack=1");
+
+        world.provider("other", &[Role::Lifecycle], absent());
+        world.provider("vm", &[Role::Lifecycle], vm());
+        world.expect("host=a");
+    }
+}

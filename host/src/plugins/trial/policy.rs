@@ -31,8 +31,9 @@ pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
 
     let before = leader.plugins.borrow().clone();
     let after = before.with(candidate.clone());
-    let mut nodes: Vec<_> =
-        all.iter().filter(|node| leader.knowledge.claim(node).is_some()).cloned().collect();
+    let described =
+        |node: &&Arc<Node>| leader.knowledge.claim(node).is_some_and(|claim| !claim.partial);
+    let mut nodes: Vec<_> = all.iter().filter(described).cloned().collect();
     nodes.sort_by_key(|node| (!node.is_initialized(), !candidate.selects(node)));
     let open = nodes.iter().filter(|node| node.is_initialized()).count();
     if open == 0 && could_evict_unseen(leader, &before, candidate, &all) {
@@ -105,7 +106,9 @@ fn could_evict_unseen(
     let cloud_down = plugins.with_role(Role::Instances).any(troubled);
     let no_provider = plugins.with_role(Role::Instances).next().is_none();
     let unknown = |node: &Arc<Node>| {
-        node.is_initialized() && (cloud_down || no_provider || !leader.knowledge.has_heard(node))
+        let partial = leader.knowledge.claim(node).is_some_and(|claim| claim.partial);
+        node.is_initialized()
+            && (cloud_down || no_provider || partial || !leader.knowledge.has_heard(node))
     };
     asks_providers(&leader.settings)
         && !candidate.grant.taints.is_empty()
