@@ -310,10 +310,15 @@ impl Keeper {
             let mut set = PluginSet::clone(shared);
             set.config = config;
             set.retain(|entry| self.slots.contains_key(&*entry.name));
-            for (_, wanted, _, loaded) in &added {
+            for (name, wanted, by_flag, loaded) in &added {
+                // The wanted version may be a refused one, whose selector and order must not count.
+                let good = || {
+                    let saved = self.around.saved.as_ref().filter(|_| !by_flag)?;
+                    saved.version(name, &saved.status(name)?.current?)
+                };
                 let loading = || Entry {
                     loading_until: Some(Instant::now() + FIRST_LOAD),
-                    ..slot::not_running(wanted, None, None)
+                    ..slot::not_running(wanted, good().as_ref(), None)
                 };
                 set.put(loaded.as_ref().map_or_else(loading, |loaded| loaded.entry.clone()));
             }

@@ -30,6 +30,10 @@ impl Pass<'_> {
             self.result.desired.addresses = addresses.clone().unwrap_or_default();
             let view = self.view();
             if !policy.selects(&view) {
+                // The selector of a version that does not run takes nothing away.
+                if policy.running.is_none() {
+                    self.hold(&policy.name);
+                }
                 continue;
             }
             match oracle.evaluate(policy, view, &machine) {

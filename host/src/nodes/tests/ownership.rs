@@ -51,6 +51,16 @@ fn a_failed_plugins_keys_stay_and_a_deleted_ones_go_after_the_grace_period() {
 }
 
 #[test]
+fn the_selector_of_a_version_that_does_not_run_removes_nothing() {
+    let mut world = World::new();
+    world.policy("a", labels("team=red"));
+    world.expect("team=red");
+    let manifest = Manifest { node_selector: "pool=edge".parse().unwrap(), ..Manifest::default() };
+    world.plugins.put(Entry::waiting("a".into(), manifest, Arc::default(), "refused".into()));
+    world.expect("team=red");
+}
+
+#[test]
 fn only_a_required_policy_keeps_a_new_node_closed() {
     for required in [false, true] {
         let mut world = World::new();
