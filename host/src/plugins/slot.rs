@@ -14,7 +14,7 @@ use super::metrics::{self, Series};
 use super::saved::{Saved, State, Status};
 use super::set::{Entry, PluginSet};
 use super::trial::{self, Finding};
-use super::version::{FORCE_ANNOTATION, Version};
+use super::version::{FORCE_ANNOTATION, Version, short};
 use crate::backoff::Backoff;
 use crate::config::grant::Grant;
 use crate::leader::Leader;
@@ -157,7 +157,13 @@ impl Slot {
 
     /// May be cancelled at any `await`: every step is redone from the fields.
     async fn converge(&mut self) {
+        let led = self.led;
         self.follow_cluster();
+        // What was found as a standby had no Event, and will not be found again.
+        if self.led && !led {
+            self.stopped.iter().for_each(|setback| self.tell_stopped(setback));
+            self.held_back.iter().for_each(|setback| self.tell_held_back(setback));
+        }
         self.run_good().await;
         self.publish();
 
@@ -244,11 +250,7 @@ impl Slot {
             Err(error) => {
                 let setback = self.setback(&good, error);
                 if self.stopped.as_ref().is_none_or(|known| known.problem != setback.problem) {
-                    self.tell(
-                        false,
-                        "PluginStopped",
-                        &format!("version {} cannot run: {}", good.short(), setback.problem),
-                    );
+                    self.tell_stopped(&setback);
                 }
                 self.running.take_if(|running| running.entry.grant != self.wanted.grant);
                 self.stopped = Some(setback);
@@ -283,25 +285,28 @@ impl Slot {
 
     fn hold_back(&mut self, setback: Setback) {
         if self.held_back.as_ref().is_none_or(|known| known.problem != setback.problem) {
-            let reason =
-                if setback.state == State::Refused { "PluginRefused" } else { "PluginDeferred" };
-            let kept = self
-                .running
-                .as_ref()
-                .map(|running| format!(" and {} keeps running", running.version.short()));
-            let (version, state) = (super::version::short(&setback.digest), setback.state.name());
-            self.tell(
-                false,
-                reason,
-                &format!(
-                    "version {version} is {state}{}: {}",
-                    kept.unwrap_or_default(),
-                    setback.problem
-                ),
-            );
-            metrics::swap(self.name(), state);
+            self.tell_held_back(&setback);
+            metrics::swap(self.name(), setback.state.name());
         }
         self.held_back = Some(setback);
+    }
+
+    fn tell_held_back(&self, Setback { digest, state, problem, .. }: &Setback) {
+        let reason = if *state == State::Refused { "PluginRefused" } else { "PluginDeferred" };
+        let kept = self
+            .running
+            .as_ref()
+            .map(|running| format!(" and {} keeps running", running.version.short()));
+        let (version, state, kept) = (short(digest), state.name(), kept.unwrap_or_default());
+        self.tell(false, reason, &format!("version {version} is {state}{kept}: {problem}"));
+    }
+
+    fn tell_stopped(&self, Setback { digest, problem, .. }: &Setback) {
+        self.tell(
+            false,
+            "PluginStopped",
+            &format!("version {} cannot run: {problem}", short(digest)),
+        );
     }
 
     async fn accept(&mut self, candidate: Loaded) {
