@@ -240,7 +240,12 @@ impl Slot {
     /// Runs the last good version under the present grant, or stops it if that does not cover it.
     async fn run_good(&mut self) {
         let Some(good) = self.good.clone() else { return };
-        if self.running.as_ref().is_some_and(|running| running.is(&good, &self.wanted.grant))
+        // By flag, the grant follows from the file, so that of a newer file is not this version's.
+        let keeps_grant = self.by_flag && good.digest != self.wanted.version.digest;
+        if self
+            .running
+            .as_ref()
+            .is_some_and(|running| keeps_grant || running.is(&good, &self.wanted.grant))
             || self.stopped.as_ref().is_some_and(|setback| setback.blocks(&good))
         {
             return;
