@@ -186,7 +186,10 @@ impl Slot {
         // A standby keeps the candidate warm, and runs it once the leader has saved it.
         let Some(leader) = self.leader().filter(|_| self.led) else { return };
         let rolls_back = target.digest != self.wanted.version.digest;
-        let finding = if rolls_back || target.is_forced() || (self.by_flag && self.good.is_none()) {
+        // Rules that appear in the file later are a change like any other.
+        let is_first_provider =
+            self.by_flag && self.good.is_none() && candidate.entry.is_provider();
+        let finding = if rolls_back || target.is_forced() || is_first_provider {
             Ok(Finding::Passed)
         } else {
             leader.term.fence.guard(trial::run(&leader, &candidate.entry)).await
