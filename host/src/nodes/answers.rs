@@ -184,15 +184,20 @@ impl Memo<'_> {
         self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// What to say for a plugin that has no running version.
-    fn not_running<T>(&mut self, entry: &Entry, may_be_late: bool) -> Reply<T> {
-        match (entry.loading_until, self.now) {
-            (Some(until), Some(now)) if now < until => {
+    /// The version to ask, or what to say instead.
+    fn askable<'e, T>(
+        &mut self,
+        entry: &'e Entry,
+        may_be_late: bool,
+    ) -> Result<&'e Arc<Running>, Reply<T>> {
+        match (entry.loading_until.zip(self.now), &entry.running) {
+            (Some((until, now)), _) if now < until => {
                 self.wake(until);
-                Reply::Pending
+                Err(Reply::Pending)
             }
-            (Some(_), Some(_)) if may_be_late => Reply::Late,
-            _ => Reply::Failed(entry.why_not_running()),
+            (_, Some(plugin)) => Ok(plugin),
+            (Some(_), None) if may_be_late => Err(Reply::Late),
+            (_, None) => Err(Reply::Failed(entry.why_not_running())),
         }
     }
 
@@ -242,7 +247,10 @@ impl Memo<'_> {
 
 impl Oracle for Memo<'_> {
     fn lookup(&mut self, provider: &Entry, alone: bool) -> Reply<Verdict> {
-        let Some(plugin) = &provider.running else { return self.not_running(provider, false) };
+        let plugin = match self.askable(provider, false) {
+            Ok(plugin) => plugin,
+            Err(reply) => return reply,
+        };
         let node = self.node;
         // What identifies the machine. Other changes to the Node wait for the next refresh.
         let inputs = (
@@ -267,7 +275,10 @@ impl Oracle for Memo<'_> {
         machine: &Arc<Machine>,
     ) -> Reply<Arc<Outcome>> {
         let may_be_late = !policy.is_required() || self.node.is_initialized();
-        let Some(plugin) = &policy.running else { return self.not_running(policy, may_be_late) };
+        let plugin = match self.askable(policy, may_be_late) {
+            Ok(plugin) => plugin,
+            Err(reply) => return reply,
+        };
         let view = Arc::new(view);
         let topic = || (view.clone(), Topic::Evaluate(machine.clone()));
         let (reply, asked_at) =

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tokio::sync::{Notify, mpsc, watch};
@@ -14,7 +13,7 @@ use super::load::{Loaded, Loader};
 use super::manifest::Manifest;
 use super::saved::{self, Saved};
 use super::set::{Entry, PluginSet};
-use super::slot::{self, Slot, Surroundings, Wanted};
+use super::slot::{self, FIRST_LOAD, Slot, Surroundings, Wanted};
 use super::version::{self, Version};
 use crate::cluster::watch::{Change, Store};
 use crate::config::HostConfig;
@@ -24,9 +23,6 @@ use crate::leader::Leader;
 use crate::sandbox::LoadError;
 use crate::settings::Settings;
 use crate::text_file;
-
-/// How long new nodes wait for the first load of a plugin that they could open without.
-const FIRST_LOAD: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Registry {

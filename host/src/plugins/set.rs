@@ -38,7 +38,8 @@ pub struct Entry {
     pub running: Option<Arc<Running>>,
     /// Why no version runs.
     pub problem: Option<String>,
-    /// Set during the first load: until then, new nodes wait for it even if it is optional.
+    /// Set during the first load, or while `running` may be out of date: until then, Nodes wait for
+    /// it even if it is optional.
     pub loading_until: Option<Instant>,
 }
 

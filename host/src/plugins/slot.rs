@@ -20,6 +20,8 @@ use crate::config::grant::Grant;
 use crate::leader::Leader;
 use crate::sandbox::LoadError;
 
+/// How long new nodes wait for the first load of a plugin that they could open without.
+pub const FIRST_LOAD: Duration = Duration::from_secs(10);
 /// How often the state is brought up to date when nothing prompts it.
 const TICK: Duration = Duration::from_secs(2);
 /// A version that failed its trial gets another, since the nodes may have changed.
@@ -365,6 +367,14 @@ impl Slot {
                 return false;
             };
             let entry = match &self.running {
+                // A standby cannot learn that the leader runs a newer file. Once it leads, Nodes
+                // wait for its own trial, or the older file would undo the newer one's work.
+                Some(running) if self.by_flag && self.candidate.is_some() && setback.is_none() => {
+                    Entry {
+                        loading_until: old.loading_until.or(Some(Instant::now() + FIRST_LOAD)),
+                        ..running.entry.clone()
+                    }
+                }
                 Some(running) => running.entry.clone(),
                 None => Entry {
                     loading_until: old
