@@ -1,5 +1,6 @@
 //! The verdict on each Node.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -47,7 +48,8 @@ impl Instances for Gce {
             _ => None,
         });
         let direct = read_directly(unlisted.collect());
-        let search = Search { placement, inventory, direct, alone: query.alone };
+        let empty_project = OnceCell::new();
+        let search = Search { placement, inventory, direct, alone: query.alone, empty_project };
         let verdict = |(node, claim): (&Node, Result<Claim, Failure>)| {
             Verdict::from(claim.and_then(|claim| search.verdict(node, claim)))
         };
@@ -60,6 +62,8 @@ struct Search<'a> {
     inventory: Inventory,
     direct: BTreeMap<Location, Result<Option<Machine>, Failure>>,
     alone: bool,
+    /// A project in which no machine at all is listed, looked for at most once.
+    empty_project: OnceCell<Result<Option<String>, Failure>>,
 }
 
 impl Search<'_> {
@@ -143,15 +147,24 @@ impl Search<'_> {
                  in gce.conf"
             )));
         }
-        for project in &self.placement.projects {
-            let key = format!("has-machines/{project}");
-            if !cache::shared(&key, WITNESS_AGE, || inventory::has_machines(project))? {
-                return Ok(Verdict::not_seen(format!(
-                    "{detail}, nor any other in {project}: check project-id and the credentials"
-                )));
-            }
+        if let Some(project) =
+            self.empty_project.get_or_init(|| self.find_empty_project()).clone()?
+        {
+            return Ok(Verdict::not_seen(format!(
+                "{detail}, nor any other in {project}: check project-id and the credentials"
+            )));
         }
         Ok(if unreachable.is_empty() { Verdict::absent(detail) } else { Verdict::not_seen(detail) })
+    }
+
+    /// Never from the cache: that lists showed machines earlier says nothing of this call's.
+    fn find_empty_project(&self) -> Result<Option<String>, Failure> {
+        for project in &self.placement.projects {
+            if !inventory::has_machines(project)? {
+                return Ok(Some(project.clone()));
+            }
+        }
+        Ok(None)
     }
 }
 
