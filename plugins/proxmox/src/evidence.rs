@@ -1,5 +1,7 @@
 //! The proof that a VM is gone. A list without it is none: Proxmox thins lists by the caller's rights.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use wasm_ccm_sdk::{Failure, Query, Verdict};
 
@@ -47,7 +49,8 @@ pub fn absence(config: &Config, query: &Query, uuid: Uuid) -> Result<Verdict, Fa
     let mut doubt = None;
     for region in config.regions() {
         if region.privileges("/vms")?.reaches_below("VM.Audit") {
-            doubt = doubt.or(require_quorum(region).err().map(|failure| failure.message));
+            let proof = require_quorum(region).and_then(|()| require_nothing_hidden(region));
+            doubt = doubt.or(proof.err().map(|failure| failure.message));
         } else if region.guests(query.max_age())?.is_empty() {
             let message = format!("the credentials see no VM in region {region}: {RIGHTS_FIX}");
             return Err(Failure::unauthorized(message));
@@ -59,6 +62,32 @@ pub fn absence(config: &Config, query: &Query, uuid: Uuid) -> Result<Verdict, Fa
         None => Verdict::absent(format!("no Proxmox VM has the UUID {uuid}")),
         Some(doubt) => Verdict::not_seen(format!("no listed VM has the UUID {uuid}, but {doubt}")),
     })
+}
+
+/// An ACL on one VM or pool overrides the rights that reach down from `/vms`.
+fn require_nothing_hidden(region: Region) -> Result<(), Failure> {
+    #[derive(Deserialize)]
+    struct Acl {
+        path: String,
+    }
+    const MOST_PATHS: usize = 100;
+    let doubt = |why: String| Err(Failure::unauthorized(format!("in region {region} {why}")));
+    // Without it the list of ACLs is thinned too.
+    if !region.privileges("/access")?.has("Sys.Audit") {
+        return doubt("the credentials cannot read which ACLs might hide a VM".into());
+    }
+    let acls: Vec<Acl> = region.read(&region.request("access/acl"))?;
+    let covers_vms = |path: &String| path.starts_with("/vms/") || path.starts_with("/pool");
+    let paths: BTreeSet<String> = acls.into_iter().map(|acl| acl.path).filter(covers_vms).collect();
+    if paths.len() > MOST_PATHS {
+        return doubt(format!("over {MOST_PATHS} VMs and pools have ACLs that might hide a VM"));
+    }
+    for path in paths {
+        if !region.privileges(&path)?.has("VM.Audit") {
+            return doubt(format!("the credentials lack VM.Audit on {path}"));
+        }
+    }
+    Ok(())
 }
 
 /// A host that is cut off from its cluster still answers, from a copy that no longer changes.

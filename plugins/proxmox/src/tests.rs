@@ -38,6 +38,7 @@ impl Cloud {
         cloud.set("cluster/resources", json!([]));
         cloud.set("cluster/status", json!([{"type": "cluster", "quorate": 1}, {"type": "node"}]));
         cloud.set("cluster/ha/groups", json!([]));
+        cloud.set("access/acl", json!([]));
         cloud.set("access/permissions", json!({"VM.Audit": 1, "Sys.Audit": 1}));
         let replies = cloud.replies.clone();
         cloud.host.on_http(move |request| match request.endpoint.as_str() {

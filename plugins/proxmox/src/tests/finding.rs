@@ -103,6 +103,10 @@ fn absence_is_complete_only_with_rights_on_every_vm() {
     };
     assert!(is_complete(&joining("w2", 200)));
     assert!(!is_complete(&Node::new("without-uuid")));
+    cloud.fail("access/acl", 500);
+    assert!(!is_complete(&joining("w2", 200)));
+    cloud.set("access/acl", json!([{"path": "/pool/visible"}, {"path": "/storage"}]));
+    assert!(is_complete(&joining("w2", 200)));
     cloud.fail("cluster/status", 403);
     assert!(!is_complete(&joining("w2", 200)));
     cloud.set("access/permissions", json!({"VM.Audit": 0}));

@@ -9,6 +9,9 @@ use url::form_urlencoded;
 
 use super::{Cluster, HostState, PASSWORD, TOKEN_ID, USER, VisibleVms, Vm};
 
+/// The pool of [`VisibleVms::AllBut`].
+const HIDDEN_POOL: &str = "/pool/hidden";
+
 type Fields = BTreeMap<String, String>;
 type Answer = Result<Value, Refusal>;
 
@@ -60,6 +63,7 @@ pub(super) fn answer(cluster: &mut Cluster, head: &Parts, body: &[u8]) -> Answer
             Ok(json!({"version": format!("{release}.4"), "release": release, "repoid": "0123abcd"}))
         }
         ["access", "permissions"] => Ok(permissions(cluster, query.get("path"))),
+        ["access", "acl"] => Ok(acls(cluster)),
         ["cluster", "resources"] => Ok(guests(cluster)),
         ["cluster", "nextid"] => next_id(cluster, query.get("vmid")),
         ["cluster", "status"] => sys_audit.map(|()| status(cluster)),
@@ -112,7 +116,7 @@ fn permissions(cluster: &Cluster, path: Option<&String>) -> Value {
     let rights = &cluster.rights;
     let from_root = !matches!(rights.vm_audit, VisibleVms::Only(_));
     let id = path.strip_prefix("/vms/").and_then(|id| id.parse().ok());
-    let vm_audit = id.map_or(from_root, |id| cluster.may_audit(id));
+    let vm_audit = id.map_or(from_root && path != HIDDEN_POOL, |id| cluster.may_audit(id));
     let held = [
         ("VM.Audit", vm_audit),
         ("VM.GuestAgent.Audit", vm_audit && rights.guest_agent_audit),
@@ -122,6 +126,17 @@ fn permissions(cluster: &Cluster, path: Option<&String>) -> Value {
     let privileges: Map<_, _> =
         held.map(|(name, _)| (name.to_string(), u8::from(from_root).into())).collect();
     json!({path: privileges})
+}
+
+/// Without `Sys.Audit` the list is empty, not refused.
+fn acls(cluster: &Cluster) -> Value {
+    let acl = |path: &str, role: &str| json!({"path": path, "type": "user", "ugid": USER, "roleid": role, "propagate": 1});
+    match cluster.rights.vm_audit {
+        _ if !cluster.rights.sys_audit => json!([]),
+        VisibleVms::All => json!([acl("/", "PVEAuditor")]),
+        VisibleVms::AllBut(_) => json!([acl("/", "PVEAuditor"), acl(HIDDEN_POOL, "NoAccess")]),
+        VisibleVms::Only(_) => json!([acl("/", "SysAuditor"), acl("/pool/visible", "PVEAuditor")]),
+    }
 }
 
 fn guests(cluster: &Cluster) -> Value {
