@@ -194,7 +194,12 @@ fn kind_and_parts(
     }
     let parts =
         wish.secrets.iter().map(|secret| Part::grant(plugin, &secret.name, &secret.sources, grant));
-    Ok((kind, parts.collect::<Result<_, _>>()?))
+    let parts: Vec<_> = parts.collect::<Result<_, _>>()?;
+    // It is posted as it is, so a granted key file or talosconfig would leave the host as one.
+    if parts.iter().any(|part| part.name == "token-body" && part.is_operators()) {
+        return Err(OpenError::Invalid("token-body can come only from value:TEXT".into()));
+    }
+    Ok((kind, parts))
 }
 
 /// When a key repeats, the last value counts.

@@ -61,6 +61,16 @@ fn a_token_url_needs_a_grant_too() {
 }
 
 #[test]
+fn a_granted_file_cannot_be_posted_as_a_token_body() {
+    for body in ["env-file:TALOSCONFIG", "env:UNSET|file:/key.json", "file:/key.json|value:x"] {
+        let secrets = [("key", "value:{}"), ("token-body", body)];
+        let wish = with_credential(&["https://a.test"], "google", &secrets);
+        let message = refusal(wish, &Grant::unrestricted()).unwrap();
+        assert!(message.contains("token-body can come only from value:"), "{message}");
+    }
+}
+
+#[test]
 fn a_malformed_endpoint_is_named_and_no_secret_is_repeated() {
     let url = &["https://a.test"];
     for (wish, problem) in [
