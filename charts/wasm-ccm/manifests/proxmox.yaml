@@ -333,11 +333,12 @@ spec:
             - --cloud-provider=proxmox
             - --cloud-config=/etc/wasm-ccm/cloud/config
           # Holds back the liveness probe while another process has the port, since the controllers work meanwhile.
+          # Both ask for one path: a Go CCM on the port would pass /healthz, and then fail /livez.
           startupProbe:
             httpGet:
               host: 127.0.0.1
               port: 10258
-              path: /healthz
+              path: /livez
               scheme: HTTPS
             timeoutSeconds: 5
             periodSeconds: 2

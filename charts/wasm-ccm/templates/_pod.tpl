@@ -118,8 +118,9 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       # Holds back the liveness probe while another process has the port, since the controllers work meanwhile.
+      # Both ask for one path: a Go CCM on the port would pass /healthz, and then fail /livez.
       startupProbe:
-        {{- include "wasm-ccm.probe" (dict "root" . "path" "/healthz") | nindent 8 }}
+        {{- include "wasm-ccm.probe" (dict "root" . "path" "/livez") | nindent 8 }}
         periodSeconds: 2
         failureThreshold: 1000000
       livenessProbe:

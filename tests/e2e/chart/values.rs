@@ -99,6 +99,15 @@ async fn rights_follow_the_enabled_controllers() {
 }
 
 #[tokio::test]
+async fn another_process_on_the_port_cannot_pass_the_startup_probe_and_then_fail_liveness() {
+    let objects = objects(template("")).await;
+    let pod = &find(&objects, "Deployment", "wasm-ccm")["spec"]["template"]["spec"];
+    for probe in ["startupProbe", "livenessProbe"] {
+        assert_eq!(pod["containers"][0][probe]["httpGet"]["path"], "/livez", "{probe}");
+    }
+}
+
+#[tokio::test]
 async fn plugin_values_change_nothing_in_the_pod_and_code_arrives_intact() {
     let code: Vec<u8> = (0..=255).collect();
     let encoded = BASE64_STANDARD.encode(&code);
