@@ -106,7 +106,8 @@ priorityClassName: system-cluster-critical
 
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""
-# Added to those for control-plane, uninitialized, not-ready and network-unavailable nodes.
+# Added to those for control-plane, uninitialized, not-ready and network-unavailable nodes, for
+# CriticalAddonsOnly, and for nodes where Cilium is not ready: it may be waiting for a pod range.
 tolerations: []
 affinity: {}
 

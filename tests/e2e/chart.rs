@@ -109,6 +109,7 @@ async fn gce_release_is_scheduled_on_a_tainted_node_and_its_controllers_have_the
         let control_plane = TestNode::new("cp-1")
             .label("node-role.kubernetes.io/control-plane", "")
             .taint("node-role.kubernetes.io/control-plane", "", "NoSchedule")
+            .taint("node.cilium.io/agent-not-ready", "", "NoSchedule")
             .taint("node.kubernetes.io/not-ready", "", "NoSchedule");
         plane.register(control_plane).await;
 

@@ -92,6 +92,8 @@ spec:
     - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
     - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
     - {key: node.kubernetes.io/not-ready, operator: Exists}
+    - {key: node.cilium.io/agent-not-ready, operator: Exists}
+    - {key: CriticalAddonsOnly, operator: Exists}
     {{- with .Values.tolerations }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
