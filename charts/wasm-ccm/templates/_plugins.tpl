@@ -62,6 +62,9 @@ transformations:
   {{- with mergeOverwrite dict ($preset.secrets | default dict) ($plugin.secrets | default dict) -}}
     {{- $_ := set $grant "secrets" . -}}
   {{- end -}}
+  {{- if and (not $grant.trust) (or $grant.secrets $grant.credentials (without ($grant.roles | default list) "policy")) -}}
+    {{- fail (printf "plugins.%s has credentials or a provider's role: set plugins.%s.grant.trust to [sha256:DIGEST] as `wasm-ccm plugin inspect` shows it, or to [any]" $name $name) -}}
+  {{- end -}}
   {{- with $preset.config }}{{ $_ := set $plugin "config" . }}{{ end -}}
   {{- $_ := set $plugins $name (set $plugin "grant" $grant) -}}
 {{- end -}}

@@ -54,6 +54,8 @@ async fn mistakes_are_refused_with_their_name() {
         ("plugins: {a: {source: 'builtin:rules', grant: {label: [x]}}}", "label"),
         ("plugins: {Bad_Name: {source: 'builtin:rules'}}", "Bad_Name"),
         ("plugins: {a: {config: x}}", "--set-file plugins.a.code"),
+        ("plugins: {a: {code: x, roles: [instances]}}", "plugins.a.grant.trust"),
+        ("plugins: {a: {code: x, secrets: {'env:A': a/b}}}", "plugins.a.grant.trust"),
         ("extraArgs: [--controllers=route]", "enabledControllers"),
         ("provider: proxmox", "plugins.proxmox.config.clusters"),
         (
@@ -115,7 +117,7 @@ async fn plugin_values_change_nothing_in_the_pod_and_code_arrives_intact() {
     let values = "
         transformations: [{name: a}]
         hostConfig: {nodes: {updateTopology: true}}
-        plugins: {raw: {secrets: {'env:TOKEN': inventory/token}, grant: {pullSecret: registry}}}";
+        plugins: {raw: {secrets: {'env:TOKEN': inventory/token}, grant: {trust: [any], pullSecret: registry}}}";
     let command = template(values)
         .path_flag("--set-file=plugins.raw.code", scratch.write("raw", &code))
         .path_flag("--set-file=plugins.text.code", scratch.write("text", format!("{encoded}\n")));
