@@ -44,6 +44,31 @@ async fn every_example_renders_a_host_config_that_the_host_accepts() {
     }
 }
 
+#[test]
+fn the_schema_has_exactly_the_fields_of_the_host_config() {
+    /// The host lists its fields when it meets an unknown one.
+    fn compare(schema: &Value, path: &[&str]) {
+        let Some(fields) = schema["properties"].as_object() else { return };
+        let config = path.iter().rev().fold(json!({"zzz": 0}), |inner, key| json!({*key: inner}));
+        let error = HostConfig::parse(&config.to_string()).unwrap_err();
+        let (_, expected) = error.split_once(", expected ").unwrap();
+        // The chart fills in `grants` and `secrets` from other values.
+        let others = ["one", "of", "or", "at", "line", "column", "grants", "secrets"];
+        let known: BTreeSet<_> = expected
+            .split(|c: char| !c.is_alphabetic())
+            .filter(|word| !word.is_empty() && !others.contains(word))
+            .collect();
+        assert_eq!(known, fields.keys().map(String::as_str).collect(), "{path:?}");
+        for (name, field) in fields {
+            compare(field, &[path, &[name.as_str()]].concat());
+        }
+    }
+    let schema = std::fs::read_to_string(chart().join("values.schema.json")).unwrap();
+    let schema: Value = serde_json::from_str(&schema).unwrap();
+    compare(&schema["properties"]["hostConfig"], &[]);
+    compare(&schema["definitions"]["grant"], &["grants", "a"]);
+}
+
 #[tokio::test]
 async fn mistakes_are_refused_with_their_name() {
     for (values, advice) in [
@@ -52,6 +77,8 @@ async fn mistakes_are_refused_with_their_name() {
         ("enabledControllers: [cloud-nodes]", "enabledControllers"),
         ("enabledControllers: [-route]", "no controller"),
         ("plugins: {a: {source: 'builtin:rules', grant: {label: [x]}}}", "label"),
+        ("hostConfig: {lifecyle: {}}", "lifecyle"),
+        ("hostConfig: {lifecycle: {gracePeriod: 60}}", "gracePeriod"),
         ("plugins: {Bad_Name: {source: 'builtin:rules'}}", "Bad_Name"),
         ("plugins: {a: {config: x}}", "--set-file plugins.a.code"),
         ("plugins: {a: {code: x, roles: [instances]}}", "plugins.a.grant.trust"),
