@@ -10,6 +10,7 @@ use wasm_ccm_sim::talos::Machine;
 use wasm_ccm_sim::{hcloud, proxmox};
 
 use self::release::{ACCOUNT, Cluster, example};
+use crate::csr;
 use crate::support::*;
 
 const PLATFORM: &str = "node.cloudprovider.kubernetes.io/platform";
@@ -49,6 +50,9 @@ async fn talos_release_works_without_dns_and_changes_plugins_in_the_same_process
         assert_eq!(node.pod_cidrs(), ["10.244.0.0/24", "2a01:4f8:0:3064::/80"]);
         assert!(plane.lease_holder("cloud-controller-manager-talos").await.is_some());
         assert_eq!(host.metrics().await.sum("leader_election_master_status", &[]), 1.0);
+
+        csr::ask(&plane.kubelet("web-1"), "serving", "web-1", &["web-1", "10.0.0.5"]).await;
+        csr::wait_decision(plane, "serving", "Approved").await;
 
         for team in ["red", "blue"] {
             cluster.helm("upgrade", &[&values, &team_rule(team)]).await;

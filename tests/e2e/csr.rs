@@ -47,7 +47,7 @@ fn approver<'a>(cluster: &'a TalosCluster, controllers: &str) -> HostBuilder<'a>
 }
 
 /// Asks as `who`, with the subject that the kubelet of `node` would give.
-async fn ask(who: &Identity, name: &str, node: &str, names: &[&str]) {
+pub async fn ask(who: &Identity, name: &str, node: &str, names: &[&str]) {
     let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
     let mut params = CertificateParams::new(names).unwrap();
     params.distinguished_name = DistinguishedName::new();
@@ -77,7 +77,7 @@ async fn decision(plane: &ControlPlane, name: &str) -> Option<String> {
     Some(format!("{}: {}", condition.type_, condition.message.unwrap_or_default()))
 }
 
-async fn wait_decision(plane: &ControlPlane, name: &str, start: &str) {
+pub async fn wait_decision(plane: &ControlPlane, name: &str, start: &str) {
     let decided =
         eventually(&format!("a decision on {name}"), async || decision(plane, name).await).await;
     assert!(decided.starts_with(start), "{name}: {decided}");

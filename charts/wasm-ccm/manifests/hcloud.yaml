@@ -108,7 +108,7 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [services]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [services/status]
     verbs: [patch]

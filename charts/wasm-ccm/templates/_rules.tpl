@@ -16,7 +16,7 @@
 {{- if has "service" $controllers }}
 - apiGroups: [""]
   resources: [services]
-  verbs: [get, list, watch]
+  verbs: [list, watch]
 - apiGroups: [""]
   resources: [services/status]
   verbs: [patch]
@@ -24,7 +24,7 @@
 {{- if has "node-csr-approval" $controllers }}
 - apiGroups: [certificates.k8s.io]
   resources: [certificatesigningrequests]
-  verbs: [get, list, watch]
+  verbs: [list, watch]
 - apiGroups: [certificates.k8s.io]
   resources: [certificatesigningrequests/approval]
   verbs: [update]
