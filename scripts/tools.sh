@@ -14,7 +14,7 @@ conda_packages=(
 
 # tests/harness/src/tools.rs looks in the same places.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/wasm-ccm
-export PATH=$cache/tools/bin:$cache/python/bin:$PATH:$cache/debian/usr/bin:/usr/sbin:/sbin
+export PATH=$cache/tools/bin:$cache/python/bin:$PATH:$cache/debian/usr/bin:$cache/fallback:/usr/sbin:/sbin
 
 die() {
   echo "dev: $*" >&2
@@ -49,6 +49,17 @@ install_conda_packages() {
   done
 }
 
+# Rust links with `cc`. conda-forge's Rust brings a C toolchain, but only under prefixed names.
+link_c_toolchain() {
+  local program prefixed
+  for program in cc ar; do
+    prefixed=$cache/tools/bin/$(uname -m)-conda-linux-gnu-$program
+    if have "$program" || [[ ! -x $prefixed ]]; then continue; fi
+    mkdir -p "$cache/fallback"
+    ln -sf "$prefixed" "$cache/fallback/$program"
+  done
+}
+
 install_python_packages() {
   local requirements=tests/requirements.txt
   cmp -s "$requirements" "$cache/python/requirements.txt" && return
@@ -77,12 +88,14 @@ need_tools() {
   local program missing=()
   [[ $(uname) == Linux ]] || die "the tests and the demo run on Linux only"
   locked install_conda_packages
+  locked link_c_toolchain
   for program in "$@"; do
     have "$program" || missing+=("$program")
   done
   if have rustc && [[ ! -d $(rustc --print target-libdir --target wasm32-unknown-unknown) ]]; then
     missing+=("Rust's wasm32-unknown-unknown target")
   fi
+  if [[ " $* " == *" cargo "* ]] && ! have cc; then missing+=(cc); fi
   ((${#missing[@]})) || return 0
   printf 'dev: missing: %s\n' "${missing[@]}" >&2
   die "put these on PATH. With micromamba, mamba or conda there, ./dev itself installs ${conda_packages[*]}"
