@@ -91,7 +91,7 @@ async fn mistakes_are_refused_with_their_name() {
         ),
         ("{existingConfigSecret: a, transformations: [{name: b}]}", "whole config"),
         (
-            "image: {repository: ghcr.io/siderolabs/talos-cloud-controller-manager}",
+            "image: {repository: registry.example/talos-cloud-controller-manager}",
             "another controller's image",
         ),
     ] {
