@@ -37,6 +37,9 @@ trait Request: Send {
     fn send(self, reach: &Reach) -> impl Future<Output = Result<Self::Reply, Failure>> + Send;
 
     fn size(reply: &Self::Reply) -> usize;
+
+    /// The memory that a reply takes beside its `size`.
+    fn overhead(reply: &Self::Reply) -> usize;
 }
 
 impl Request for http::Request {
@@ -49,6 +52,11 @@ impl Request for http::Request {
     fn size(reply: &Self::Reply) -> usize {
         reply.body.len()
     }
+
+    fn overhead(reply: &Self::Reply) -> usize {
+        let texts: usize = reply.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        reply.reason.len() + texts + size_of_val(reply.headers.as_slice())
+    }
 }
 
 impl Request for grpc::Request {
@@ -60,6 +68,10 @@ impl Request for grpc::Request {
 
     fn size(reply: &Self::Reply) -> usize {
         reply.messages.iter().map(Vec::len).sum()
+    }
+
+    fn overhead(reply: &Self::Reply) -> usize {
+        reply.detail.len() + size_of_val(reply.messages.as_slice())
     }
 }
 
@@ -86,7 +98,7 @@ impl Call {
                 let (limit, advice) = (size_text(limits.reply_size), version.advice("replySize"));
                 return Err(Failure::permanent(format!("a reply is over {limit}: {advice}")));
             }
-            received.fetch_add(R::size(&reply), Ordering::Relaxed);
+            received.fetch_add(R::size(&reply) + R::overhead(&reply), Ordering::Relaxed);
             Ok(reply)
         };
         let mut pending = Vec::new();
@@ -227,5 +239,21 @@ impl log::Host for Call {
     async fn write(&mut self, level: log::Level, message: String) -> Result<()> {
         self.log.line(level, &message);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replies_without_content_still_count_as_memory() {
+        let messages = vec![Vec::new(); 1000];
+        let reply = grpc::Response { code: 0, detail: String::new(), messages };
+        assert_eq!(grpc::Request::overhead(&reply), 1000 * size_of::<Vec<u8>>());
+
+        let headers = vec![("a".to_owned(), "b".repeat(1000))];
+        let reply = http::Response { status: 204, reason: String::new(), headers, body: vec![] };
+        assert!(http::Request::overhead(&reply) > 1000);
     }
 }
