@@ -89,8 +89,11 @@ pub async fn of_applying(leader: &Leader, loader: &Loader, versions: Vec<Version
     let mut provides = false;
     for version in versions {
         let name = version.map.metadata.name.clone();
-        let (verdict, notes) = match loader.load(&version, &before.config.grant(&name), None).await
-        {
+        let loaded = match leader.settings.cloud_provider.as_ref() == Some(&name) {
+            true => Err(LoadError::Invalid("--cloud-provider runs a plugin of that name".into())),
+            false => loader.load(&version, &before.config.grant(&name), None).await,
+        };
+        let (verdict, notes) = match loaded {
             Ok(loaded) => {
                 let (verdict, reason) = match trial::run(leader, &loaded.entry).await {
                     Finding::Passed => (Verdict::Accepted, None),

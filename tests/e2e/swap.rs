@@ -102,8 +102,8 @@ async fn a_version_that_would_do_harm_is_refused_until_it_is_granted_or_forced()
     let (cluster, _host) = running(&grants).await;
     let history = cluster.record_nodes().await;
 
-    let evict = rule("taints: {drain: NoExecute}\n  keepTaints: true");
-    cluster.apply_plugin("drain", RULES, &evict, None).await;
+    const EVICT: &str = "taints: {drain: NoExecute}\n  keepTaints: true";
+    cluster.apply_plugin("drain", RULES, &rule(EVICT), None).await;
     assert!(refusal(&cluster, "drain").await.contains("add \"drain\" to grants.drain.taints"));
     cluster.set_host_config(&format!("{grants}  drain: {{taints: [drain]}}")).await;
     let event = cluster.wait_event("drain", "PluginRefused", "evict pods from 2 of 2 nodes").await;
@@ -120,6 +120,13 @@ async fn a_version_that_would_do_harm_is_refused_until_it_is_granted_or_forced()
     assert!(refusal(&cluster, "talos").await.contains("would disown the node w1"));
     cluster.apply_plugin("talos", "", "", Some(&fixtures::component("unruly").await)).await;
     assert!(refusal(&cluster, "talos").await.contains("calls the Ready node w1 gone"));
+
+    let when_named =
+        format!("when: node.labels[?'{CLUSTER_NAME}'].orValue('') == 'doom'\n  {EVICT}");
+    cluster.apply_plugin("drain", RULES, &rule(&when_named), None).await;
+    cluster.wait_node("w1", "the taint to go", |node| node.taint("drain").is_none()).await;
+    cluster.apply_plugin("talos", TALOS, "global: {clusterName: doom}", None).await;
+    assert!(refusal(&cluster, "talos").await.contains("would evict pods"));
 
     cluster.talos.inject(Fault::unavailable());
     cluster.apply_plugin("talos", TALOS, "global: {clusterName: next}", None).await;
@@ -262,4 +269,37 @@ async fn a_node_stays_closed_through_a_failure_an_empty_provider_id_and_a_missin
     let node = plane.wait_open("w1").await;
     assert_eq!((node.provider_id(), node.label("checked")), (Some("unruly://w1"), Some("yes")));
     assert_eq!(history.versions("w1").await.len(), 2);
+}
+
+#[tokio::test]
+async fn an_edited_cloud_config_is_swapped_like_a_plugin_and_survives_a_failover() {
+    let cluster = TalosCluster::start().await;
+    let history = cluster.record_nodes().await;
+    let edit = |body: &str| cluster.write_file("ccm.yaml", rule(body));
+    let flags = [
+        "--cloud-provider=talos".to_owned(),
+        format!("--cloud-config={}", edit("taints: {a: NoSchedule}").display()),
+    ];
+    let leader = cluster.host().args(&flags).start();
+    cluster.join_and_open("w1").await;
+    let standby = cluster.host().args(&flags).start();
+    standby.wait_ready().await;
+
+    edit("lables: {team: red}");
+    leader.wait_log("keeps running").await;
+    cluster.join("w2").await;
+    assert!(cluster.wait_open("w2").await.taint("a").is_some());
+
+    edit("labels: {team: blue}");
+    assert!(cluster.wait_label("w1", "team", "blue").await.taint("a").is_none());
+    let loading = [("plugin", "transformations"), ("state", "loading")];
+    eventually("the standby to hold the new file", async || {
+        standby.metrics().await.get("wasm_ccm_plugin_state", &loading) == Some(1.0)
+    })
+    .await;
+    let versions = history.versions("w1").await.len();
+    leader.terminate().await;
+    cluster.join("w3").await;
+    assert_eq!(cluster.wait_open("w3").await.label("team"), Some("blue"));
+    assert_eq!(history.versions("w1").await.len(), versions, "the new leader undid nothing");
 }

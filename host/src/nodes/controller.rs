@@ -145,6 +145,9 @@ impl Controller {
 
     /// All Nodes at once, so that a provider can serve them from one list.
     fn refresh(&mut self) {
+        if self.agenda.depth() == 0 {
+            self.orphans.prune();
+        }
         let now = Instant::now();
         self.sweep(|known| {
             known.answers.expire_lookups(now);

@@ -2,6 +2,8 @@
 //!
 //! Each name has a task of its own, so a slow pull or compile holds up no other plugin.
 
+mod report;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +16,7 @@ use super::metrics::{self, Series};
 use super::saved::{Saved, State, Status};
 use super::set::{Entry, PluginSet};
 use super::trial::{self, Finding};
-use super::version::{FORCE_ANNOTATION, Version, short};
+use super::version::{FORCE_ANNOTATION, Version};
 use crate::backoff::Backoff;
 use crate::config::grant::Grant;
 use crate::leader::Leader;
@@ -301,24 +303,6 @@ impl Slot {
         self.held_back = Some(setback);
     }
 
-    fn tell_held_back(&self, Setback { digest, state, problem, .. }: &Setback) {
-        let reason = if *state == State::Refused { "PluginRefused" } else { "PluginDeferred" };
-        let kept = self
-            .running
-            .as_ref()
-            .map(|running| format!(" and {} keeps running", running.version.short()));
-        let (version, state, kept) = (short(digest), state.name(), kept.unwrap_or_default());
-        self.tell(false, reason, &format!("version {version} is {state}{kept}: {problem}"));
-    }
-
-    fn tell_stopped(&self, Setback { digest, problem, .. }: &Setback) {
-        self.tell(
-            false,
-            "PluginStopped",
-            &format!("version {} cannot run: {problem}", short(digest)),
-        );
-    }
-
     async fn accept(&mut self, candidate: Loaded) {
         let previous = self.good.as_ref().map(|good| good.digest.to_string());
         // Saved first, so that a successor does not undo what this version is about to write.
@@ -343,20 +327,6 @@ impl Slot {
         (self.previous, self.good) = (previous, Some(candidate.version.clone()));
         (self.running, self.candidate, self.stopped, self.held_back) =
             (Some(candidate), None, None, None);
-    }
-
-    fn tell(&self, normal: bool, reason: &str, message: &str) {
-        match normal {
-            true => tracing::info!(plugin = self.name(), "{message}"),
-            false => tracing::warn!(plugin = self.name(), "{message}"),
-        }
-        if let Some(leader) = self.leader().filter(|_| !self.by_flag) {
-            let (events, map) = (&leader.term.events, self.wanted.version.map.reference());
-            match normal {
-                true => events.normal("wasm-ccm", &map, reason, message),
-                false => events.warning("wasm-ccm", &map, reason, message),
-            }
-        }
     }
 
     /// Hands the controllers what runs now.
@@ -395,54 +365,6 @@ impl Slot {
         });
         let status = self.status();
         self.series.show(&status);
-    }
-
-    fn status(&self) -> Status {
-        let running = self.running.as_ref();
-        let trouble = running.and_then(|loaded| loaded.entry.running.as_ref()?.trouble());
-        let runs = |digest: &str| running.is_some_and(|loaded| *loaded.version.digest == *digest);
-        let rolled_back = || self.rollback_target().is_some_and(|target| runs(&target.digest));
-        let (state, error) = match self.held_back.as_ref().or(self.stopped.as_ref()) {
-            Some(setback) => (setback.state, Some(setback.problem.clone())),
-            None if runs(&self.wanted.version.digest) => {
-                (if trouble.is_some() { State::Degraded } else { State::Running }, trouble)
-            }
-            None if rolled_back() => (State::RolledBack, trouble),
-            None => (State::Loading, None),
-        };
-        Status {
-            name: self.name().to_owned(),
-            state,
-            wanted: self.wanted.version.digest.to_string(),
-            current: self.good.as_ref().map(|good| good.digest.to_string()),
-            previous: self.previous.clone().filter(|_| !self.by_flag),
-            running: running.is_some(),
-            source: running.map(|loaded| loaded.entry.manifest.source.to_string()),
-            code: running.map(|loaded| loaded.code_digest().to_owned()),
-            roles: running.iter().flat_map(|loaded| loaded.entry.roles.iter().copied()).collect(),
-            error,
-            warnings: running.map(|loaded| loaded.warnings().to_vec()).unwrap_or_default(),
-        }
-    }
-
-    /// A failure is tried again in the next round, and stops nothing.
-    async fn save(&mut self, status: Status, current: Option<Version>) {
-        let (Some(saved), Some(leader)) = (&self.around.saved, self.leader().filter(|_| self.led))
-        else {
-            return;
-        };
-        let current = current.filter(|_| !self.by_flag);
-        let written = saved
-            .write(&leader.term.client, &status, current.as_ref(), &self.wanted.version.map)
-            .await;
-        let problem = written.err().map(|error| error.to_string());
-        if let Some(problem) = problem.as_ref().filter(|_| problem != self.save_problem) {
-            tracing::warn!(
-                plugin = self.name(),
-                "cannot save its state and last good version: {problem}"
-            );
-        }
-        self.save_problem = problem;
     }
 }
 

@@ -3,9 +3,11 @@
 mod policy;
 mod provider;
 
-use super::set::Entry;
+use super::set::{Entry, PluginSet};
 use crate::config::grant::Role;
 use crate::leader::Leader;
+use crate::node::managed::Kind;
+use crate::node::{Effect, Taint};
 use crate::nodes::shadow::Shadowed;
 use crate::sandbox::contract::{Failure, FailureKind};
 
@@ -56,4 +58,25 @@ fn failure_of<'a>(shadowed: &'a Shadowed, plugin: &Entry) -> Option<&'a Failure>
         .iter()
         .find(|(name, _)| *name == plugin.name)
         .map(|(_, failure)| failure)
+}
+
+/// A `NoExecute` taint that an open Node would gain.
+fn no_execute(shadowed: &Shadowed) -> Option<Taint> {
+    let taints = shadowed.update.keys.iter().filter(|((kind, _), _)| *kind == Kind::Taint);
+    let mut added =
+        taints.filter_map(|((_, identity), value)| Taint::from_identity(identity, value.as_ref()?));
+    added.find(|taint| taint.effect == Effect::NoExecute && shadowed.node.is_initialized())
+}
+
+/// `taints` has one entry for each of the `tried` open Nodes that would lose its pods.
+fn evictions(taints: &[Taint], tried: usize, plugins: &PluginSet) -> Finding {
+    let limit = usize::from(plugins.config.swap.max_no_execute_percent);
+    match taints.first() {
+        Some(taint) if taints.len() * 100 > tried * limit => Finding::Refused(format!(
+            "it would evict pods from {} of {tried} nodes with the taint {taint}, more than the \
+             {limit}% of swap.maxNoExecutePercent",
+            taints.len()
+        )),
+        _ => Finding::Passed,
+    }
 }

@@ -31,6 +31,11 @@ impl Orphans {
         self.forgotten.retain(|name| plugins.get(name).is_none());
     }
 
+    /// Their keys have gone by now, and a kubelet can make up any number of names.
+    pub fn prune(&mut self) {
+        self.forgotten.clear();
+    }
+
     pub fn next_expiry(&self, grace: Duration) -> Option<Instant> {
         self.missing_since.values().min().map(|since| *since + grace)
     }

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Finding, failure_of};
+use super::{Finding, evictions, failure_of, no_execute};
 use crate::config::grant::Role;
 use crate::leader::Leader;
-use crate::node::managed::Kind;
-use crate::node::{Effect, Node, Taint};
+use crate::node::Node;
 use crate::nodes::controller::asks_providers;
-use crate::nodes::shadow::{self, Shadowed};
+use crate::nodes::shadow;
 use crate::plugins::set::{Entry, PluginSet};
 
 /// How long a new leader's providers get to describe most Nodes.
@@ -82,15 +81,7 @@ pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
         }
     }
 
-    let limit = usize::from(before.config.swap.max_no_execute_percent);
-    match evicting.first() {
-        Some(taint) if evicting.len() * 100 > open * limit => Finding::Refused(format!(
-            "it would evict pods from {} of {open} nodes with the taint {taint}, more than the \
-             {limit}% of swap.maxNoExecutePercent",
-            evicting.len()
-        )),
-        _ => Finding::Passed,
-    }
+    evictions(&evicting, open, &before)
 }
 
 /// Whether open Nodes may yet be claimed, and then get taints that no trial has seen.
@@ -113,12 +104,4 @@ fn could_evict_unseen(
     asks_providers(&leader.settings)
         && !candidate.grant.taints.is_empty()
         && nodes.iter().any(unknown)
-}
-
-/// A `NoExecute` taint that an open Node would gain.
-fn no_execute(shadowed: &Shadowed) -> Option<Taint> {
-    let taints = shadowed.update.keys.iter().filter(|((kind, _), _)| *kind == Kind::Taint);
-    let mut added =
-        taints.filter_map(|((_, identity), value)| Taint::from_identity(identity, value.as_ref()?));
-    added.find(|taint| taint.effect == Effect::NoExecute && shadowed.node.is_initialized())
 }

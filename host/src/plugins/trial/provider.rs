@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::{Finding, failure_of};
+use super::{Finding, evictions, failure_of, no_execute};
 use crate::config::grant::Role;
 use crate::intern::Text;
 use crate::leader::Leader;
@@ -21,13 +21,16 @@ type Answer = Result<Verdict, Failure>;
 
 pub async fn run(leader: &Leader, plugins: &PluginSet, candidate: &Entry) -> Finding {
     let mut before = plugins.clone();
-    before.retain(|entry| entry.has(Role::Instances) || entry.has(Role::Lifecycle));
+    // Policies matter here only if they could turn the new facts into taints.
+    if plugins.with_role(Role::Policy).all(|policy| policy.grant.taints.is_empty()) {
+        before.retain(Entry::is_provider);
+    }
     let after = before.with(candidate.clone());
     let old = plugins.get(&candidate.name).filter(|entry| entry.running.is_some());
     let sample = sample(leader, candidate, plugins.config.swap.sample_size);
 
     let descriptions = async {
-        // With no provider running, nothing can get worse, and new nodes are waiting.
+        // With nothing running, nothing can get worse, and new nodes are waiting.
         if before.running().next().is_none() {
             return Finding::Passed;
         }
@@ -36,7 +39,9 @@ pub async fn run(leader: &Leader, plugins: &PluginSet, candidate: &Entry) -> Fin
             was.iter().filter_map(|(name, was)| Some((was, would_be.get(name)?))).collect();
         let finding =
             pairs.iter().map(|(was, would_be)| compare(was, would_be, candidate, old.is_some()));
-        let finding = finding.fold(Finding::Passed, Finding::and);
+        let taints: Vec<_> = would_be.values().filter_map(no_execute).collect();
+        let open = sample.iter().filter(|node| node.is_initialized()).count();
+        let finding = finding.fold(evictions(&taints, open, plugins), Finding::and);
         let failures: Option<Vec<_>> =
             pairs.iter().map(|(_, would_be)| failure_of(would_be, candidate)).collect();
         match failures.unwrap_or_default().first().filter(|_| old.is_some()) {

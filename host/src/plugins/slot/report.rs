@@ -1,0 +1,87 @@
+//! What a slot tells the operator: log lines, Events and its saved status.
+
+use super::{Setback, Slot};
+use crate::plugins::saved::{State, Status};
+use crate::plugins::version::{Version, short};
+
+impl Slot {
+    pub(super) fn tell_held_back(&self, Setback { digest, state, problem, .. }: &Setback) {
+        let reason = if *state == State::Refused { "PluginRefused" } else { "PluginDeferred" };
+        let kept = self
+            .running
+            .as_ref()
+            .map(|running| format!(" and {} keeps running", running.version.short()));
+        let (version, state, kept) = (short(digest), state.name(), kept.unwrap_or_default());
+        self.tell(false, reason, &format!("version {version} is {state}{kept}: {problem}"));
+    }
+
+    pub(super) fn tell_stopped(&self, Setback { digest, problem, .. }: &Setback) {
+        self.tell(
+            false,
+            "PluginStopped",
+            &format!("version {} cannot run: {problem}", short(digest)),
+        );
+    }
+
+    pub(super) fn tell(&self, normal: bool, reason: &str, message: &str) {
+        match normal {
+            true => tracing::info!(plugin = self.name(), "{message}"),
+            false => tracing::warn!(plugin = self.name(), "{message}"),
+        }
+        if let Some(leader) = self.leader().filter(|_| !self.by_flag) {
+            let (events, map) = (&leader.term.events, self.wanted.version.map.reference());
+            match normal {
+                true => events.normal("wasm-ccm", &map, reason, message),
+                false => events.warning("wasm-ccm", &map, reason, message),
+            }
+        }
+    }
+
+    pub(super) fn status(&self) -> Status {
+        let running = self.running.as_ref();
+        let trouble = running.and_then(|loaded| loaded.entry.running.as_ref()?.trouble());
+        let runs = |digest: &str| running.is_some_and(|loaded| *loaded.version.digest == *digest);
+        let rolled_back = || self.rollback_target().is_some_and(|target| runs(&target.digest));
+        let (state, error) = match self.held_back.as_ref().or(self.stopped.as_ref()) {
+            Some(setback) => (setback.state, Some(setback.problem.clone())),
+            None if runs(&self.wanted.version.digest) => {
+                (if trouble.is_some() { State::Degraded } else { State::Running }, trouble)
+            }
+            None if rolled_back() => (State::RolledBack, trouble),
+            None => (State::Loading, None),
+        };
+        Status {
+            name: self.name().to_owned(),
+            state,
+            wanted: self.wanted.version.digest.to_string(),
+            current: self.good.as_ref().map(|good| good.digest.to_string()),
+            previous: self.previous.clone().filter(|_| !self.by_flag),
+            running: running.is_some(),
+            source: running.map(|loaded| loaded.entry.manifest.source.to_string()),
+            code: running.map(|loaded| loaded.code_digest().to_owned()),
+            roles: running.iter().flat_map(|loaded| loaded.entry.roles.iter().copied()).collect(),
+            error,
+            warnings: running.map(|loaded| loaded.warnings().to_vec()).unwrap_or_default(),
+        }
+    }
+
+    /// A failure is tried again in the next round, and stops nothing.
+    pub(super) async fn save(&mut self, status: Status, current: Option<Version>) {
+        let (Some(saved), Some(leader)) = (&self.around.saved, self.leader().filter(|_| self.led))
+        else {
+            return;
+        };
+        let current = current.filter(|_| !self.by_flag);
+        let written = saved
+            .write(&leader.term.client, &status, current.as_ref(), &self.wanted.version.map)
+            .await;
+        let problem = written.err().map(|error| error.to_string());
+        if let Some(problem) = problem.as_ref().filter(|_| problem != self.save_problem) {
+            tracing::warn!(
+                plugin = self.name(),
+                "cannot save its state and last good version: {problem}"
+            );
+        }
+        self.save_problem = problem;
+    }
+}
