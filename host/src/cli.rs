@@ -46,6 +46,8 @@ pub enum Command {
     Explain(commands::explain::Args),
     /// Show each pool of pod ranges, its holders, and any overlap (which exits with 1)
     Ipam(commands::ipam::Args),
+    /// Check an install, and print the fix for each failure (which exits with 1)
+    Doctor(commands::doctor::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -58,6 +60,7 @@ impl Command {
             Self::Plan(args) => commands::execute(commands::plan::run(args)),
             Self::Explain(args) => commands::execute(commands::explain::run(args)),
             Self::Ipam(args) => commands::execute(commands::ipam::run(args)),
+            Self::Doctor(args) => commands::execute(commands::doctor::run(args)),
             Self::Completions { shell } => print_completions(shell),
         }
     }

@@ -1,5 +1,6 @@
 //! The subcommands, and what they share.
 
+pub mod doctor;
 pub mod explain;
 pub mod ipam;
 pub mod plan;

@@ -19,6 +19,7 @@ pub mod config;
 pub mod config_map;
 
 pub mod csr;
+pub mod doctor;
 
 pub mod election;
 

@@ -1,5 +1,7 @@
 //! The process's Prometheus metrics. Each module declares its own in a `static LazyLock`.
 
+#[cfg(test)]
+mod documented;
 mod process;
 
 use std::any::Any;

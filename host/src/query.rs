@@ -25,7 +25,7 @@ use crate::leader::Leader;
 use crate::plugins::load::Loader;
 use crate::plugins::saved::KIND_LABEL;
 use crate::plugins::version::{FORCE_ANNOTATION, Version};
-use crate::{explain, plan};
+use crate::{doctor, explain, plan};
 
 const QUESTION_KEY: &str = "question.json";
 const ANSWER_KEY: &str = "answer.json.gz";
@@ -45,6 +45,10 @@ const UNPACKED_LIMIT: u64 = 256 << 20;
 pub enum Question {
     Explain {
         node: String,
+    },
+    /// `limit` is how long the leader may wait for a cloud.
+    Doctor {
+        limit: Duration,
     },
     /// Each plugin's name, with its force annotation. The files of the Nth travel as `N.KEY`.
     Plan {
@@ -224,6 +228,9 @@ async fn answer(
             .context("the host does not know this question: upgrade it")?
         {
             Question::Explain { node } => to_raw_value(&explain::explain(leader, &node).await?)?,
+            Question::Doctor { limit } => {
+                to_raw_value(&doctor::inside::account(leader, limit.min(ANSWER_LIMIT)).await)?
+            }
             Question::Plan { plugins } => {
                 let versions = plugins
                     .into_iter()

@@ -5,6 +5,7 @@ mod chart;
 mod conformance;
 mod credentials;
 mod csr;
+mod doctor;
 mod election;
 pub mod fixtures;
 mod gce;

@@ -79,7 +79,7 @@ pub async fn follow(
 
 type Channel = (watch::Sender<Arc<HostConfig>>, watch::Receiver<Arc<HostConfig>>);
 
-fn parse_map(map: &ConfigMap) -> Result<HostConfig, String> {
+pub fn parse_map(map: &ConfigMap) -> Result<HostConfig, String> {
     let text = map.text(KEY)?.ok_or_else(|| format!("it has no key {KEY}"))?;
     HostConfig::parse(&text).map_err(|problem| format!("{KEY}: {problem}"))
 }

@@ -65,6 +65,11 @@ pub fn diff(node: &Node, resolution: &Resolution, plugins: &PluginSet) -> (Updat
     diff.update.opens = !node.is_initialized();
     diff.update.addresses = desired.addresses.clone().filter(|list| **list != *node.addresses);
     diff.update.provider_id = desired.provider_id.clone().filter(|_| node.provider_id.is_none());
+    if node.is_initialized() && diff.update.provider_id.is_some() {
+        let message = "it joined without the uninitialized taint, so pods could start before its \
+                       labels were there: start its kubelet with --cloud-provider=external";
+        diff.notes.push(Note { reason: "JoinedUntainted", message: message.to_owned() });
+    }
     for ((kind, key), wish) in &desired.keys {
         if *kind == Kind::Label && keys::is_topology(key) {
             diff.topology(key, wish);

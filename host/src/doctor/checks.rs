@@ -1,0 +1,64 @@
+//! Judges the facts. No I/O.
+
+mod host;
+mod nodes;
+mod plugins;
+mod rivals;
+
+use super::api::Unseen;
+use super::facts::Facts;
+use super::report::{Finding, Level};
+
+/// Causes come before their effects, so that the first failure is the one to fix.
+pub fn all(facts: &Facts) -> Vec<Finding> {
+    let checks = [
+        host::api,
+        host::install,
+        host::rights,
+        host::leader,
+        rivals::managers,
+        rivals::allocator,
+        plugins::talos,
+        plugins::plugins,
+        nodes::kubelets,
+        nodes::pools,
+        nodes::stuck,
+        nodes::certificates,
+    ];
+    checks.into_iter().flat_map(|check: fn(&Facts) -> Vec<Finding>| check(facts)).collect()
+}
+
+pub fn unreachable(error: &Unseen) -> Finding {
+    Level::Failure.of("api", &error.message).fix(match error.code {
+        Some(401) => "log in again, or choose other credentials with --kubeconfig or --context",
+        _ => {
+            "check that the API server runs, and that --kubeconfig and --context name this cluster"
+        }
+    })
+}
+
+fn unseen(check: &'static str, what: &str, error: &Unseen) -> Vec<Finding> {
+    match error.code {
+        Some(403) => vec![
+            Level::Skipped
+                .of(check, format!("you may not {what}: an administrator's kubeconfig shows more")),
+        ],
+        // A check that should have run must not pass for healthy.
+        _ => vec![
+            Level::Failure
+                .of(check, format!("cannot {what}: {}", error.message))
+                .fix("check the API server and etcd, or raise --timeout"),
+        ],
+    }
+}
+
+/// The first few of many names.
+fn some_of(names: &[&str]) -> String {
+    match names.split_at_checked(5) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,195 @@
+//! Whether Nodes join as they should, and get their pod ranges and certificates.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::{some_of, unseen};
+use crate::doctor::facts::Facts;
+use crate::doctor::inside::WAITING_REASONS;
+use crate::doctor::objects::{Csr, Event};
+use crate::doctor::report::{Finding, Level, count};
+use crate::ipam::plan::Plan;
+use crate::ipam::survey::{OddityKind, Survey};
+use crate::node::Node;
+use crate::settings::Controller;
+
+/// The share of a pool from which `wasm-ccm ipam` shows it in red too.
+const NEARLY_FULL: f64 = 0.9;
+
+/// Whether the host runs this controller, or might.
+fn may_run(facts: &Facts, controller: Controller) -> bool {
+    facts.setup.as_ref().is_none_or(|setup| setup.runs(controller))
+}
+
+/// The newest Event with one of these reasons, by the UID of its object.
+fn newest<'a>(facts: &'a Facts, reasons: &[&str]) -> HashMap<&'a str, &'a Event> {
+    let events = facts.events.iter().rev().filter(|event| reasons.contains(&&*event.reason));
+    events.map(|event| (&*event.involved_object.uid, event)).collect()
+}
+
+pub fn kubelets(facts: &Facts) -> Vec<Finding> {
+    const CHECK: &str = "kubelets";
+    let nodes = match &facts.nodes {
+        Ok(nodes) if !nodes.is_empty() && may_run(facts, Controller::Node) => nodes,
+        _ => return Vec::new(),
+    };
+    // The host fills in a missing provider ID, and then only its Event tells.
+    let caught_up = newest(facts, &["JoinedUntainted"]);
+    let is_untainted = |node: &Node| {
+        node.is_initialized() && (node.provider_id.is_none() || caught_up.contains_key(&*node.uid))
+    };
+    let names: Vec<&str> =
+        nodes.iter().filter(|node| is_untainted(node)).map(|node| &*node.name).collect();
+    if names.is_empty() {
+        return vec![Level::Ok.of(CHECK, "every Node has a provider ID or waits for one")];
+    }
+    // A few may be meant to stand outside every cloud.
+    let level = if names.len() == nodes.len() { Level::Failure } else { Level::Warning };
+    let summary = format!(
+        "{} joined without the uninitialized taint, so pods can start before the labels are there",
+        count(names.len(), "Node")
+    );
+    vec![
+        level
+            .of(CHECK, summary)
+            .details([some_of(&names)])
+            .fix("start each kubelet with --cloud-provider=external; on Talos, in machine.kubelet.extraArgs:")
+            .fix("cloud-provider: external"),
+    ]
+}
+
+pub fn stuck(facts: &Facts) -> Vec<Finding> {
+    const CHECK: &str = "nodes";
+    let nodes = match &facts.nodes {
+        Ok(nodes) => nodes,
+        Err(error) => return unseen(CHECK, "list Nodes", error),
+    };
+    let events = newest(facts, &WAITING_REASONS);
+    let unexplained = match facts.account() {
+        _ if !may_run(facts, Controller::Node) => {
+            "cloud-node-controller is not among the host's --controllers"
+        }
+        Some(_) => "the leader knows of no obstacle, and may be waiting for a plugin",
+        None => "no host has said why, so probably none works",
+    };
+    let mut by_reason: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    let mut joining = 0;
+    for node in nodes.iter().filter(|node| !node.is_initialized()) {
+        let told = facts.account().and_then(|account| account.waiting.get(&*node.name));
+        let told = told.filter(|reasons| !reasons.is_empty()).map(|reasons| reasons.join("; "));
+        let reason = told.or_else(|| events.get(&*node.uid).map(|event| event.message.clone()));
+        let created = i64::try_from(node.created_ms / 1000).unwrap_or(i64::MAX);
+        match reason
+            .or_else(|| facts.has_passed(facts.patience, created).then(|| unexplained.to_owned()))
+        {
+            Some(reason) => by_reason.entry(reason).or_default().push(&node.name),
+            None => joining += 1,
+        }
+    }
+    if by_reason.is_empty() {
+        let summary =
+            format!("{} initialized, {joining} joining", count(nodes.len() - joining, "Node"));
+        return vec![Level::Ok.of(CHECK, summary)];
+    }
+    let stuck = by_reason.values().map(Vec::len).sum();
+    vec![
+        Level::Failure
+            .of(CHECK, format!("{} stuck with the uninitialized taint", count(stuck, "Node")))
+            .details(by_reason.iter().map(|(reason, names)| format!("{}: {reason}", some_of(names))))
+            .fix("remove the cause, and they open by themselves; `wasm-ccm explain NODE` shows each step"),
+    ]
+}
+
+pub fn pools(facts: &Facts) -> Vec<Finding> {
+    const CHECK: &str = "pools";
+    let Ok(nodes) = &facts.nodes else { return Vec::new() };
+    let setup = facts.setup.clone().unwrap_or_default();
+    let plan = Plan { pods: setup.pod_ranges, services: setup.service_ranges, ..Plan::default() };
+    let Survey { pools, oddities, .. } = Survey::new(nodes, &plan);
+
+    let mut findings = Vec::new();
+    // A prefix that is one Node's whole range is full by design.
+    let shared = pools.iter().filter(|pool| pool.capacity > 1.);
+    for pool in shared.clone().filter(|pool| pool.usage >= NEARLY_FULL) {
+        let (level, state) = if pool.usage >= 1. {
+            (Level::Failure, "full")
+        } else {
+            (Level::Warning, "nearly full")
+        };
+        let (prefix, held) = (pool.prefix, pool.holders.len());
+        let summary = format!(
+            "the pool {prefix} is {state}: Nodes hold {held} of its {} /{} ranges",
+            pool.capacity, pool.mask
+        );
+        findings.push(level.of(CHECK, summary).fix("widen --cluster-cidr, or raise --node-cidr-mask-size-ipv4 or -ipv6; `wasm-ccm ipam` lists the holders"));
+    }
+    let overlaps = oddities.iter().filter(|oddity| oddity.kind == OddityKind::Overlap);
+    let overlaps: Vec<_> = overlaps.map(|it| format!("{}: {}", it.node, it.message)).collect();
+    if !overlaps.is_empty() {
+        let fix = "make sure that one allocator runs, then drain and delete one Node of each pair";
+        findings.push(Level::Failure.of(CHECK, "pod ranges overlap").details(overlaps).fix(fix));
+    }
+    if let Some(fullest) =
+        shared.max_by(|a, b| a.usage.total_cmp(&b.usage)).filter(|_| findings.is_empty())
+    {
+        let summary =
+            format!("the fullest pool, {}, is {:.0}% used", fullest.prefix, fullest.usage * 100.);
+        findings.push(Level::Ok.of(CHECK, summary));
+    }
+    findings
+}
+
+pub fn certificates(facts: &Facts) -> Vec<Finding> {
+    const CHECK: &str = "certificates";
+    let mut csrs: Vec<&Csr> = match &facts.csrs {
+        Ok(csrs) => csrs.iter().collect(),
+        Err(error) => return unseen(CHECK, "list CertificateSigningRequests", error),
+    };
+    let names = facts.nodes.as_ref().ok().map(|nodes| nodes.iter().map(|it| &*it.name));
+    let existing: Option<BTreeSet<&str>> = names.map(Iterator::collect);
+    // A kubelet that gives up asks again, and its older requests stay for a day.
+    csrs.sort_by_key(|csr| csr.metadata.creation_timestamp);
+    let by_node = csrs
+        .into_iter()
+        .filter_map(|csr| Some((csr.spec.username.strip_prefix("system:node:")?, csr)));
+    let latest: BTreeMap<&str, &Csr> = by_node.collect();
+
+    let events = newest(facts, &["CertificatePending", "CertificateUpdateFailed"]);
+    let trouble = |(node, Csr { metadata, status, .. }): (&str, &Csr)| {
+        let name = &metadata.name;
+        match status
+            .conditions
+            .iter()
+            .rfind(|it| ["Approved", "Denied", "Failed"].contains(&&*it.kind))
+        {
+            Some(decision) if decision.kind == "Approved" => None,
+            Some(decision) => {
+                Some(format!("{name} of {node}: {}: {}", decision.kind, decision.message))
+            }
+            None => match events.get(&*metadata.uid) {
+                Some(event) => Some(format!("{name}: {}", event.message)),
+                None => facts
+                    .has_passed(facts.patience, metadata.creation_timestamp.as_second())
+                    .then(|| format!("{name} of {node} is pending")),
+            },
+        }
+    };
+    let present =
+        latest.into_iter().filter(|(node, _)| existing.as_ref().is_none_or(|it| it.contains(node)));
+    let troubles: Vec<String> = present.filter_map(trouble).collect();
+    if troubles.is_empty() {
+        return vec![Level::Ok.of(CHECK, "no kubelet waits for a serving certificate")];
+    }
+    let fix = match facts.setup.as_ref().map(|setup| setup.runs(Controller::Csr)) {
+        Some(true) => {
+            "a kubelet may ask only for the addresses that its provider knows: correct its --node-ip, the provider, or the csr section of the host config"
+        }
+        _ => {
+            "add node-csr-approval to the host's --controllers (the chart's enabledControllers), or run another approver"
+        }
+    };
+    let summary = format!(
+        "{} without a new serving certificate, which `kubectl logs` and `exec` need",
+        count(troubles.len(), "kubelet")
+    );
+    vec![Level::Failure.of(CHECK, summary).details(troubles).fix(fix)]
+}

@@ -1,0 +1,358 @@
+//! Each judgement, on a healthy cluster with one thing changed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::config::HostConfig;
+use crate::doctor::gather::leader_may_answer;
+use crate::doctor::inside::{Account, Probe};
+use crate::doctor::objects::{Lease, Name, Workload};
+use crate::doctor::rights::{Review, needed};
+use crate::doctor::setup::{Setup, settings_in_pod};
+use crate::node::Node;
+use crate::node::keys::UNINITIALIZED_TAINT;
+use crate::sandbox::contract::{Failure, FailureKind};
+
+const NOW: &str = "2026-01-01T12:00:00Z";
+const EARLIER: &str = "2026-01-01T11:00:00Z";
+
+fn read<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).unwrap()
+}
+
+fn setup(flags: &str) -> Setup {
+    let flags: Vec<&str> = flags.split(' ').collect();
+    Setup::new(&settings_in_pod(&flags, "ccm").unwrap(), &HostConfig::default())
+}
+
+fn lease(name: &str, program: &str) -> Lease {
+    let writer = json!({"manager": program, "fieldsV1": {"f:spec": {"f:renewTime": {}}}});
+    let metadata = json!({"namespace": "kube-system", "name": name, "managedFields": [writer]});
+    Lease {
+        is_live: true,
+        ..read(json!({"metadata": metadata, "spec": {"holderIdentity": "cp1_x"}}))
+    }
+}
+
+fn node(name: &str, created: &str, spec: Value) -> Arc<Node> {
+    read(
+        json!({"metadata": {"name": name, "uid": name, "creationTimestamp": created}, "spec": spec}),
+    )
+}
+
+fn tainted(name: &str, created: &str) -> Arc<Node> {
+    node(name, created, json!({"taints": [{"key": UNINITIALIZED_TAINT, "effect": "NoSchedule"}]}))
+}
+
+fn csr(name: &str, created: &str, conditions: Value) -> crate::doctor::objects::Csr {
+    let metadata = json!({"name": name, "uid": name, "creationTimestamp": created});
+    read(
+        json!({"metadata": metadata, "spec": {"username": "system:node:w1"}, "status": {"conditions": conditions}}),
+    )
+}
+
+fn event(uid: &str, reason: &str, at: &str) -> crate::doctor::objects::Event {
+    read(
+        json!({"involvedObject": {"uid": uid}, "reason": reason, "message": "as told", "lastTimestamp": at}),
+    )
+}
+
+fn go_manager(replicas: u32, flag: &str) -> Workload {
+    let container = json!({"image": "example.com/hcloud-cloud-controller-manager:1", "command": ["/bin/x", flag]});
+    read(json!({"spec": {"replicas": replicas, "template": {"spec": {"containers": [container]}}}}))
+}
+
+fn answer(check: Result<String, Failure>) -> Option<Result<Account, String>> {
+    let probe = Probe {
+        name: "talos".into(),
+        source: "builtin:talos".into(),
+        problem: None,
+        loading: false,
+        check: Some(check),
+    };
+    Some(Ok(Account { plugins: vec![probe], ..Account::default() }))
+}
+
+fn refusal(code: u16) -> Unseen {
+    Unseen { code: Some(code), message: "refused".into() }
+}
+
+fn healthy() -> Facts {
+    Facts {
+        now: NOW.parse().unwrap(),
+        patience: Duration::from_secs(30),
+        user: "admin".into(),
+        workloads: Ok(Vec::new()),
+        install: None,
+        setup: Some(setup(
+            "--cloud-provider=talos --plugin-namespace=ccm --cluster-cidr=10.0.0.0/20",
+        )),
+        leases: Ok(vec![lease("cloud-controller-manager", "wasm-ccm")]),
+        lease: Some(Name::new("kube-system", "cloud-controller-manager")),
+        answer: answer(Ok("reached".into())),
+        rights: Some(Ok(Review::default())),
+        statuses: Vec::new(),
+        nodes: Ok(vec![node("w1", EARLIER, json!({"providerID": "talos://w1"}))]),
+        events: Vec::new(),
+        control_plane: Ok(Vec::new()),
+        talos_accounts: Ok(vec![read(json!({}))]),
+        csrs: Ok(Vec::new()),
+    }
+}
+
+fn with_ranges(facts: &mut Facts, thirds: impl IntoIterator<Item = u8>) {
+    let holder = |(index, third)| {
+        let spec = json!({"providerID": "x", "podCIDRs": [format!("10.0.{third}.0/24")]});
+        node(&format!("w{index}"), EARLIER, spec)
+    };
+    facts.nodes = Ok(thirds.into_iter().enumerate().map(holder).collect());
+}
+
+/// The warnings and failures, each as one line.
+fn complaints(edit: Edit) -> Vec<String> {
+    let mut facts = healthy();
+    edit(&mut facts);
+    let bad =
+        all(&facts).into_iter().filter(|it| matches!(it.level, Level::Warning | Level::Failure));
+    bad.map(|Finding { check, level, summary, details, fix }| {
+        assert!(!fix.is_empty(), "{summary} has no fix");
+        format!("{level:?} {check}: {summary} {details:?} {fix:?}")
+    })
+    .collect()
+}
+
+type Edit = fn(&mut Facts);
+
+#[test]
+fn what_only_looks_like_a_fault_draws_no_complaint() {
+    let edits: &[Edit] = &[
+        |_| {},
+        |it| it.nodes = Ok(vec![tainted("new", NOW)]),
+        // An Event about an earlier Node of that name.
+        |it| {
+            (it.nodes, it.events) =
+                (Ok(vec![tainted("w1", NOW)]), vec![event("old", "WaitingForProvider", NOW)])
+        },
+        |it| it.csrs = Ok(vec![csr("fresh", NOW, json!([]))]),
+        |it| {
+            it.csrs =
+                Ok(vec![csr("b", NOW, json!([{"type": "Approved"}])), csr("a", EARLIER, json!([]))])
+        },
+        |it| {
+            (it.nodes, it.csrs) =
+                (Ok(Vec::new()), Ok(vec![csr("of-a-deleted-node", EARLIER, json!([]))]))
+        },
+        |it| it.workloads = Ok(vec![go_manager(0, "--leader-elect=false")]),
+        |it| {
+            it.leases
+                .as_mut()
+                .unwrap()
+                .push(Lease { is_live: false, ..lease("cloud-controller-manager-talos", "go") })
+        },
+        |it| it.leases.as_mut().unwrap().push(lease("kube-scheduler", "kube-scheduler")),
+        // A talosconfig from elsewhere.
+        |it| it.talos_accounts = Err(refusal(404)),
+        // In the host's own pod.
+        |it| {
+            (it.leases, it.workloads, it.csrs) =
+                (Err(refusal(403)), Err(refusal(403)), Err(refusal(403)))
+        },
+        |it| (it.answer, it.events) = (None, vec![event("w1", "ProviderFailed", EARLIER)]),
+        |it| with_ranges(it, 0..14),
+    ];
+    for (index, edit) in edits.iter().enumerate() {
+        assert_eq!(complaints(*edit), [""; 0], "case {index}");
+    }
+}
+
+#[test]
+fn each_fault_draws_one_complaint_with_a_fix() {
+    let cases: &[(Edit, &str, &str)] = &[
+        (|it| (it.leases, it.answer) = (Ok(Vec::new()), None), "Failure leader", "has no holder"),
+        (
+            |it| {
+                (it.leases, it.answer) = (
+                    Ok(vec![Lease {
+                        is_live: false,
+                        ..lease("cloud-controller-manager", "wasm-ccm")
+                    }]),
+                    None,
+                )
+            },
+            "Failure leader",
+            "cp1_x stopped renewing",
+        ),
+        (
+            |it| (it.leases, it.answer) = (Err(refusal(403)), None),
+            "Failure leader",
+            "administrator",
+        ),
+        (
+            |it| it.leases.as_mut().unwrap().push(lease("second", "wasm-ccm")),
+            "Failure other-ccm",
+            "kube-system/second",
+        ),
+        (
+            |it| it.workloads = Ok(vec![go_manager(1, "--leader-elect=false")]),
+            "Failure other-ccm",
+            "without a Lease",
+        ),
+        (
+            |it| it.workloads = Ok(vec![go_manager(1, "--leader-elect-retry-period=0")]),
+            "Warning other-ccm",
+            "installed",
+        ),
+        (
+            |it| it.answer = answer(Err(Failure::retryable("timed out"))),
+            "Failure plugins",
+            "firewalls",
+        ),
+        (
+            |it| it.answer = answer(Err(Failure::new(FailureKind::Throttled, "429"))),
+            "Warning plugins",
+            "429",
+        ),
+        (|it| it.answer = Some(Err("silence".into())), "Warning plugins", "silence"),
+        (
+            |it| {
+                it.statuses =
+                    vec![read(json!({"name": "talos", "state": "refused", "running": true}))]
+            },
+            "Failure plugins",
+            "last good one runs",
+        ),
+        (
+            |it| (it.answer, it.events) = (None, vec![event("w1", "ProviderFailed", NOW)]),
+            "Warning plugins",
+            "as told",
+        ),
+        (
+            |it| (it.answer, it.talos_accounts) = (None, Ok(Vec::new())),
+            "Warning talos",
+            "createServiceAccount",
+        ),
+        (
+            |it| {
+                (it.answer, it.talos_accounts) =
+                    (None, Ok(vec![read(json!({"status": {"failureReason": "no"}}))]))
+            },
+            "Warning talos",
+            "Namespaces: [ccm]",
+        ),
+        (
+            |it| it.nodes = Ok(vec![node("w1", NOW, json!({}))]),
+            "Failure kubelets",
+            "--cloud-provider=external",
+        ),
+        (
+            |it| it.nodes.as_mut().unwrap().push(node("edge", NOW, json!({}))),
+            "Warning kubelets",
+            "edge",
+        ),
+        (|it| it.nodes = Ok(vec![tainted("w1", EARLIER)]), "Failure nodes", "no obstacle"),
+        (
+            |it| {
+                (it.nodes, it.events) =
+                    (Ok(vec![tainted("w1", NOW)]), vec![event("w1", "CIDRNotAvailable", NOW)])
+            },
+            "Failure nodes",
+            "w1: as told",
+        ),
+        (
+            |it| it.nodes = Ok((0..7).map(|n| tainted(&format!("w{n}"), EARLIER)).collect()),
+            "Failure nodes",
+            "w4 and 2 more",
+        ),
+        (|it| it.nodes = Err(refusal(500)), "Failure nodes", "cannot list Nodes"),
+        (
+            |it| {
+                let probe =
+                    Probe { problem: Some(String::new()), loading: true, ..Probe::default() };
+                it.answer = Some(Ok(Account { plugins: vec![probe], ..Account::default() }));
+            },
+            "Warning plugins",
+            "still loading",
+        ),
+        (|it| with_ranges(it, 0..15), "Warning pools", "15 of its 16 /24"),
+        (|it| with_ranges(it, 0..16), "Failure pools", "is full"),
+        (|it| with_ranges(it, [3, 3]), "Failure pools", "overlaps"),
+        (
+            |it| it.csrs = Ok(vec![csr("a", EARLIER, json!([]))]),
+            "Failure certificates",
+            "add node-csr-approval",
+        ),
+        (
+            |it| {
+                it.csrs = Ok(vec![csr("a", NOW, json!([{"type": "Denied", "message": "foreign"}]))])
+            },
+            "Failure certificates",
+            "Denied: foreign",
+        ),
+    ];
+    for (edit, start, text) in cases {
+        let found = complaints(*edit);
+        assert!(
+            matches!(&found[..], [one] if one.starts_with(start) && one.contains(text)),
+            "{start} {text}: {found:#?}"
+        );
+    }
+}
+
+#[test]
+fn the_leader_is_not_asked_when_none_can_answer() {
+    let cases: &[(Edit, bool)] = &[
+        (|_| {}, true),
+        (|it| it.leases = Err(refusal(403)), true),
+        (|it| (it.lease, it.leases) = (None, Ok(Vec::new())), true),
+        (|it| (it.lease, it.setup) = (None, None), false),
+        (|it| it.leases = Ok(Vec::new()), false),
+        (|it| it.leases = Ok(vec![lease("cloud-controller-manager", "go")]), false),
+        (|it| it.setup = Some(setup("--cloud-provider=talos")), false),
+    ];
+    for (index, (edit, expected)) in cases.iter().enumerate() {
+        let mut facts = healthy();
+        edit(&mut facts);
+        assert_eq!(leader_may_answer(&facts), *expected, "case {index}");
+    }
+}
+
+#[test]
+fn kube_controller_managers_flags_are_read_as_it_reads_them() {
+    for (flags, expected) in [
+        ("--allocate-node-cidrs", true),
+        ("--allocate-node-cidrs=true --controllers=*,tokencleaner", true),
+        ("--allocate-node-cidrs --controllers=nodeipam,-nodeipam", true),
+        ("--allocate-node-cidrs --controllers=*,-node-ipam-controller", false),
+        ("--allocate-node-cidrs --controllers * --controllers -nodeipam", false),
+        ("--allocate-node-cidrs --controllers=tokencleaner", false),
+        ("--allocate-node-cidrs --allocate-node-cidrs=false", false),
+        ("--controllers=*", false),
+    ] {
+        assert_eq!(rivals::allocates(&flags.split(' ').collect::<Vec<_>>()), expected, "{flags}");
+    }
+}
+
+#[test]
+fn the_rights_follow_the_flags() {
+    for (flags, right, expected) in [
+        ("--controllers=cloud-node", "delete nodes ", false),
+        ("--controllers=cloud-node-lifecycle", "delete nodes ", true),
+        ("--controllers=cloud-node", "watch configmaps ccm", true),
+        ("--plugin_namespace=other", "watch configmaps other", true),
+        ("--cloud-provider=talos", "watch configmaps ccm", false),
+        ("--cloud-provider=talos", "list services ", false),
+        ("--cloud-provider=hcloud --cluster-cidr=$(PODS)", "list services ", true),
+        ("--leader-elect=false", "create leases kube-system", false),
+    ] {
+        let rights = needed(&setup(flags));
+        let has = rights
+            .iter()
+            .any(|it| format!("{} {} {}", it.verb, it.resource, it.namespace) == right);
+        assert_eq!(has, expected, "{flags}: {right}");
+    }
+    assert!(settings_in_pod(&["--leader-elct"], "ccm").unwrap_err().contains("--leader-elect"));
+}

@@ -1,0 +1,83 @@
+//! How the host is set up: by the leader's word, or else by the flags in its Deployment.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::objects::Name;
+use crate::config::HostConfig;
+use crate::config::grant::Role;
+use crate::settings::{Controller, Settings};
+
+/// It travels between versions of the binary, so every field has a default.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Setup {
+    controllers: BTreeSet<String>,
+    /// `None` without leader election.
+    pub lease: Option<Name>,
+    pub namespace: String,
+    pub plugin_namespace: Option<String>,
+    pub host_config_map: Option<String>,
+    pub serves_metrics: bool,
+    pub pod_ranges: Vec<IpNet>,
+    pub service_ranges: Vec<IpNet>,
+    pub uses_talos: bool,
+    /// Whether any plugin may make routes or load balancers. If none may, those controllers idle.
+    pub has_cloud_network: bool,
+    /// Those that grants name, in [`Self::namespace`].
+    pub secrets: BTreeSet<String>,
+    /// Those that grants name, as `NAMESPACE/NAME`.
+    pub config_maps: BTreeSet<String>,
+}
+
+impl Setup {
+    pub fn new(settings: &Settings, config: &HostConfig) -> Self {
+        let grants = || config.grants.values();
+        let provider = settings.cloud_provider.as_deref();
+        let bound = grants().flat_map(|grant| grant.secrets.values().chain(&grant.pull_secret));
+        let network_roles = BTreeSet::from([Role::Routes, Role::LoadBalancers]);
+        Self {
+            controllers: settings.controllers.iter().map(|it| it.name().to_owned()).collect(),
+            lease: settings.election.as_ref().map(|it| Name::new(&it.namespace, &it.name)),
+            namespace: settings.namespace.clone(),
+            plugin_namespace: settings.plugin_namespace.clone(),
+            host_config_map: settings.host_config_map.clone(),
+            serves_metrics: settings.serving.address.is_some(),
+            pod_ranges: settings.cluster_cidrs.clone(),
+            service_ranges: settings.service_cidrs.clone(),
+            uses_talos: provider == Some("talos")
+                || grants().flat_map(|grant| &grant.trust).any(|code| code == "builtin:talos"),
+            has_cloud_network: matches!(provider, Some("gce" | "hcloud"))
+                || grants().any(|grant| !grant.roles.is_disjoint(&network_roles)),
+            secrets: bound.filter_map(|it| it.split('/').next()).map(str::to_owned).collect(),
+            config_maps: grants().flat_map(|grant| grant.config_maps.clone()).collect(),
+        }
+    }
+
+    /// The least that any host does, for an account whose flags are unknown.
+    pub fn minimal(lease: Option<Name>) -> Self {
+        Self { controllers: [Controller::Node.name().to_owned()].into(), lease, ..Self::default() }
+    }
+
+    pub fn runs(&self, controller: Controller) -> bool {
+        self.controllers.contains(controller.name())
+    }
+}
+
+/// The settings of a host that starts with these flags in a pod in `namespace`.
+pub fn settings_in_pod(flags: &[&str], namespace: &str) -> Result<Settings, String> {
+    // The kubelet fills in `$(NAME)`, from variables that may come from Secrets.
+    let known = flags.iter().copied().filter(|flag| !flag.contains("$("));
+    let mut settings =
+        crate::cli::host_settings(known.map(Into::into).collect()).map_err(|error| {
+            let text = error.to_string();
+            text.lines().next().unwrap_or_default().to_owned()
+        })?;
+    settings.namespace = namespace.to_owned();
+    if !flags.iter().any(|flag| flag.replace('_', "-").contains("-plugin-namespace")) {
+        settings.plugin_namespace = settings.plugin_namespace.map(|_| namespace.to_owned());
+    }
+    Ok(settings)
+}
