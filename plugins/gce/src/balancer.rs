@@ -24,13 +24,13 @@ use wasm_ccm_sdk::{
 };
 
 use crate::Gce;
-use crate::compute::text;
+use crate::compute::{Cause, Error, text};
 use crate::names::{Location, is_number};
 use crate::operation::Write;
 use crate::placement::{Network, Placement};
 use address::Choice;
 use backends::Backends;
-use cloud::{Cloud, Step, holds};
+use cloud::{Cloud, Step, Stop, holds};
 use parts::Parts;
 use wish::Wish;
 
@@ -95,7 +95,7 @@ impl<'a> Pass<'a> {
     }
 
     fn ensure(self, nodes: &[Node]) -> Step<Ensured> {
-        let rule = self.claim(&self.parts.rule())?;
+        let rule = self.rule_or_stand_in()?;
         if let Some(reason) = wish::other_controller(self.service, self.placement.config, &rule) {
             return Ok(Ensured::NotMine(reason.into()));
         }
@@ -107,6 +107,26 @@ impl<'a> Pass<'a> {
         self.sweep(false)?;
         let ingress = vec![Ingress { ip: Some(ip), hostname: None, proxy: false }];
         Ok(Ensured::Ready(Balancer { ingress, warnings: self.warnings.take() }))
+    }
+
+    /// Whose a balancer is, and whether it is public, must not change while its rule is replaced.
+    /// So the other parts speak for a missing rule. GKE's controllers use none of their names.
+    fn rule_or_stand_in(&self) -> Step<Value> {
+        let rule = self.claim(&self.parts.rule())?;
+        if !rule.is_null() {
+            return Ok(rule);
+        }
+        let exists = |path: String| match self.cloud.read(&path) {
+            Err(Stop::Failed(Error { cause: Cause::Forbidden, .. })) => Ok(false),
+            read => read.map(|resource| !resource.is_null()),
+        };
+        let has_pool = exists(self.parts.pool())?;
+        if !has_pool && !exists(self.parts.backend_service())? && !exists(self.parts.firewall())? {
+            return Ok(Value::Null);
+        }
+        let was_public = !self.service.ingress.is_empty()
+            && (has_pool || self.held()?["addressType"] == "EXTERNAL");
+        Ok(json!({"loadBalancingScheme": was_public.then_some("EXTERNAL")}))
     }
 
     fn delete(&self) -> Step<()> {
@@ -155,7 +175,7 @@ impl<'a> Pass<'a> {
         }
         let ip = text(&self.cloud.read(&path)?["IPAddress"]).to_owned();
         if ip.is_empty() {
-            return Err(cloud::Stop::waiting_for(&path));
+            return Err(Stop::waiting_for(&path));
         }
         self.ensure_firewalls(goal, &ip)?;
         Ok(ip)

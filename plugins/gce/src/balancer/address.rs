@@ -119,7 +119,7 @@ impl Pass<'_> {
     }
 
     /// The temporary address of an earlier pass.
-    fn held(&self) -> Step<Value> {
+    pub(super) fn held(&self) -> Step<Value> {
         let path = self.parts.address();
         match self.cloud.read(&path)? {
             address if !self.parts.is_own_hold(&address) => Ok(Value::Null),

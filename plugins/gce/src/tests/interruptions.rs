@@ -191,3 +191,28 @@ fn an_interrupted_deletion_leaves_nothing_and_spares_the_neighbour() {
         }
     }
 }
+
+#[test]
+fn a_balancer_that_only_its_past_allows_survives_the_replacement_of_its_rule() {
+    let cases = [
+        (service(1), "cloud.google.com/l4-rbs", "enabled"),
+        (service(1), "networking.gke.io/load-balancer-type", "INTERNAL"),
+        (internal(service(1)), "alpha.cloud.google.com/load-balancer-backend-share", "true"),
+    ];
+    for (before, key, value) in cases {
+        for writes in 1.. {
+            let ((mut world, nodes), mut service) = (slow_world(), before.clone());
+            let ip = world.ip(&service, &nodes);
+            service.ingress = vec![Ingress { ip: Some(ip.clone()), hostname: None, proxy: false }];
+            world.plugin.config.alpha_features.push("ILBSubsets".into());
+            annotate(&mut service, key, value);
+            service.client_ip_affinity = true;
+            let stopped = interrupt(&world, writes, || is_ready(&world, &service, &nodes));
+            assert_eq!(world.ip(&service, &nodes), ip, "{key}, after {writes}");
+            if !stopped {
+                assert!(writes > 3);
+                break;
+            }
+        }
+    }
+}
