@@ -75,6 +75,9 @@ impl Wish {
         if internal && share && health_port.is_some() {
             warnings.push(ignored(SHARE[0], "externalTrafficPolicy: Local needs its own backends"));
         }
+        if !internal && service.annotation(RBS) == Some("enabled") {
+            warnings.push(ignored(RBS, "it applies only to a new Service without a class"));
+        }
         let subnet = service.annotation(SUBNET).filter(|name| internal && !name.is_empty());
         if subnet.is_some_and(|name| !is_name(name)) {
             return Err(Failure::permanent(format!("annotation {SUBNET} must be a subnet's name")));

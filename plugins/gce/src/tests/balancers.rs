@@ -258,6 +258,8 @@ fn what_is_not_honoured_is_said() {
     for expected in ["IPv6NotSupported", "did you mean", "is for internal", "gce.conf: bare"] {
         assert!(warnings.contains(expected), "{warnings}");
     }
+    annotate(&mut web, "cloud.google.com/l4-rbs", "enabled");
+    assert!(world.warnings(&web, &nodes).contains("l4-rbs is ignored"));
 }
 
 #[test]
