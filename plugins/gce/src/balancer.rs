@@ -185,7 +185,7 @@ impl<'a> Pass<'a> {
     fn remove_rule(&self, goal: &Goal) -> Step<()> {
         let path = self.parts.rule();
         if !self.cloud.read(&path)?.is_null() {
-            self.hold_address(&goal.address)?;
+            self.hold_address(&goal.address, &goal.wish)?;
             self.cloud.delete(&path)?;
         }
         Ok(())

@@ -8,6 +8,7 @@ use wasm_ccm_sdk::Failure;
 use super::Pass;
 use super::backends::Backends;
 use super::cloud::{Step, Stop, items, path_in};
+use super::internal::MOST_LISTED_PORTS;
 use super::wish::Wish;
 use crate::compute::{self, text};
 use crate::operation::Write;
@@ -95,11 +96,11 @@ impl Pass<'_> {
     }
 
     /// Reserves the chosen IP, unless somebody has.
-    pub(super) fn hold_address(&self, choice: &Choice) -> Step<()> {
+    pub(super) fn hold_address(&self, choice: &Choice, wish: &Wish) -> Step<()> {
         let (path, held) = (self.parts.address(), self.held()?);
         let Some(ip) = &choice.ip else { return Ok(()) };
-        if self.reservation(ip)?.is_some() {
-            return Ok(());
+        if let Some(reserved) = self.reservation(ip)? {
+            return self.check_room(&reserved, wish);
         }
         if !held.is_null() {
             self.cloud.delete(&path)?;
@@ -118,6 +119,22 @@ impl Pass<'_> {
         self.cloud.apply(Write::insert(&path, &address))
     }
 
+    /// The API would refuse the new rule only once the old one is gone.
+    fn check_room(&self, address: &Value, wish: &Wish) -> Step<()> {
+        let is_exclusive = wish.internal && address["purpose"] != "SHARED_LOADBALANCER_VIP";
+        let users = items(&address["users"]).iter().map(path_in);
+        for user in users.filter(|user| *user != self.parts.rule()) {
+            if is_exclusive
+                || !user.contains("/forwardingRules/")
+                || takes_a_port(&self.cloud.read(user)?, wish)
+            {
+                let why = format!("is in use by {user}: choose another address or other ports");
+                return Err(refusal(text(&address["address"]), &why));
+            }
+        }
+        Ok(())
+    }
+
     /// The temporary address of an earlier pass.
     pub(super) fn held(&self) -> Step<Value> {
         let path = self.parts.address();
@@ -131,7 +148,7 @@ impl Pass<'_> {
     fn reservation(&self, ip: &str) -> Step<Option<Value>> {
         let request = compute::get(&format!("{}/addresses", self.parts.region));
         let request = request.query("filter", format!("address = \"{ip}\""));
-        let fields = "name,description,address,addressType,networkTier,subnetwork,users";
+        let fields = "name,description,address,addressType,networkTier,subnetwork,purpose,users";
         let found =
             compute::list::<Value>(request, fields)?.into_iter().find(|a| a["address"] == ip);
         match found.as_ref().and_then(|address| self.parts.other_owner(address)) {
@@ -172,6 +189,23 @@ impl Pass<'_> {
         let all = compute::list::<Value>(compute::get(&subnets), "selfLink,network,ipCidrRange")?;
         Ok(all.iter().find(is_automatic).map(|subnet| path_in(&subnet["selfLink"]).to_owned()))
     }
+}
+
+/// Whether another rule at the same IP has a port that the Service's rule would cover.
+fn takes_a_port(rule: &Value, wish: &Wish) -> bool {
+    let wanted: Vec<(u16, u16)> = match wish.internal {
+        true if wish.ports.len() > MOST_LISTED_PORTS => vec![(0, u16::MAX)],
+        true => wish.ports.iter().map(|port| (*port, *port)).collect(),
+        false => Vec::from_iter(wish.ports.first().copied().zip(wish.ports.last().copied())),
+    };
+    let range = |ports: &Value| {
+        let ports = text(ports);
+        let (low, high) = ports.split_once('-').unwrap_or((ports, ports));
+        low.parse::<u16>().ok().zip(high.parse::<u16>().ok())
+    };
+    let mut taken = items(&rule["ports"]).iter().chain([&rule["portRange"]]).filter_map(range);
+    let overlaps = |(low, high)| wanted.iter().any(|(from, to)| *from <= high && low <= *to);
+    rule["IPProtocol"] == wish.protocol && (rule["allPorts"] == true || taken.any(overlaps))
 }
 
 fn refusal(ip: &str, why: &str) -> Stop {

@@ -12,7 +12,7 @@ use crate::machine::Machine;
 use crate::names::region_of;
 use crate::operation::Write;
 
-const MOST_LISTED_PORTS: usize = 5;
+pub const MOST_LISTED_PORTS: usize = 5;
 const MOST_PER_GROUP: usize = 1000;
 
 /// The zone in the path of a zonal resource.

@@ -340,3 +340,23 @@ fn finding_no_balancer_in_the_wrong_project_is_not_a_deletion() {
     let failure = world.plugin.delete(&Service { options, ..service(1) }).unwrap_err();
     assert!(failure.message.contains("in project demo-project, not in second"), "{failure:?}");
 }
+
+#[test]
+fn a_rule_is_not_given_up_for_an_address_or_ports_that_are_taken() {
+    let (world, nodes) = World::with_three_zones("");
+    let address = world.cloud.insert(&format!("{REGION}/addresses"), json!({"name": "front"}));
+    let requested_ip = address["address"].as_str().map(String::from);
+    world.ip(&Service { requested_ip: requested_ip.clone(), ..service(2) }, &nodes);
+    world.ip(&service(1), &nodes);
+    let wish = |ports: &[u16]| Service {
+        requested_ip: requested_ip.clone(),
+        ports: ports.iter().copied().map(port).collect(),
+        ..service(1)
+    };
+    for (taken, free) in [(wish(&[80]), wish(&[443])), (wish(&[22, 443]), wish(&[81, 443]))] {
+        let before = world.rule(&taken);
+        assert!(world.ensure(&taken, &nodes).unwrap_err().message.contains("is in use by"));
+        assert_eq!(world.rule(&taken), before);
+        assert_eq!(address["address"], world.ip(&free, &nodes));
+    }
+}
