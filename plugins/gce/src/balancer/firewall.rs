@@ -107,6 +107,10 @@ impl Pass<'_> {
     ) -> Step<()> {
         let present = self.on_shared_vpc(self.claim(path), ALLOW_READING)?;
         adapt(&mut wanted, &present);
+        // They admit machines whatever the source ranges say.
+        if !items(&present["sourceTags"]).is_empty() {
+            wanted["sourceTags"] = json!([]);
+        }
         let (verb, write) = if present.is_null() {
             let network = json!({"network": self.network.path});
             ("create", Write::insert(path, &merged(network, &wanted)))

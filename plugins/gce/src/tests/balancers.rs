@@ -170,6 +170,9 @@ fn drift_is_repaired_and_tuning_is_kept() {
         assert_eq!(world.ip(&web, &nodes), ip);
         assert_eq!(world.cloud.get(&firewall).unwrap(), intact);
     }
+    world.cloud.edit(&firewall, |firewall| firewall["sourceTags"] = json!(["x"]));
+    world.ip(&web, &nodes);
+    assert!(world.cloud.get(&firewall).unwrap()["sourceTags"][0].is_null());
     world
         .cloud
         .edit(&check, |check| (check["port"], check["checkIntervalSec"]) = (json!(1), json!(30)));
