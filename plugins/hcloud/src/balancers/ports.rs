@@ -47,7 +47,7 @@ pub fn wanted(
         ignored("the HTTP and certificate annotations need the protocol http or https");
     }
     if spec.check_http != json!({})
-        && bodies.iter().any(|it| it["health_check"]["http"] != spec.check_http)
+        && bodies.iter().any(|it| !is_met(&spec.check_http, &it["health_check"]["http"]))
     {
         ignored(
             "the annotations for HTTP health checks need the health-check-protocol http or https",
@@ -67,7 +67,8 @@ fn body(
     if !certificates.is_empty() {
         http["certificates"] = json!(certificates);
     }
-    let is_proxied_now = balancer.service(port.port).is_some_and(|it| it["proxyprotocol"] == true);
+    let present = balancer.service(port.port).unwrap_or(&Value::Null);
+    let is_proxied_now = present["proxyprotocol"] == true;
     // A health check speaks the proxy protocol if its service does, and kube-proxy cannot.
     let local_port =
         service.health_check_node_port.filter(|_| !spec.proxy_protocol.unwrap_or(is_proxied_now));
@@ -77,11 +78,12 @@ fn body(
         "protocol": spec.protocol,
         "proxyprotocol": spec.proxy_protocol,
         "http": (spec.protocol != "tcp" && http != json!({})).then_some(http),
-        "health_check": health_check(spec, port.node_port, local_port),
+        "health_check": health_check(spec, port.node_port, local_port, &present["health_check"]),
     }))
 }
 
-fn health_check(spec: &Spec, node_port: u16, local_port: Option<u16>) -> Value {
+fn health_check(spec: &Spec, node_port: u16, local_port: Option<u16>, present: &Value) -> Value {
+    let kube_proxy = json!({"path": "/healthz", "status_codes": ["2??"], "tls": false});
     let mut check = spec.check.clone();
     let is_custom = check != json!({});
     let is_aimed = !check["protocol"].is_null()
@@ -90,7 +92,7 @@ fn health_check(spec: &Spec, node_port: u16, local_port: Option<u16>) -> Value {
     if let Some(port) = local_port.filter(|_| !is_aimed) {
         check["protocol"] = json!("http");
         check["port"] = json!(port);
-        check["http"] = json!({"path": "/healthz", "status_codes": ["2??"], "tls": false});
+        check["http"] = kube_proxy;
         return check;
     }
     if check["protocol"].is_null() {
@@ -101,6 +103,17 @@ fn health_check(spec: &Spec, node_port: u16, local_port: Option<u16>) -> Value {
     }
     if check["protocol"] != "tcp" {
         check["http"] = spec.check_http.clone();
+        // An update keeps what it does not name, and the application may not know kube-proxy's path.
+        if check["port"] == node_port
+            && present["port"] != node_port
+            && is_met(&kube_proxy, &present["http"])
+        {
+            for (key, default) in [("path", json!("/")), ("status_codes", json!(["2??", "3??"]))] {
+                if check["http"][key].is_null() {
+                    check["http"][key] = default;
+                }
+            }
+        }
     }
     check
 }

@@ -275,3 +275,20 @@ fn the_old_certificate_serves_until_the_new_one_is_issued() {
     assert!(matches!(result, Ok(Ensured::Pending(it)) if it.detail.contains("to be issued")));
     assert_eq!((world.balancer(), world.cloud.snapshot().len()), (before, 3));
 }
+
+#[test]
+fn a_check_that_leaves_kube_proxy_leaves_its_path_too() {
+    let local = |annotations| Service {
+        health_check_node_port: Some(31000),
+        ..service(&[80], annotations)
+    };
+    let wanted = local("protocol=http health-check-interval=5s health-check-http-domain=a.example");
+    let fresh = World::new(CONFIG, 1);
+    fresh.converge(&wanted, &[node(1)]);
+    let expected = fresh.balancer().services;
+
+    let world = World::new(CONFIG, 1);
+    world.converge(&local("protocol=http"), &[node(1)]);
+    assert_eq!(reasons(&world.converge(&wanted, &[node(1)])), [""; 0]);
+    assert_eq!(world.balancer().services, expected);
+}
