@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::servers::{Attachment, Named};
+use crate::servers::Attachment;
 
 #[derive(Clone, Deserialize)]
 pub struct LoadBalancer {
@@ -13,7 +13,7 @@ pub struct LoadBalancer {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub load_balancer_type: Kind,
-    pub location: Named,
+    pub location: Location,
     pub algorithm: Value,
     pub protection: Protection,
     pub public_net: PublicNet,
@@ -30,6 +30,12 @@ pub struct Kind {
     pub max_targets: usize,
     #[serde(default)]
     pub deprecation: Value,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Location {
+    pub name: String,
+    pub network_zone: String,
 }
 
 #[derive(Clone, Deserialize)]

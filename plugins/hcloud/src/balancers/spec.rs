@@ -60,6 +60,8 @@ pub struct Spec {
     pub certificates: Certificates,
     pub warnings: Vec<Warning>,
     is_location_annotated: bool,
+    is_zone_annotated: bool,
+    is_range_annotated: bool,
 }
 
 pub enum Certificates {
@@ -135,6 +137,22 @@ impl Reader<'_> {
         Ok(Certificates::Managed { name, domains, staging })
     }
 
+    /// Annotations that are for the other type of certificate.
+    fn unused(&self, certificates: &Certificates) -> Vec<Warning> {
+        let (start, needed) = match certificates {
+            Certificates::Uploaded(_) => ("http-managed-certificate-", "managed"),
+            Certificates::Managed { .. } => ("http-certificates", "uploaded"),
+        };
+        let start = format!("{PREFIX}{start}");
+        let annotations = self.service.annotations.iter();
+        let unused =
+            annotations.filter(|(key, value)| key.starts_with(&start) && !value.is_empty());
+        let warn = |(key, _): &(String, String)| {
+            Warning::new("AnnotationIgnored", format!("{key} needs the certificate-type {needed}"))
+        };
+        unused.map(warn).collect()
+    }
+
     /// Annotations under the prefix that nothing has asked for.
     fn unknown(&self) -> Vec<Warning> {
         let asked = self.asked.borrow();
@@ -160,6 +178,12 @@ fn subnet(text: &str) -> Parsed<String> {
     let (ip, length) =
         parts.ok_or_else(|| format!("{text:?} is not a prefix such as 10.0.1.0/24"))?;
     Ok(format!("{}/{length}", Ipv4Addr::from_bits(ip.to_bits() & (u32::MAX << (32 - length)))))
+}
+
+/// `range` is as [`subnet`] returns it.
+fn is_within(ip: Ipv4Addr, range: &str) -> bool {
+    let (_, length) = range.split_once('/').unwrap_or_default();
+    subnet(&format!("{ip}/{length}")).is_ok_and(|own| own == range)
 }
 
 /// An object without its null fields.
@@ -192,6 +216,8 @@ impl Spec {
             kind: read.text("type")?,
             location: read.text("location")?,
             is_location_annotated: read.annotation("location").is_some(),
+            is_zone_annotated: read.annotation("network-zone").is_some(),
+            is_range_annotated: read.annotation("private-subnet-ip-range").is_some(),
             network_zone: read.text("network-zone")?,
             algorithm: read
                 .get("algorithm-type", parse::choice(&["round_robin", "least_connections"]))?,
@@ -229,7 +255,8 @@ impl Spec {
             certificates: read.certificates()?,
             warnings: Vec::new(),
         };
-        spec.warnings = [read.unknown(), unsupported(service)].concat();
+        spec.warnings =
+            [read.unknown(), read.unused(&spec.certificates), unsupported(service)].concat();
         Ok(spec)
     }
 
@@ -248,6 +275,26 @@ impl Spec {
             let message =
                 format!("the balancer is in {actual}, and only a new Service can be in {wanted}");
             warnings.push(Warning::new("LocationUnchanged", message));
+        }
+        if let Some(wanted) = &self.network_zone
+            && self.is_zone_annotated
+            && *wanted != balancer.location.network_zone
+        {
+            let message = format!(
+                "the balancer is in {actual}, not in {wanted}: network-zone counts only for a new \
+                 Service without a location"
+            );
+            warnings.push(Warning::new("LocationUnchanged", message));
+        }
+        if let Some(range) = &self.private_range
+            && self.is_range_annotated
+            && !balancer.private_net.iter().any(|it| is_within(it.ip, range))
+        {
+            let message = format!(
+                "the balancer has no address in {range}: private-subnet-ip-range counts only when \
+                 it joins HCLOUD_NETWORK, and private-ipv4 moves it"
+            );
+            warnings.push(Warning::new("AnnotationIgnored", message));
         }
         if !kind.deprecation.is_null() {
             let message =

@@ -292,3 +292,21 @@ fn a_check_that_leaves_kube_proxy_leaves_its_path_too() {
     assert_eq!(reasons(&world.converge(&wanted, &[node(1)])), [""; 0]);
     assert_eq!(world.balancer().services, expected);
 }
+
+#[test]
+fn an_annotation_without_effect_is_reported() {
+    let world = World::new(CONFIG, 1);
+    let fitting = service(&[80], "network-zone=eu-central private-subnet-ip-range=10.0.0.0/16");
+    assert_eq!(reasons(&world.converge(&fitting, &[node(1)])), [""; 0]);
+    let managed =
+        "protocol=https certificate-type=managed http-managed-certificate-domains=a.example";
+    for (annotations, expected) in [
+        ("network-zone=us-east", "not in us-east"),
+        ("private-subnet-ip-range=10.9.0.0/24", "no address in 10.9.0.0/24"),
+        ("http-managed-certificate-domains=a.example", "certificate-type managed"),
+        (&format!("{managed} http-certificates=site"), "certificate-type uploaded"),
+    ] {
+        let warnings = world.converge(&service(&[80], annotations), &[node(1)]).warnings;
+        assert!(matches!(&*warnings, [only] if only.message.contains(expected)), "{warnings:?}");
+    }
+}
