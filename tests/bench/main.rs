@@ -1,0 +1,118 @@
+//! `./dev bench`: this host and the Go CCMs on the same control plane, simulators and workload.
+
+mod arena;
+mod chart;
+mod contender;
+#[path = "../e2e/fixtures.rs"]
+mod fixtures;
+mod report;
+mod scenarios;
+mod sightings;
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use clap::builder::RangedU64ValueParser;
+use tempfile::TempDir;
+use wasm_ccm_harness as support;
+
+use crate::contender::Peer;
+use crate::report::Report;
+use crate::scenarios::Scenario;
+
+/// Set in the run that has a network namespace of its own.
+const ISOLATED: &str = "WASM_CCM_BENCH_ISOLATED";
+
+/// Measures wasm-ccm, and any Go CCM beside it. docs/performance.md has the method.
+#[derive(Parser)]
+#[command(name = "./dev bench")]
+struct Args {
+    /// What to measure [default: everything]
+    scenarios: Vec<Scenario>,
+    /// A Talos or GCP CCM. Write talos=PATH or gce=PATH if its file name does not say which
+    #[arg(long, value_name = "PATH")]
+    peer: Vec<Peer>,
+    /// Measure this binary, and do not build target/release/wasm-ccm
+    #[arg(long, value_name = "PATH", value_parser = contender::program)]
+    host: Option<PathBuf>,
+    /// How often each figure is taken
+    #[arg(long, default_value_t = 3, value_parser = count())]
+    repeats: usize,
+    /// The Nodes in `burst`
+    #[arg(long, default_value_t = 1000, value_parser = count())]
+    nodes: usize,
+    /// The Nodes in each run of `scale`
+    #[arg(long, default_value = "500,5000", value_delimiter = ',', value_parser = count())]
+    sizes: Vec<usize>,
+    /// The Nodes in `swap` and `writes`
+    #[arg(long, default_value_t = 20, value_parser = count())]
+    few: usize,
+    /// The swaps of the provider in `swap`
+    #[arg(long, default_value_t = 50, value_parser = count())]
+    swaps: usize,
+    /// How long a peer on default flags gets in `burst`. Every other run gets ten times that
+    #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = count())]
+    limit: usize,
+    /// Where the chart goes [default: target/bench.svg]
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+/// What every scenario works with.
+struct Bench {
+    args: Args,
+    host: PathBuf,
+    /// Holds the host's compiled plugins.
+    cache: TempDir,
+}
+
+fn count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=50_000)
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    let program = std::env::current_exe().context("cannot find this program's own file")?;
+    if std::env::var_os(ISOLATED).is_none() {
+        return Err(isolate(&program)).context("cannot run unshare, which util-linux provides");
+    }
+    // This program is TARGET/debug/examples/bench.
+    let target =
+        program.ancestors().nth(3).context("this program is outside a target directory")?;
+    tokio::runtime::Runtime::new()?.block_on(run(args, target))
+}
+
+/// Starts over where only loopback exists, since the Go CCMs have addresses built in.
+fn isolate(program: &Path) -> std::io::Error {
+    let is_root = rustix::process::geteuid().is_root();
+    Command::new("unshare")
+        .args((!is_root).then_some("--map-root-user"))
+        .args(["--net", "--"])
+        .arg(program)
+        .args(std::env::args_os().skip(1))
+        .env(ISOLATED, "1")
+        .exec()
+}
+
+async fn run(args: Args, target: &Path) -> anyhow::Result<()> {
+    let links = support::tool("ip").args(["-oneline", "link", "show", "up"]).ok().await;
+    ensure!(links.is_empty(), "this is not a new network namespace: unset {ISOLATED}");
+    support::tool("ip").args(["link", "set", "lo", "up"]).ok().await;
+
+    let host = args.host.clone().unwrap_or_else(|| target.join("release/wasm-ccm"));
+    ensure!(host.is_file(), "{} is missing: run `./dev build`, or pass --host", host.display());
+    let chart = args.chart.clone().unwrap_or_else(|| target.join("bench.svg"));
+    // Not a scratch directory, which may forbid mapping code.
+    let cache = tempfile::tempdir_in(target).context("cannot make a plugin cache")?;
+    let mut report = Report::default();
+    scenarios::run(&Bench { args, host, cache }, &mut report).await;
+
+    println!("{}", report.table());
+    std::fs::write(&chart, chart::draw(&report))
+        .with_context(|| format!("cannot write the chart to {}", chart.display()))?;
+    println!("The chart is in {}", chart.display());
+    Ok(())
+}

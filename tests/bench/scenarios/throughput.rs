@@ -1,0 +1,120 @@
+//! Many Nodes at once: rate, CPU and memory.
+
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use http::Method;
+use serde_json::json;
+use wasm_ccm_harness::NodeView;
+
+use super::{clouds, field, peers, settled_mebibytes};
+use crate::Bench;
+use crate::arena::{Arena, Cloud, OPENED_LABEL, WRITERS, node_ip, node_name};
+use crate::contender::{Contender, Running};
+use crate::report::Report;
+
+const MERGE: &str = "application/merge-patch+json";
+
+/// One contender's work on Nodes that were all waiting when its process started.
+struct Run {
+    process: Running,
+    opened: usize,
+    elapsed: Duration,
+    cpu: Duration,
+    _arena: Arena,
+}
+
+pub async fn burst(bench: &Bench, report: &mut Report) {
+    let nodes = bench.args.nodes;
+    for cloud in clouds(bench) {
+        let rate = format!("{}: burst of {nodes}, Nodes/s", cloud.name());
+        let cpu = format!("{}: burst of {nodes}, own CPU per Node, ms", cloud.name());
+        let slow = peers(bench, cloud).map(Contender::Peer);
+        for contender in field(bench, cloud, Contender::Tuned).into_iter().chain(slow) {
+            let run = initialize(bench, report, cloud, contender, nodes).await;
+            report.add(&rate, &contender.name(), run.opened as f64 / run.elapsed.as_secs_f64());
+            // Over a part of the Nodes, start-up would weigh more than it does for the others.
+            if run.opened == nodes {
+                report.add(&cpu, &contender.name(), run.cpu.as_secs_f64() * 1e3 / nodes as f64);
+            }
+        }
+        let elapsed = write_barely(cloud, nodes).await;
+        report.add(&rate, "bare writer", nodes as f64 / elapsed.as_secs_f64());
+    }
+}
+
+pub async fn scale(bench: &Bench, report: &mut Report) {
+    for cloud in clouds(bench) {
+        for &nodes in &bench.args.sizes {
+            for contender in field(bench, cloud, Contender::Tuned) {
+                let run = initialize(bench, report, cloud, contender, nodes).await;
+                let each = run.elapsed.as_secs_f64() * 1e3 / run.opened as f64;
+                let (title, name) = (format!("{}: {nodes} Nodes", cloud.name()), contender.name());
+                report.add(&format!("{title}, time per Node, ms"), &name, each);
+                let memory = settled_mebibytes(&run.process).await;
+                report.add(&format!("{title}, resident memory, MiB"), &name, memory);
+            }
+        }
+    }
+}
+
+async fn initialize(
+    bench: &Bench,
+    report: &mut Report,
+    cloud: Cloud,
+    contender: Contender<'_>,
+    nodes: usize,
+) -> Run {
+    let factor = if matches!(contender, Contender::Peer(_)) { 1 } else { 10 };
+    let limit = Duration::from_secs(bench.args.limit as u64) * factor;
+    let arena = Arena::start(cloud).await;
+    arena.join(0..nodes).await;
+    let mut openings = arena.watch_openings().await;
+
+    let start = Instant::now();
+    let process = contender.start(bench, &arena);
+    let times = openings.up_to(nodes, limit).await;
+    let (opened, cpu, name) = (times.len(), process.cpu_time(), contender.name());
+    let Some(last) = times.last() else { panic!("{name} opened no Node in {limit:?}") };
+    let elapsed = if opened == nodes { *last - start } else { limit };
+    if opened < nodes {
+        report.note(format!("{name} had opened {opened} of {nodes} Nodes after {limit:?}."));
+    }
+    require_opened(&arena).await;
+    Run { process, opened, elapsed, cpu, _arena: arena }
+}
+
+/// The label that is counted must mean that the work is done.
+async fn require_opened(arena: &Arena) {
+    let sample = kube::api::ListParams::default().labels(OPENED_LABEL).limit(20);
+    for node in arena.plane.nodes().list(&sample).await.expect("list Nodes") {
+        assert!(node.is_open() && node.provider_id().is_some(), "{} is not done", node.name());
+    }
+}
+
+/// The ceiling: the two writes that each Node needs, and no start-up, cloud, cache or Event.
+async fn write_barely(cloud: Cloud, nodes: usize) -> Duration {
+    let arena = &Arena::start(cloud).await;
+    arena.join(0..nodes).await;
+    let mut openings = arena.watch_openings().await;
+    let open = |index| async move {
+        let name = node_name(index);
+        let status = json!({"status": {"addresses": [
+            {"type": "InternalIP", "address": node_ip(index)},
+            {"type": "Hostname", "address": name},
+            {"type": "InternalDNS", "address": format!("{name}.example")},
+        ]}});
+        arena.write(Method::PATCH, format!("/{name}/status"), MERGE, status.to_string()).await;
+        let labels = json!({
+            OPENED_LABEL: "medium",
+            "topology.kubernetes.io/region": "region",
+            "topology.kubernetes.io/zone": "zone",
+        });
+        let spec = json!({"providerID": format!("bare:///{name}"), "taints": null});
+        let patch = json!({"metadata": {"labels": labels}, "spec": spec});
+        arena.write(Method::PATCH, format!("/{name}"), MERGE, patch.to_string()).await;
+    };
+    let start = Instant::now();
+    futures::stream::iter(0..nodes).for_each_concurrent(WRITERS, open).await;
+    openings.nth(nodes).await - start
+}
