@@ -57,6 +57,7 @@ pub async fn run<C: Cloud>(provider: &Provider, cloud: &mut C) -> Vec<Violation>
     }
     let mut story = Story { provider, cloud: &*cloud, joining, joined, violations: Vec::new() };
     story.all_are_found(Rule::Found, "at first").await;
+    story.record_instance_ids().await;
     story.one_verdict_each().await;
     story.paging().await;
     story.unknown_node().await;
@@ -96,6 +97,16 @@ impl<C: Cloud> Story<'_, C> {
                 power == Power::Running || (power == Power::Unknown && !C::SEES_POWER_AND_DELETION)
             });
             self.require(holds, rule, &expected, node, verdict);
+        }
+    }
+
+    /// As the host does at first sight.
+    async fn record_instance_ids(&mut self) {
+        let verdicts = self.provider.ask(&query(Purpose::Describe), &self.joined).await;
+        for (node, verdict) in self.joined.iter_mut().zip(verdicts) {
+            if let Verdict::Found(instance) = verdict {
+                node.instance_id = instance.instance_id;
+            }
         }
     }
 
@@ -154,7 +165,10 @@ impl<C: Cloud> Story<'_, C> {
         };
         let when = format!("under the fault {:?}", fault.name);
         (fault.inject)(self.cloud);
-        for nodes in [self.joining.clone(), self.joined.clone()] {
+        // Another controller initialized these, so no instance ID was recorded.
+        let inherited = self.joined.iter().map(|node| Node { instance_id: None, ..node.clone() });
+        let stages = [self.joining.clone(), inherited.collect(), self.joined.clone()];
+        for nodes in stages {
             // The Nodes that the host would delete are those that are not Ready.
             let nodes: Vec<_> =
                 nodes.into_iter().map(|node| Node { ready: false, ..node }).collect();
