@@ -86,11 +86,7 @@ impl Builder<'_> {
     fn component(&self, name: &str) -> anyhow::Result<Vec<u8>> {
         let sources = sources::fingerprint(self.root, name)?;
         if self.release {
-            // Cargo never checks sources under its own home for changes, so two `cargo install
-            // --git` that share a target directory would get the first one's plugins.
-            let checkout = Sha256::digest(self.root.as_os_str().as_encoded_bytes());
-            let target_dir = self.target_dir.join(format!("{checkout:.12x}"));
-            return member::build(self.root, &target_dir, name, "plugin");
+            return member::build(self.root, &self.target_dir, name, "plugin");
         }
         let kept = self.target_dir.join("components");
         let path = kept.join(format!("{name}-{sources}.wasm"));

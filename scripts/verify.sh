@@ -15,6 +15,9 @@ from_tarball() {
 
 # Installs what is committed. Sharing the target directory only saves compiling the dependencies again.
 from_git() {
+  # Cargo never checks sources under its own home for changes, so it would reuse another revision's code.
+  "$cargo" clean --release -p wasm-ccm
+  rm -rf "$target/plugins/wasm32-unknown-unknown/plugin"
   "$cargo" install --locked --git "file://$PWD" --root "$work" --target-dir "$target" wasm-ccm
 }
 
