@@ -206,7 +206,9 @@ mod tests {
             for language in [Language::Rust, Language::Python, Language::Js] {
                 for (path, text) in files("demo", role, language) {
                     assert!(!text.contains("workspace = true"), "{path}");
-                    assert!(path.starts_with("sdk/") || !text.contains("{{"), "{path}");
+                    // JSDoc writes an object's type as `{{ field: type }}`.
+                    let has_placeholder = text.replace("{{ ", "").contains("{{");
+                    assert!(path.starts_with("sdk/") || !has_placeholder, "{path}");
                 }
             }
         }
