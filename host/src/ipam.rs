@@ -227,6 +227,7 @@ impl Ipam {
             _ if !self.takes_offers() && node.is_initialized() => Ok(&[]),
             // With the answer, its ranges go out in the write that opens it.
             _ if resolution.pending => Err(Wait::Briefly),
+            _ if !self.takes_offers() && self.opens_later(resolution) => Err(Wait::Briefly),
             _ if !self.takes_offers() => Ok(&[]),
             Some(claim) if resolution.whole => Ok(&claim.machine.pod_offers),
             _ if !source::has_provider(&self.leader.plugins.borrow()) => {
@@ -235,6 +236,12 @@ impl Ipam {
             None if resolution.unclaimed && node.is_initialized() => Ok(&[]),
             _ => none_yet("CloudAllocator waits for the provider's account of this node"),
         }
+    }
+
+    /// Whether this host may yet open a closed Node, but cannot now.
+    fn opens_later(&self, resolution: &Resolution) -> bool {
+        self.leader.settings.controllers.contains(&Controller::Node)
+            && !(resolution.whole || resolution.unclaimed)
     }
 
     fn takes_offers(&self) -> bool {

@@ -83,6 +83,24 @@ async fn talos_nodes_open_with_ranges_from_their_own_ipv6_prefixes() {
 }
 
 #[tokio::test]
+async fn a_node_that_waits_for_its_provider_gets_its_range_only_as_it_opens() {
+    let cluster = TalosCluster::start().await;
+    let history = cluster.record_nodes().await;
+    let flags = ["--cluster-cidr=10.244.0.0/16", "--service-cluster-ip-range=10.96.0.0/16"];
+    let _host = cluster.host().cloud("talos", "").args(IPAM).args(flags).start();
+    cluster.register(TestNode::new("late").talos().ip("172.16.0.1")).await;
+    cluster.wait_event("late", "WaitingForProvider", "").await;
+    join(&cluster, "w1", "172.16.0.2", None).await;
+    assert_eq!(cluster.wait_open("w1").await.pod_cidrs(), ["10.244.0.0/24"]);
+
+    cluster.talos.add(Machine::new("late").ip("172.16.0.1"));
+    cluster.wait_open("late").await;
+    for version in history.versions("late").await {
+        assert_eq!(version.is_open(), !version.pod_cidrs().is_empty(), "{version:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_range_avoids_the_address_of_a_node_whose_provider_answers_later() {
     let cluster = TalosCluster::start().await;
     join(&cluster, "quick", "172.16.0.1", Some("2001:db8:0:0:9::1/64")).await;
