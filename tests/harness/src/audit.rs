@@ -1,5 +1,7 @@
 //! The API server's own record of who asked for what.
 
+use std::path::PathBuf;
+
 use serde_json::Value;
 
 use crate::ControlPlane;
@@ -33,7 +35,8 @@ impl AuditEntry {
         matches!(self.verb.as_str(), "create" | "update" | "patch" | "delete" | "deletecollection")
     }
 
-    fn parse(line: &str) -> Option<Self> {
+    /// Reads one line of [`ControlPlane::audit_log`].
+    pub fn parse(line: &str) -> Option<Self> {
         let raw: Value = serde_json::from_str(line).ok()?;
         let text =
             |pointer| raw.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
@@ -55,9 +58,13 @@ impl AuditEntry {
 }
 
 impl ControlPlane {
+    pub fn audit_log(&self) -> PathBuf {
+        self.dir().join("audit.log")
+    }
+
     /// Every request so far. An entry can appear a moment after a watcher has seen its effect.
     pub fn audit(&self) -> Vec<AuditEntry> {
-        let log = std::fs::read_to_string(self.dir().join("audit.log"));
+        let log = std::fs::read_to_string(self.audit_log());
         log.expect("ControlPlane::builder().audit() turns the log on")
             .lines()
             .filter_map(AuditEntry::parse)

@@ -21,14 +21,19 @@ const UNUSED_APIS: &str =
 #[derive(Default)]
 #[must_use]
 pub struct ControlPlaneBuilder {
-    audit: bool,
+    audit_policy: Option<String>,
     args: Vec<String>,
 }
 
 impl ControlPlaneBuilder {
     /// Keeps a log for [`ControlPlane::audit`].
-    pub fn audit(mut self) -> Self {
-        self.audit = true;
+    pub fn audit(self) -> Self {
+        self.audit_with(audit::POLICY)
+    }
+
+    /// The same with an audit Policy of the caller's.
+    pub fn audit_with(mut self, policy: &str) -> Self {
+        self.audit_policy = Some(policy.to_owned());
         self
     }
 
@@ -50,7 +55,7 @@ impl ControlPlaneBuilder {
         scratch.write("service-accounts.key", token_key.serialize_pem());
         scratch.write("service-accounts.pub", token_key.public_key_pem());
         scratch.write("tokens.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters\n"));
-        scratch.write("audit.yaml", audit::POLICY);
+        scratch.write("audit.yaml", self.audit_policy.as_deref().unwrap_or_default());
         scratch.write("egress.yaml", dead_end_egress(scratch.path()));
 
         let api_port = Port::reserve();
@@ -130,6 +135,10 @@ impl ControlPlane {
 
     pub fn address(&self) -> SocketAddr {
         self.api_port.address()
+    }
+
+    pub fn etcd_address(&self) -> SocketAddr {
+        self.etcd_port.address()
     }
 
     /// The authority of the serving certificate, of client certificates and of signed CSRs.
@@ -283,10 +292,10 @@ impl ControlPlane {
             .path_flag("--service-account-key-file", file("service-accounts.pub"))
             .path_flag("--service-account-signing-key-file", file("service-accounts.key"))
             .path_flag("--egress-selector-config-file", file("egress.yaml"));
-        if self.options.audit {
+        if self.options.audit_policy.is_some() {
             command = command
                 .path_flag("--audit-policy-file", file("audit.yaml"))
-                .path_flag("--audit-log-path", file("audit.log"))
+                .path_flag("--audit-log-path", self.audit_log())
                 .arg("--audit-log-maxsize=4096");
         }
         command.args(&self.options.args)

@@ -28,7 +28,7 @@ pub use history::NodeHistory;
 pub use host::{Host, HostBuilder, Reply, plugin_cache};
 pub use identity::Identity;
 pub use metrics::Metrics;
-pub use netns::{add_loopback_address, isolated};
+pub use netns::{add_loopback_address, isolated, start_over_isolated};
 pub use node::{NodeView, TestNode, UNINITIALIZED_TAINT};
 pub use objects::{HOST_CONFIG_MAP, NAMESPACE};
 pub use port::Port;

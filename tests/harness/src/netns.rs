@@ -1,12 +1,18 @@
 //! Running a test where only loopback exists, for programs that have addresses built in.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
+
+use anyhow::{Context, ensure};
 
 use crate::{Scratch, tool};
 
 /// Set in the inner run, to the file that it creates once the body has passed.
 const PROOF_VARIABLE: &str = "WASM_CCM_TEST_ISOLATED";
+/// Set in a program that [`start_over_isolated`] has started.
+const STARTED_OVER: &str = "WASM_CCM_STARTED_OVER";
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 
 /// Runs the calling test again in a new network namespace, and awaits `body` only there.
@@ -23,11 +29,8 @@ pub async fn isolated(body: impl Future<Output = ()>) {
     let test = thread.name().expect("the test runner names each thread after its test");
     let scratch = Scratch::create();
     let proof = scratch.path().join("passed");
-    let user_namespace: &[&str] =
-        if rustix::process::geteuid().is_root() { &[] } else { &["--map-root-user"] };
     let output = tool("unshare")
-        .args(user_namespace)
-        .args(["--net", "--"])
+        .args(unshare_args())
         .arg(std::env::current_exe().expect("the path of the test binary"))
         .args(["--exact", test])
         .inherit_env()
@@ -41,6 +44,28 @@ pub async fn isolated(body: impl Future<Output = ()>) {
         output.stdout,
         output.stderr
     );
+}
+
+/// Replaces this whole program by itself in a new network namespace, and returns only there.
+pub async fn start_over_isolated() -> anyhow::Result<()> {
+    if std::env::var_os(STARTED_OVER).is_none() {
+        let error = Command::new("unshare")
+            .args(unshare_args())
+            .arg(std::env::current_exe().context("cannot find this program's own file")?)
+            .args(std::env::args_os().skip(1))
+            .env(STARTED_OVER, "1")
+            .exec();
+        return Err(error).context("cannot run unshare, which util-linux provides");
+    }
+    let links = tool("ip").args(["-oneline", "link", "show", "up"]).ok().await;
+    ensure!(links.is_empty(), "this is not a new network namespace: unset {STARTED_OVER}");
+    tool("ip").args(["link", "set", "lo", "up"]).ok().await;
+    Ok(())
+}
+
+fn unshare_args() -> impl Iterator<Item = &'static str> {
+    let is_root = rustix::process::geteuid().is_root();
+    (!is_root).then_some("--map-root-user").into_iter().chain(["--net", "--"])
 }
 
 /// Inside [`isolated`], makes an address such as `10.5.0.2/32`, or a whole IPv4 range, local.

@@ -256,6 +256,11 @@ impl Gce {
         requests.filter(Request::is_write).map(|r| format!("{} {}", r.method, r.path)).collect()
     }
 
+    /// [`Gce::requests`] and [`Gce::clear_log`] in one step.
+    pub fn take_requests(&self) -> Vec<Logged> {
+        std::mem::take(&mut self.cloud.lock().log)
+    }
+
     pub fn clear_log(&self) {
         self.cloud.lock().log.clear();
     }

@@ -34,6 +34,7 @@ pub struct Request {
     pub path: String,
     pub query: Vec<(String, String)>,
     pub body: Value,
+    pub authorization: String,
     pub status: u16,
     pub at: Instant,
 }
@@ -46,6 +47,7 @@ impl Request {
             path: path.into(),
             query,
             body,
+            authorization: String::new(),
             status: 0,
             at: Instant::now(),
         }
@@ -141,6 +143,10 @@ impl Hcloud {
         router::respond(&self.shared, request, &authorization)
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}/v1", self.address)
     }
@@ -213,9 +219,14 @@ impl Hcloud {
 
     /// From now on only this token opens the project.
     pub fn rotate_token(&self, token: &str) {
+        self.rotate_tokens(&[token.to_owned()]);
+    }
+
+    /// From now on only these tokens open the project.
+    pub fn rotate_tokens(&self, valid: &[String]) {
         let tokens = &mut self.shared.state.lock().tokens;
         tokens.retain(|_, project| *project != 0);
-        tokens.insert(token.to_owned(), 0);
+        tokens.extend(valid.iter().map(|token| (token.clone(), 0)));
     }
 
     /// Makes a token open some other project. [`Hcloud::rotate_token`] undoes that.
@@ -243,6 +254,11 @@ impl Hcloud {
     pub fn writes(&self) -> Vec<String> {
         let writes = self.requests().into_iter().filter(|request| request.method != "GET");
         writes.map(|request| format!("{} {}", request.method, request.path)).collect()
+    }
+
+    /// [`Hcloud::requests`] and [`Hcloud::clear_log`] in one step.
+    pub fn take_requests(&self) -> Vec<Request> {
+        std::mem::take(&mut self.shared.state.lock().log)
     }
 
     pub fn clear_log(&self) {

@@ -91,4 +91,8 @@ impl Proxmox {
     pub fn requests(&self) -> Vec<String> {
         self.cluster().requests.clone()
     }
+
+    pub fn clear_requests(&self) {
+        self.cluster().requests.clear();
+    }
 }

@@ -1,7 +1,7 @@
 //! From a request to its reply: faults, credentials, rate limits and dispatch.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -35,6 +35,7 @@ pub struct Reply {
 pub struct Logged {
     pub request: Request,
     pub status: u16,
+    pub at: Instant,
 }
 
 impl Request {
@@ -106,7 +107,11 @@ impl Cloud {
             Ok(body) => Reply { status: 200, body },
             Err(error) => Reply { status: error.status, body: error.body().to_string() },
         };
-        self.log.push(Logged { request: request.clone(), status: reply.status });
+        self.log.push(Logged {
+            request: request.clone(),
+            status: reply.status,
+            at: Instant::now(),
+        });
         reply
     }
 

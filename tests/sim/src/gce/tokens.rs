@@ -22,7 +22,8 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Tokens {
-    /// Each begins with its origin: `metadata-`, `key-` or `exchanged-`.
+    /// Each begins with its origin: `metadata-`, `key-` or `exchanged-`. After `metadata-` comes the
+    /// address at which the server was asked, which tells callers apart.
     pub issued: BTreeSet<String>,
     public_key: Vec<u8>,
     grant_url: String,
@@ -63,12 +64,13 @@ impl Tokens {
                 let token = self.issue("exchanged");
                 Ok(json!({"accessToken": token, "expireTime": now + LIFETIME}).to_string())
             }
-            (_, path) if request.header("metadata-flavor") == Some("Google") => self.metadata(path),
+            _ if request.header("metadata-flavor") == Some("Google") => self.metadata(request),
             _ => Err(Error::new(403, "forbidden", "Missing Metadata-Flavor:Google header.")),
         }
     }
 
-    fn metadata(&mut self, path: &str) -> Result<String, Error> {
+    fn metadata(&mut self, request: &Request) -> Result<String, Error> {
+        let (path, host) = (&request.path, request.header("host").unwrap_or_default());
         Ok(match path.strip_prefix("/computeMetadata/v1/").unwrap_or(path) {
             "/" => "computeMetadata/\n".into(),
             "project/project-id" => PROJECT.into(),
@@ -78,7 +80,9 @@ impl Tokens {
             "instance/network-interfaces/0/network" => {
                 format!("projects/{PROJECT_NUMBER}/networks/default")
             }
-            "instance/service-accounts/default/token" => self.oauth_reply("metadata"),
+            "instance/service-accounts/default/token" => {
+                self.oauth_reply(&format!("metadata-{host}"))
+            }
             "instance/service-accounts/default/" => {
                 json!({"email": "default", "scopes": [], "aliases": ["default"]}).to_string()
             }

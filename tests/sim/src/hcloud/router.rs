@@ -46,7 +46,7 @@ pub fn respond(shared: &Shared, mut request: Request, authorization: &str) -> Op
     let reply = answer(state, &request, authorization, &mut headers);
     let has_written = reply.is_ok() && request.method != "GET";
     let (status, body) = reply.unwrap_or_else(|refusal| (refusal.status, refusal.body));
-    request.status = status;
+    (request.status, request.authorization) = (status, authorization.to_owned());
     state.log.push(request);
     if has_written && let Some(left) = &mut state.writes_until_stop {
         *left = left.saturating_sub(1);
