@@ -1,0 +1,115 @@
+//! Steps in the life of a machine and its Node. Each is noted in the history before it is taken.
+
+use kube::api::Patch;
+use serde_json::{Value, json};
+
+use crate::history::{Member, Pool, Serial, now};
+use crate::settings::*;
+use crate::support::TestNode;
+use crate::world::{World, insist, tolerating};
+
+fn next_serial(world: &World) -> Serial {
+    /// Machines are numbered by it, and Proxmox has no lower IDs.
+    const FIRST: Serial = 100;
+    world.history().members.last_key_value().map_or(FIRST, |(last, _)| last + 1)
+}
+
+/// Changes the truth about a Node, and gives the result.
+fn record(world: &World, serial: Serial, step: &str, change: impl FnOnce(&mut Member)) -> Member {
+    let mut history = world.history();
+    let member = history.members.get_mut(&serial).expect("a known Node");
+    change(member);
+    world.note(format_args!("{step} {} ({serial})", member.name));
+    member.clone()
+}
+
+pub async fn join(world: &World, pool: Pool, name: &str) -> Serial {
+    let machine = Some(world.clouds.create(pool, name, next_serial(world)));
+    register(world, Member { name: name.into(), pool, machine, ..Member::default() }).await
+}
+
+pub async fn join_without_machine(world: &World, pool: Pool, name: &str) {
+    let serial = register(world, Member { name: name.into(), pool, ..Member::default() }).await;
+    set_ready(world, serial, false).await;
+}
+
+/// Deletes the Node, and has the same machine register again.
+pub async fn rejoin(world: &World, serial: Serial) -> Serial {
+    let Member { name, pool, machine, .. } = world.history().members[&serial].clone();
+    remove(world, serial).await;
+    register(world, Member { name, pool, machine, ..Member::default() }).await
+}
+
+async fn register(world: &World, member: Member) -> Serial {
+    let serial = next_serial(world);
+    let mut node = TestNode::new(&member.name)
+        .label(POOL_LABEL, member.pool.name())
+        .annotation(SERIAL, &serial.to_string())
+        .taint(FOREIGN_TAINT, "", "PreferNoSchedule");
+    if let Some(machine) = member.machine.as_ref().filter(|_| member.pool.runs_talos()) {
+        node = node.talos().ip(&machine.private_ip).system_uuid(&machine.uuid);
+    }
+    world.note(format_args!("register {} ({serial})", member.name));
+    world.history().members.insert(serial, member);
+    let (nodes, node) = (world.plane.nodes(), node.build());
+    let create = async || tolerating(409, nodes.create(&Default::default(), &node).await);
+    insist("a Node to register", create).await;
+    serial
+}
+
+pub async fn remove(world: &World, serial: Serial) {
+    let member = record(world, serial, "remove", |member| member.removed_at = Some(now()));
+    let nodes = world.plane.nodes();
+    let delete = async || tolerating(404, nodes.delete(&member.name, &Default::default()).await);
+    insist("a Node to be deleted", delete).await;
+}
+
+pub fn destroy(world: &World, serial: Serial) {
+    let member = record(world, serial, "destroy", |member| member.destroyed_at = Some(now()));
+    world.clouds.destroy(&member);
+}
+
+pub async fn set_power(world: &World, serial: Serial, on: bool) {
+    let member = record(world, serial, if on { "start" } else { "stop" }, |it| it.stopped = !on);
+    world.clouds.set_power(&member, on);
+    set_ready(world, serial, on).await;
+}
+
+pub async fn set_ready(world: &World, serial: Serial, ready: bool) {
+    record(world, serial, if ready { "ready" } else { "not ready" }, |member| {
+        member.not_ready_since = (!ready).then(|| member.not_ready_since.unwrap_or_else(now));
+    });
+    let status = if ready { "True" } else { "Unknown" };
+    patch(world, serial, json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}))
+        .await;
+}
+
+pub async fn heartbeat(world: &World, serial: Serial) {
+    let condition = json!({"type": "Ready", "message": now().to_string()});
+    patch(world, serial, json!({"status": {"conditions": [condition]}})).await;
+}
+
+/// Removes a label that the host must put back, if the machine can be described.
+pub async fn strip_label(world: &World, serial: Serial) {
+    record(world, serial, "strip a label of", |_| {});
+    let metadata =
+        json!({"labels": {POLICY_LABELS[1]: null}, "annotations": {EDIT: now().to_string()}});
+    patch(world, serial, json!({"metadata": metadata})).await;
+}
+
+pub async fn set_deed(world: &World, serial: Serial, deed: Option<&str>) {
+    record(world, serial, &format!("deed {deed:?} on"), |_| {});
+    patch(world, serial, json!({"metadata": {"annotations": {DEED: deed}}})).await;
+}
+
+async fn patch(world: &World, serial: Serial, change: Value) {
+    let (nodes, params) = (world.plane.nodes(), Default::default());
+    let name = world.history().members[&serial].name.clone();
+    let patch = Patch::Strategic(&change);
+    // A Node that is missing is the checker's to report.
+    insist("a Node to be patched", async || match change.get("status") {
+        Some(_) => tolerating(404, nodes.patch_status(&name, &params, &patch).await),
+        None => tolerating(404, nodes.patch(&name, &params, &patch).await),
+    })
+    .await;
+}

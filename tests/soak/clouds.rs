@@ -1,0 +1,193 @@
+//! The four simulators, the way to them, and their machines.
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use serde_json::json;
+use wasm_ccm_sim::gce::{self, Gce};
+use wasm_ccm_sim::hcloud::{self, Hcloud};
+use wasm_ccm_sim::proxmox::{self, Proxmox};
+use wasm_ccm_sim::talos::{self, Account, Talos};
+
+use crate::history::{Machine, Member, Pool, Replica};
+use crate::settings::REPLICAS;
+use crate::support::{Proxy, Scratch};
+
+pub const NETWORK: u64 = 7;
+pub const GCE_ZONES: [&str; 2] = ["us-central1-a", "us-central1-c"];
+pub const PROXMOX_HOSTS: [&str; 2] = ["pve1", "pve2"];
+/// Another cluster's route in each network, and its balancer.
+pub const FOREIGN_RANGE: &str = "10.245.1.0/24";
+pub const FOREIGN_ROUTE: &str = "kubernetes-00000000-0000-4000-8000-000000000000";
+pub const FOREIGN_BALANCER: u64 = 1;
+
+pub struct Clouds {
+    pub gce: Gce,
+    pub hcloud: Hcloud,
+    pub proxmox: Proxmox,
+    pub talos: Talos,
+    pub to_gce: Proxy,
+    pub to_hcloud: Proxy,
+    pub to_proxmox: Proxy,
+    /// One for each replica, since a token names the address at which it was fetched.
+    to_metadata: Vec<Proxy>,
+    /// Holds the credentials.
+    pub files: Scratch,
+}
+
+impl Clouds {
+    pub async fn start() -> Self {
+        let (gce, hcloud) = (Gce::start().await, Hcloud::start().await);
+        let proxmox = Proxmox::start().await.expect("start the Proxmox simulator");
+        let gce_address: SocketAddr = gce.metadata_host().parse().expect("an address");
+        let clouds = Self {
+            to_gce: Proxy::start(gce_address).await,
+            to_hcloud: Proxy::start(hcloud.address()).await,
+            to_proxmox: Proxy::start(proxmox.address()).await,
+            to_metadata: futures::future::join_all(REPLICAS.map(|_| Proxy::start(gce_address)))
+                .await,
+            talos: Talos::start().await.expect("start the Talos simulator"),
+            files: Scratch::create(),
+            gce,
+            hcloud,
+            proxmox,
+        };
+        clouds.gce.set_page_size(4);
+        clouds.proxmox.cluster().dead_host_delay = std::time::Duration::from_secs(1);
+        clouds.hcloud.edit(|project| {
+            // The replicas' periods are about a thirtieth of their defaults.
+            (project.rate_limit, project.remaining, project.page_size) = (108_000, 108_000.0, 4);
+        });
+        clouds.add_another_cluster();
+        clouds.files.write("proxmox-ca", clouds.proxmox.ca_pem());
+        clouds.renew_proxmox_token();
+        clouds.renew_hcloud_tokens();
+        clouds.renew_talosconfig();
+        clouds
+    }
+
+    fn add_another_cluster(&self) {
+        self.hcloud
+            .add_network(hcloud::Network::new(NETWORK, "pods").route(FOREIGN_RANGE, "10.0.0.9"));
+        let balancer = hcloud::Balancer::new(FOREIGN_BALANCER, "foreign");
+        self.hcloud.edit(|project| project.balancers.insert(FOREIGN_BALANCER, balancer));
+        let vm = self.gce.add(gce::Vm::new("foreign", GCE_ZONES[0]));
+        let route = json!({
+            "name": FOREIGN_ROUTE, "description": "k8s-node-route", "destRange": FOREIGN_RANGE,
+            "network": "global/networks/default", "nextHopInstance": vm.path(),
+        });
+        self.gce.insert("global/routes", route);
+    }
+
+    /// The variables that give a replica credentials of its own.
+    pub fn env(&self, replica: Replica) -> [(&'static str, OsString); 3] {
+        [
+            ("GCE_METADATA_HOST", self.to_metadata[replica].address().to_string().into()),
+            ("HCLOUD_TOKEN_FILE", self.files.path().join(REPLICAS[replica]).into()),
+            ("TALOSCONFIG", self.files.path().join("talosconfig").into()),
+        ]
+    }
+
+    /// Whose credentials an `Authorization` header holds.
+    pub fn caller(&self, authorization: &str) -> Option<Replica> {
+        (0..REPLICAS.len()).find(|&replica| {
+            authorization.contains(REPLICAS[replica])
+                || authorization.contains(&format!("-{}-", self.to_metadata[replica].address()))
+        })
+    }
+
+    /// Makes new tokens the only valid ones, and gives them to the replicas.
+    pub fn renew_hcloud_tokens(&self) {
+        let tokens = REPLICAS.map(|name| format!("{name}-{}", uuid::Uuid::new_v4()));
+        self.hcloud.rotate_tokens(&tokens);
+        self.give_hcloud_tokens(&tokens);
+    }
+
+    pub fn give_hcloud_tokens(&self, tokens: &[String; 3]) {
+        for (name, token) in REPLICAS.iter().zip(tokens) {
+            self.files.write(name, token);
+        }
+    }
+
+    pub fn renew_proxmox_token(&self) {
+        let secret = uuid::Uuid::new_v4().to_string();
+        self.files.write("proxmox-token", &secret);
+        self.proxmox.cluster().token_secret = secret;
+    }
+
+    pub fn renew_talosconfig(&self) {
+        let config = self.talos.talosconfig(&Account::default()).expect("issue a talosconfig");
+        self.files.write("talosconfig", config);
+    }
+
+    /// Creates a running machine. No two may have one `number`.
+    pub fn create(&self, pool: Pool, name: &str, number: u32) -> Machine {
+        let address =
+            |first: [u8; 4]| Ipv4Addr::from(u32::from_be_bytes(first) + number).to_string();
+        let side = number as usize % 2;
+        let (private_ip, uuid) = (address([10, 0, 1, 0]), uuid::Uuid::new_v4().to_string());
+        let (provider_id, zone, published_ip) = match pool {
+            Pool::Gce => {
+                let vm = self.gce.add(gce::Vm::new(name, GCE_ZONES[side]));
+                (vm.provider_id(), GCE_ZONES[side], vm.internal_ip)
+            }
+            Pool::Hcloud => {
+                let server = hcloud::Server::new(number.into(), name);
+                self.hcloud.add_server(server.attached(NETWORK, &private_ip));
+                (format!("hcloud://{number}"), "fsn1-dc14", private_ip.clone())
+            }
+            Pool::Proxmox => {
+                let vm = proxmox::Vm::new(number, name, PROXMOX_HOSTS[side]);
+                self.proxmox.add(proxmox::Vm { uuid: uuid.clone(), ..vm });
+                (format!("proxmox://lab/{number}"), PROXMOX_HOSTS[side], address([198, 18, 0, 0]))
+            }
+            Pool::Metal => {
+                (format!("talos://metal/{private_ip}"), "rack", address([198, 18, 0, 0]))
+            }
+        };
+        let machine =
+            Machine { number, provider_id, zone: zone.into(), private_ip, published_ip, uuid };
+        if pool.runs_talos() {
+            self.boot_talos(pool, name, &machine);
+        }
+        machine
+    }
+
+    fn boot_talos(&self, pool: Pool, name: &str, machine: &Machine) {
+        let booted = talos::Machine::new(name).uuid(&machine.uuid);
+        let booted = booted.ip(&machine.private_ip).ip(&machine.published_ip);
+        self.talos.add(match pool {
+            Pool::Proxmox => booted.platform("nocloud"),
+            _ => booted.zone(&machine.zone),
+        });
+    }
+
+    pub fn set_power(&self, member: &Member, on: bool) {
+        let Some(machine) = &member.machine else { return };
+        match member.pool {
+            Pool::Gce if on => self.gce.power_on(&gce::Vm::new(&member.name, &machine.zone)),
+            Pool::Gce => self.gce.power_off(&gce::Vm::new(&member.name, &machine.zone)),
+            Pool::Hcloud => self.hcloud.edit_server(machine.number.into(), |server| {
+                server.status = if on { "running" } else { "off" }.into();
+            }),
+            Pool::Proxmox => self.proxmox.update(machine.number, |vm| vm.running = on),
+            Pool::Metal => {}
+        }
+        match (member.pool.runs_talos(), on) {
+            (true, true) => self.boot_talos(member.pool, &member.name, machine),
+            (true, false) => self.talos.remove(&member.name),
+            (false, _) => {}
+        }
+    }
+
+    pub fn destroy(&self, member: &Member) {
+        let Some(machine) = &member.machine else { return };
+        match member.pool {
+            Pool::Gce => self.gce.destroy(&gce::Vm::new(&member.name, &machine.zone)),
+            Pool::Hcloud => self.hcloud.destroy_server(machine.number.into()),
+            Pool::Proxmox => self.proxmox.destroy(machine.number),
+            Pool::Metal => {}
+        }
+        self.talos.remove(&member.name);
+    }
+}

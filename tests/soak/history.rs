@@ -1,0 +1,304 @@
+//! What was done to the cluster and what was seen of it, as plain data for the checker.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use ipnet::Ipv4Net;
+
+use crate::settings::UNINITIALIZED_TAINT;
+
+/// Seconds since 1970. Every process of a soak reads the same clock.
+pub type Time = f64;
+/// Counts registrations of Nodes.
+pub type Serial = u32;
+/// An index into [`crate::settings::REPLICAS`].
+pub type Replica = usize;
+
+pub fn now() -> Time {
+    SystemTime::now().duration_since(UNIX_EPOCH).expect("a clock after 1970").as_secs_f64()
+}
+
+/// The time of day in UTC, as the logs show it.
+pub fn clock(time: Time) -> String {
+    let time = jiff::Timestamp::from_millisecond((time * 1000.0) as i64);
+    time.expect("a time of this era").strftime("%H:%M:%S%.3f").to_string()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    // What the soak did. It notes each step before it takes it.
+    pub members: BTreeMap<Serial, Member>,
+    /// By name.
+    pub services: BTreeMap<String, Balanced>,
+    pub faults: Vec<Injected>,
+    pub swaps: Vec<Swap>,
+
+    // What etcd stored, in its order.
+    pub versions: Vec<NodeVersion>,
+    pub renewals: Vec<Renewal>,
+    /// How often an Event of each reason was stored.
+    pub events: BTreeMap<String, usize>,
+    pub revision: u64,
+
+    // What the API server and the clouds were asked.
+    /// Whose each identity in the Lease is.
+    pub identities: BTreeMap<String, Replica>,
+    pub writes: Vec<Write>,
+
+    // What the replicas said and did.
+    pub probes: Vec<Probe>,
+    pub exits: Vec<(Time, Replica)>,
+    pub calms: Vec<Calm>,
+}
+
+impl History {
+    /// Each version of each Node, with the version before it.
+    pub fn steps(&self) -> impl Iterator<Item = (Option<&NodeVersion>, &NodeVersion)> {
+        let mut latest = BTreeMap::new();
+        self.versions.iter().map(move |version| (latest.insert(version.serial, version), version))
+    }
+
+    /// The Nodes that exist now.
+    pub fn nodes(&self) -> BTreeMap<Serial, &NodeVersion> {
+        let mut nodes = BTreeMap::new();
+        for version in &self.versions {
+            nodes.insert(version.serial, version);
+        }
+        nodes.retain(|_, version| !version.deleted);
+        nodes
+    }
+
+    /// The last version of each Node that was deleted by someone other than the soak.
+    pub fn deletions(&self) -> impl Iterator<Item = &NodeVersion> {
+        let is_the_soaks = |it: &NodeVersion| {
+            self.members[&it.serial].removed_at.is_some_and(|removed| removed <= it.seen_at)
+        };
+        self.versions.iter().filter(move |it| it.deleted && !is_the_soaks(it))
+    }
+
+    /// When a Node's version was seen, such as `12:00:01.250 gce-3`.
+    pub fn locate(&self, version: &NodeVersion) -> String {
+        format!("{} {}", clock(version.seen_at), self.members[&version.serial].name)
+    }
+}
+
+/// Who describes a machine, and who knows whether it exists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pool {
+    #[default]
+    Gce,
+    Hcloud,
+    /// Talos describes it, and Proxmox judges it.
+    Proxmox,
+    /// Talos describes it, and nobody judges it.
+    Metal,
+}
+
+impl Pool {
+    pub const ALL: [Self; 4] = [Self::Gce, Self::Hcloud, Self::Proxmox, Self::Metal];
+
+    pub fn name(self) -> &'static str {
+        ["gce", "hcloud", "proxmox", "metal"][self as usize]
+    }
+
+    pub fn runs_talos(self) -> bool {
+        matches!(self, Self::Proxmox | Self::Metal)
+    }
+}
+
+/// The truth about one registration of a Node.
+#[derive(Clone, Debug, Default)]
+pub struct Member {
+    pub name: String,
+    pub pool: Pool,
+    /// `None` for a Node that never had one.
+    pub machine: Option<Machine>,
+    pub stopped: bool,
+    pub not_ready_since: Option<Time>,
+    pub destroyed_at: Option<Time>,
+    /// When the soak began to delete the Node.
+    pub removed_at: Option<Time>,
+}
+
+impl Member {
+    pub fn runs(&self) -> bool {
+        self.machine.is_some() && !self.stopped && self.destroyed_at.is_none()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    /// Its ID in its cloud.
+    pub number: u32,
+    pub provider_id: String,
+    pub zone: String,
+    pub private_ip: String,
+    /// An address that only its provider knows.
+    pub published_ip: String,
+    pub uuid: String,
+}
+
+/// The truth about a Service.
+#[derive(Clone, Debug, Default)]
+pub struct Balanced {
+    pub pool: Pool,
+    /// What ties a balancer to it: see [`balancer_key`].
+    pub key: String,
+    /// When the soak began to delete it or to change its type.
+    pub retired_at: Option<Time>,
+}
+
+/// As much of a Service's UID as the name of a GCE balancer holds.
+pub fn balancer_key(uid: &str) -> String {
+    uid.chars().filter(|it| *it != '-').take(31).collect()
+}
+
+#[derive(Clone, Debug)]
+pub struct Injected {
+    pub kind: &'static str,
+    pub from: Time,
+    pub until: Time,
+    pub effect: Effect,
+}
+
+/// What the checker must know of a fault.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// What this replica had sent before may arrive only when the fault ends.
+    Holds(Replica),
+    ApiServerDown,
+    CloudTrouble,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct Swap {
+    /// The label that shows this plugin's version.
+    pub label: &'static str,
+    pub version: String,
+    pub is_good: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeVersion {
+    pub serial: Serial,
+    pub uid: String,
+    pub revision: u64,
+    /// No earlier than it was stored.
+    pub seen_at: Time,
+    /// If so, the other fields are those of its last version.
+    pub deleted: bool,
+    pub provider_id: Option<String>,
+    /// Only those that the checker reads.
+    pub labels: BTreeMap<&'static str, String>,
+    pub taints: BTreeSet<String>,
+    pub ranges: Vec<Ipv4Net>,
+    pub addresses: Vec<String>,
+    pub ready: bool,
+    /// Whether `NetworkUnavailable` is false.
+    pub routed: bool,
+    pub edit: Option<String>,
+    pub deed: Option<String>,
+}
+
+impl NodeVersion {
+    pub fn is_open(&self) -> bool {
+        !self.taints.contains(UNINITIALIZED_TAINT)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+}
+
+/// A version of the Lease.
+#[derive(Clone, Debug)]
+pub struct Renewal {
+    /// Empty once it is released.
+    pub holder: String,
+    /// When its writer made it.
+    pub at: Time,
+}
+
+/// A replica's request to change something other than the Lease, whatever the answer.
+#[derive(Clone, Debug, Default)]
+pub struct Write {
+    pub replica: Replica,
+    /// When it arrived.
+    pub at: Time,
+    /// Such as `patch nodes/status gce-3`.
+    pub what: String,
+    pub kind: WriteKind,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum WriteKind {
+    NodePatch {
+        /// The `resourceVersion` that it carried.
+        based_on: Option<u64>,
+        assigns_range: bool,
+        changed_nothing: bool,
+    },
+    NodeDelete {
+        based_on: Option<u64>,
+        carries_uid: bool,
+    },
+    #[default]
+    Object,
+    /// With what it would delete.
+    Cloud(Option<Doomed>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Doomed {
+    /// A GCE route, which is named for its Node's UID.
+    RouteOf(String),
+    RouteVia {
+        range: Ipv4Net,
+        gateway: String,
+    },
+    /// By [`balancer_key`].
+    Balancer(String),
+    /// Something that another cluster owns.
+    Foreign,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Probe {
+    pub replica: Replica,
+    pub from: Time,
+    pub until: Time,
+    pub healthy: bool,
+    /// The body of a failing `/readyz`.
+    pub not_ready: Option<String>,
+    pub resident_bytes: u64,
+}
+
+/// How a wait without faults or churn ended.
+#[derive(Clone, Debug, Default)]
+pub struct Calm {
+    pub at: Time,
+    /// How many Nodes, routes, balancers and so on were compared.
+    pub compared: usize,
+    pub unsettled: Vec<(crate::checker::Invariant, String)>,
+}
+
+/// What the clouds and the API server hold at one moment, apart from Nodes.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub at: Time,
+    /// Each with the machine's name (GCE) or private address (Hetzner).
+    pub routes: BTreeSet<(Pool, Ipv4Net, String)>,
+    /// By [`balancer_key`].
+    pub balancers: BTreeMap<String, Balancer>,
+    /// By name, the addresses of each Service that has any or has a finalizer.
+    pub services: BTreeMap<String, Vec<String>>,
+    pub unapproved_requests: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Balancer {
+    pub address: String,
+    /// The provider IDs of its machines.
+    pub backends: BTreeSet<String>,
+}

@@ -1,0 +1,63 @@
+//! The course of a soak: a storm of faults and churn, a calm in which all must settle, and again.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use crate::churn::{Churn, certificates, services};
+use crate::history::clock;
+use crate::report::Report;
+use crate::world::{World, pause};
+use crate::{checker, faults, observe};
+
+/// Beyond the host's longest wait after the faults of one round.
+const PATIENCE: Duration = Duration::from_secs(200);
+
+pub async fn run(world: &World, seed: u64, length: Duration) {
+    let (start, mut rng) = (Instant::now(), Rng::with_seed(seed));
+    let mut churn = Churn::populate(world, rng.fork()).await;
+    let victims = churn.baits.clone();
+    println!("The cluster settled in {:.0?}", settle(world).await);
+    let mut told = Vec::new();
+    for round in 1.. {
+        let done = AtomicBool::new(false);
+        tokio::join!(churn.run(&done), async {
+            faults::round(world, &mut rng, &victims).await;
+            done.store(true, Ordering::Relaxed);
+        });
+        let settled_in = settle(world).await;
+        services::sweep(world).await;
+        certificates::sweep(world).await;
+
+        let report = Report::of(&world.history());
+        let now = clock(crate::history::now());
+        println!("{} round {round} settled in {settled_in:.0?}: {}", &now[..8], report.progress());
+        let new: Vec<String> = report.violations().filter(|it| !told.contains(it)).collect();
+        if !new.is_empty() {
+            new.iter().take(20).for_each(|violation| println!("  {violation}"));
+            world.keep_evidence();
+            told.extend(new);
+        }
+        if start.elapsed() >= length {
+            return;
+        }
+    }
+}
+
+/// Waits until the checker finds everything as it should be, and records what never was.
+pub async fn settle(world: &World) -> Duration {
+    let start = Instant::now();
+    world.note("the calm begins");
+    loop {
+        pause(0.5).await;
+        let snapshot = observe::snapshot(world).await;
+        let mut history = world.history();
+        let calm = checker::compare(&history, &snapshot);
+        if calm.unsettled.is_empty() || start.elapsed() > PATIENCE {
+            history.calms.push(calm);
+            return start.elapsed();
+        }
+        world.note(format_args!("unsettled: {:?}", &calm.unsettled[..calm.unsettled.len().min(3)]));
+    }
+}

@@ -1,0 +1,47 @@
+//! What the replicas are told, and what the checker therefore holds them to. Times are in seconds.
+
+use crate::history::Time;
+
+pub const REPLICAS: [&str; 3] = ["replica-a", "replica-b", "replica-c"];
+
+pub const LEASE: &str = "cloud-controller-manager";
+pub const LEASE_DURATION: Time = 6.0;
+pub const RENEW_DEADLINE: Time = 4.0;
+
+pub const GRACE_PERIOD: Time = 2.0;
+pub const CONFIRM_AFTER: Time = 0.5;
+pub const BUDGET: usize = 3;
+pub const BUDGET_REFILL: Time = 6.0;
+
+/// So small that ranges are soon used again.
+pub const CLUSTER_CIDR: &str = "10.244.0.0/18";
+/// By replica, so that a change of leader is also a change of mask.
+pub const NODE_MASKS: [u8; 3] = [24, 24, 25];
+
+pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
+/// Set by a Node's kubelet. The providers select by it.
+pub const POOL_LABEL: &str = "soak.test/pool";
+/// Set by a Node's kubelet.
+pub const FOREIGN_TAINT: &str = "soak.test/foreign";
+/// The annotation that tells apart the Nodes that have had one name.
+pub const SERIAL: &str = "soak.test/serial";
+/// The annotation that changes whenever the soak itself removes a plugin's label.
+pub const EDIT: &str = "soak.test/edit";
+
+/// The required policy sets both to its version.
+pub const POLICY_LABELS: [&str; 2] = ["soak.test/left", "soak.test/right"];
+/// The required policy sets it at join.
+pub const JOIN_TAINT: &str = "soak.test/joining";
+/// The Talos provider sets it to its version.
+pub const PROVIDER_LABEL: &str = "node.cloudprovider.kubernetes.io/clustername";
+
+/// The annotation that makes the optional policy misbehave on a Node.
+pub const DEED: &str = "do";
+/// What that policy sets where it behaves.
+pub const UNRULY_LABEL: &str = "example.com/unruly";
+/// No plugin is granted these.
+pub const FORBIDDEN_LABEL: &str = "node-role.kubernetes.io/unruly";
+pub const FORBIDDEN_TAINT: &str = "soak.test/evict";
