@@ -1,5 +1,6 @@
 //! Load balancers. Each call reads the cloud, plans the missing changes and makes as many as fit.
 
+mod attachment;
 mod certificates;
 mod model;
 mod plan;
@@ -76,13 +77,19 @@ impl Hcloud {
             .transpose()?;
         let certificates = certificates::provide(api, service, spec)?;
 
+        let mut unmoved = None;
+        if let Some(network) = network.filter(|id| attachment::must_move(spec, *id, &balancer)) {
+            unmoved = attachment::relocate(api, spec, network, &balancer)?;
+            balancer = reread(api, &balancer)?;
+        }
+
         let mut outcomes: Vec<(Step, Option<Warning>)> = Vec::new();
         let warnings = loop {
-            let mut warnings = spec.warnings.clone();
+            let mut warnings: Vec<_> = spec.warnings.iter().chain(&unmoved).cloned().collect();
             let chooser =
                 targets::Chooser { api, spec, network, robot: self.settings.robot.as_ref() };
             let wanted = Wanted {
-                network,
+                network: network.filter(|_| unmoved.is_none()),
                 ports: ports::wanted(service, spec, &balancer, &certificates.ids, &mut warnings),
                 targets: chooser.choose(&balancer, backends, &mut warnings)?,
             };
@@ -99,11 +106,15 @@ impl Hcloud {
             if outcomes.len() == tried {
                 break warnings;
             }
-            balancer = api::part(&api.send(api::get(balancer.path()))?, "load_balancer")?;
+            balancer = reread(api, &balancer)?;
         };
         let warnings = [warnings, spec.mismatches(&balancer), certificates.settle(api)?].concat();
         Ok(Balancer { ingress: ingress(spec, &balancer), warnings })
     }
+}
+
+fn reread(api: &Api, balancer: &LoadBalancer) -> Result<LoadBalancer, Error> {
+    Ok(api::part(&api.send(api::get(balancer.path()))?, "load_balancer")?)
 }
 
 /// Makes one change. If the balancer can do without it, a refusal is only a warning.
@@ -157,7 +168,7 @@ fn adopt_or_create(api: &Api, service: &Service, spec: &Spec) -> Result<LoadBala
     };
     let created: LoadBalancer = api::part(&api.apply(request)?, "load_balancer")?;
     // The addresses may be assigned only by the action.
-    Ok(api::part(&api.send(api::get(created.path()))?, "load_balancer")?)
+    reread(api, &created)
 }
 
 fn remove(api: &Api, service: &Service) -> Result<(), Error> {

@@ -27,7 +27,6 @@ fn zone(location: &str) -> &str {
 
 pub fn cloud(settings: &Settings, network: Option<u64>, node: &Node, server: &Server) -> Instance {
     let mut instance = Instance::new(ProviderId::Cloud(server.id).to_string());
-    instance.instance_id = Some(server.id.to_string());
     instance.instance_type = Some(server.server_type.name.clone());
     instance.region = Some(server.location.name.clone());
     instance.zone = settings.zone_label.then(|| zone(&server.location.name).to_owned());
@@ -83,6 +82,7 @@ pub fn robot(settings: &Settings, node: &Node, server: &RobotServer) -> Instance
 }
 
 fn identify(instance: &mut Instance, platform: &str, id: u64, name: &str, node: &Node) {
+    instance.instance_id = Some(id.to_string());
     instance.add_fact("platform", platform);
     instance.add_fact("instanceID", id.to_string());
     instance.add_fact("hostname", name);

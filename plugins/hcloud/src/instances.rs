@@ -10,6 +10,7 @@ use crate::provider_id::ProviderId;
 use crate::robot::{self, RobotServer};
 use crate::servers::{Inventory, Server};
 use crate::settings::Settings;
+use crate::strangers::{self, Lookup};
 use crate::{Hcloud, describe, network, proof};
 
 /// What a search found, before a missing server is judged.
@@ -36,14 +37,18 @@ impl Instances for Hcloud {
         let findings: Vec<_> = nodes.iter().map(|it| search.find(it, || &robot_servers)).collect();
         let (mut cloud, mut dedicated) = (Vec::new(), Vec::new());
         for (node, finding) in nodes.iter().zip(&findings) {
-            match (ProviderId::of(node), finding) {
-                (ProviderId::Cloud(id), Ok(Finding::Cloud(_))) => cloud.push((node, id)),
-                (ProviderId::Robot(id), Ok(Finding::Robot(_))) => dedicated.push((node, id)),
+            let Ok(finding) = finding else { continue };
+            let is_found = !matches!(finding, Finding::Nothing);
+            match ProviderId::of(node) {
+                ProviderId::Cloud(id) => cloud.push(Lookup { node, id, is_found }),
+                ProviderId::Robot(id) => dedicated.push(Lookup { node, id, is_found }),
                 _ => {}
             }
         }
         proof::CLOUD.add(&cloud);
         proof::ROBOT.add(&dedicated);
+        strangers::CLOUD.note(&cloud);
+        strangers::ROBOT.note(&dedicated);
         let verdicts = nodes.iter().zip(findings).map(|(node, finding)| match finding? {
             Finding::Cloud(server) => search.describe_cloud(node, &server),
             Finding::Robot(server) => search.describe_robot(node, &server),
@@ -140,7 +145,7 @@ impl Search<'_> {
                  and let it register again",
                 node.provider_id.as_deref().unwrap_or_default()
             ))),
-            ProviderId::Cloud(id) => proof::of_deletion(self.inventory()?, id).map(Verdict::Gone),
+            ProviderId::Cloud(id) => proof::of_deletion(self.inventory()?, node, id),
             ProviderId::Robot(_) if self.settings.robot.is_none() => {
                 Err(Failure::permanent("this is a Robot server: set ROBOT_ENABLED to true"))
             }
@@ -152,15 +157,20 @@ impl Search<'_> {
                          that ROBOT_USER is for the right account"
                     ))
                 })?;
-                Ok(Verdict::Gone(format!(
-                    "Robot lists this cluster's server {witness}, but not {number}"
-                )))
+                let seen = format!("Robot lists this cluster's server {witness}, but not {number}");
+                Ok(match strangers::ROBOT.doubt(node) {
+                    None => Verdict::Gone(seen),
+                    Some(doubt) => Verdict::not_seen(format!(
+                        "{seen}, which may be another account's: {doubt}"
+                    )),
+                })
             }
             ProviderId::Unset => {
                 let detail = format!("no Hetzner server is named {:?}", node.name);
                 let saw_robot = self.settings.robot.is_none()
                     || robot_servers().and_then(robot_witness).is_some();
-                Ok(if saw_robot && proof::witness(self.inventory()?)?.is_some() {
+                let sees_all = !strangers::CLOUD.exist() && !strangers::ROBOT.exist();
+                Ok(if saw_robot && sees_all && proof::witness(self.inventory()?)?.is_some() {
                     Verdict::absent(detail)
                 } else {
                     Verdict::not_seen(format!(

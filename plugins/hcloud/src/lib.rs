@@ -13,6 +13,7 @@ mod robot;
 mod routes;
 mod servers;
 mod settings;
+mod strangers;
 #[cfg(test)]
 mod tests;
 

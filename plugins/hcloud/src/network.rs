@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use wasm_ccm_sdk::{Failure, cache};
 
@@ -12,6 +13,29 @@ use crate::api::Api;
 pub struct Network {
     pub id: u64,
     pub routes: Vec<NetworkRoute>,
+    #[serde(default)]
+    pub subnets: Vec<Subnet>,
+}
+
+#[derive(Deserialize)]
+pub struct Subnet {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub network_zone: String,
+    ip_range: Option<String>,
+    gateway: Option<Ipv4Addr>,
+}
+
+impl Subnet {
+    pub fn range(&self) -> Option<Ipv4Net> {
+        self.ip_range.as_ref()?.parse().ok()
+    }
+
+    /// Whether a server or a balancer can have this address.
+    pub fn offers(&self, ip: Ipv4Addr) -> bool {
+        self.gateway != Some(ip)
+            && self.range().is_some_and(|range| range.network() < ip && ip < range.broadcast())
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,10 @@
 //! Pod routes in the private network, changed one at a time because each change locks it.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ipnet::Ipv4Net;
 use serde_json::json;
 use wasm_ccm_sdk::{
     Failure, FailureKind, Family, Node, Progress, Route, RouteTable, Routes, Target, WantedRoute,
@@ -12,13 +14,22 @@ use wasm_ccm_sdk::{
 use crate::api::{self, Api, Error};
 use crate::network::{self, Network, NetworkRoute};
 use crate::provider_id::ProviderId;
-use crate::servers::{self, Inventory};
+use crate::servers::{self, Attachment, Inventory};
+use crate::strangers::Lookup;
 use crate::{Hcloud, proof};
 
 const SERVER_AGE: Duration = Duration::from_secs(10);
 
 fn route_id(network: &Network, route: &NetworkRoute) -> String {
     format!("{}-{} in network {}", route.gateway, route.destination, network.id)
+}
+
+/// Whether the route keeps a Node from getting its own: the API takes no two that overlap.
+fn is_in_the_way(route: &NetworkRoute, nodes: &[Node]) -> bool {
+    let Ok(destination) = route.destination.parse::<Ipv4Net>() else { return false };
+    let ranges = nodes.iter().flat_map(|node| &node.pod_cidrs);
+    let mut ranges = ranges.filter_map(|range| range.parse::<Ipv4Net>().ok());
+    ranges.any(|range| range.contains(&destination) || destination.contains(&range))
 }
 
 impl Routes for Hcloud {
@@ -35,11 +46,9 @@ impl Routes for Hcloud {
             let id = ProviderId::of(node).cloud();
             table.served.extend(id.map(|_| node.name.clone()));
             let server = id.map(|id| inventory.by_id(id)).transpose()?.flatten();
-            found.extend(server.as_ref().map(|server| (node, server.id)));
+            found.extend(server.as_ref().map(|it| Lookup { node, id: it.id, is_found: true }));
             match server.as_ref().and_then(|server| server.attachment(network.id)) {
-                Some(it) => {
-                    gateways.extend(it.alias_ips.iter().chain([&it.ip]).map(|ip| (*ip, node)))
-                }
+                Some(it) => gateways.extend(it.addresses().map(|ip| (ip, node))),
                 None => unplaced.push(node),
             }
         }
@@ -50,12 +59,21 @@ impl Routes for Hcloud {
         }
         // Another project may well have a network of the same name with the same pod ranges.
         let is_ours = !gateways.is_empty();
+        // Routes name no owner, so one that leads to a living server may be another cluster's.
+        let everyone = LazyCell::new(|| servers::list(&api, SERVER_AGE));
+        let leads_nowhere = |route: &NetworkRoute| {
+            everyone.as_ref().is_ok_and(|servers| {
+                let attachments = servers.iter().filter_map(|it| it.attachment(network.id));
+                attachments.flat_map(Attachment::addresses).all(|ip| ip != route.gateway)
+            })
+        };
         table.families.push(Family::Ipv4);
         table.routes.extend(network.routes.iter().map(|route| {
             let is_wanted = |node: &&Node| node.pod_cidrs.contains(&route.destination);
             let target = match gateways.get(&route.gateway) {
                 Some(node) => Target::Node(node.name.clone()),
-                None if is_ours && !unplaced.iter().any(is_wanted) => Target::Stray,
+                None if !is_ours || unplaced.iter().any(is_wanted) => Target::Unknown,
+                None if is_in_the_way(route, nodes) || leads_nowhere(route) => Target::Stray,
                 None => Target::Unknown,
             };
             Route { id: route_id(&network, route), destination: route.destination.clone(), target }

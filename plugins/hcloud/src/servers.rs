@@ -49,6 +49,12 @@ pub struct Attachment {
     pub alias_ips: Vec<Ipv4Addr>,
 }
 
+impl Attachment {
+    pub fn addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.alias_ips.iter().copied().chain([self.ip])
+    }
+}
+
 impl Server {
     pub fn ipv4(&self) -> Option<Ipv4Addr> {
         self.public_net.ipv4.as_ref()?.ip.parse().ok()
@@ -67,6 +73,15 @@ impl Server {
 /// Asks the API, not the cache.
 pub fn fetch(api: &Api, id: u64) -> Result<Option<Server>, Failure> {
     api.find(format!("servers/{id}"), "server")
+}
+
+pub fn list(api: &Api, max_age: Duration) -> Result<Vec<Server>, Failure> {
+    cache::shared("servers", max_age, || {
+        // In this order a new server cannot move others to later pages.
+        let list: Vec<Server> = api.list(api::get("servers").query("sort", "id:asc"))?;
+        cache::set(PAGES, &list.len().div_ceil(api::PAGE_SIZE), Duration::from_secs(3600));
+        Ok(list)
+    })
 }
 
 pub fn count(api: &Api) -> Result<u64, Failure> {
@@ -88,13 +103,7 @@ impl<'a> Inventory<'a> {
         if wanted < cache::get(PAGES).unwrap_or(1) {
             return Ok(Self { api, max_age, list: None });
         }
-        let list = cache::shared("servers", max_age, || {
-            // In this order a new server cannot move others to later pages.
-            let list: Vec<Server> = api.list(api::get("servers").query("sort", "id:asc"))?;
-            cache::set(PAGES, &list.len().div_ceil(api::PAGE_SIZE), Duration::from_secs(3600));
-            Ok(list)
-        })?;
-        Ok(Self { api, max_age, list: Some(list) })
+        Ok(Self { api, max_age, list: Some(list(api, max_age)?) })
     }
 
     pub fn by_id(&self, id: u64) -> Result<Option<Server>, Failure> {

@@ -29,6 +29,7 @@ fn server(id: u64) -> Server {
 fn node(id: u64) -> Node {
     Node {
         provider_id: Some(format!("hcloud://{id}")),
+        instance_id: Some(id.to_string()),
         pod_cidrs: vec![format!("10.244.{id}.0/24")],
         ready: true,
         initialized: true,

@@ -45,6 +45,7 @@ pub struct Provided {
     /// The managed certificate that is wanted, while it is not issued.
     awaited: Option<Certificate>,
     outdated: Vec<u64>,
+    warnings: Vec<Warning>,
 }
 
 fn managed(api: &Api, service: &Service) -> Result<Vec<Certificate>, Failure> {
@@ -58,15 +59,24 @@ pub fn provide(api: &Api, service: &Service, spec: &Spec) -> Result<Provided, Er
         Certificates::Managed { name, domains, staging } => (name, domains, *staging),
         Certificates::Uploaded(names) => {
             let ids = names.iter().map(|name| resolve(api, name)).collect::<Result<_, _>>()?;
-            return Ok(Provided { ids, awaited: None, outdated: Vec::new() });
+            return Ok(Provided { ids, awaited: None, outdated: Vec::new(), warnings: Vec::new() });
         }
     };
     let (mut fitting, others): (Vec<_>, Vec<_>) =
         managed(api, service)?.into_iter().partition(|it| it.fits(domains, staging));
     let wanted = match fitting.pop() {
         Some(certificate) => certificate,
-        None => create(api, service, name, domains, staging)?,
+        None => create(api, service, name.as_deref(), domains, staging)?,
     };
+    // One that replaced another has a suffix.
+    let misnamed = name.iter().filter(|name| !wanted.name.starts_with(*name)).map(|name| {
+        let message = format!(
+            "the certificate is named {:?}: the name {name:?} counts only when its domains change",
+            wanted.name
+        );
+        Warning::new("AnnotationIgnored", message)
+    });
+    let warnings = misnamed.collect();
     // The old certificate serves until the new one is issued.
     let stand_in = others.iter().find(|other| other.is_issued() && !wanted.is_issued());
     let used = stand_in.unwrap_or(&wanted).id;
@@ -74,6 +84,7 @@ pub fn provide(api: &Api, service: &Service, spec: &Spec) -> Result<Provided, Er
         ids: vec![used],
         outdated: others.iter().map(|other| other.id).filter(|id| *id != used).collect(),
         awaited: Some(wanted).filter(|wanted| !wanted.is_issued()),
+        warnings,
     })
 }
 
@@ -83,7 +94,7 @@ impl Provided {
         for id in self.outdated {
             remove(api, id)?;
         }
-        let Some(Certificate { name, status, .. }) = self.awaited else { return Ok(Vec::new()) };
+        let Some(Certificate { name, status, .. }) = self.awaited else { return Ok(self.warnings) };
         if status["issuance"] != "failed" {
             let detail = format!("waiting for certificate {name:?} to be issued");
             return Err(Error::Unfinished(Pending::new(detail, Duration::from_secs(20))));
@@ -92,7 +103,7 @@ impl Provided {
         let message = format!(
             "certificate {name:?} was not issued ({why}): fix that, and retry it in the Hetzner console"
         );
-        Ok(vec![Warning::new("CertificateFailed", message)])
+        Ok([self.warnings, vec![Warning::new("CertificateFailed", message)]].concat())
     }
 }
 
@@ -111,10 +122,12 @@ fn resolve(api: &Api, name_or_id: &str) -> Result<u64, Failure> {
 fn create(
     api: &Api,
     service: &Service,
-    name: &str,
+    name: Option<&str>,
     domains: &[String],
     staging: bool,
 ) -> Result<Certificate, Error> {
+    let usual = format!("ccm-managed-certificate-{}", service.uid);
+    let name = name.unwrap_or(&usual);
     let name = match api.named::<Certificate>("certificates", name)? {
         Some(_) => format!("{name}-{:08x}", wasm_ccm_sdk::clock::random() as u32),
         None => name.to_owned(),

@@ -8,6 +8,7 @@ use super::model::{LoadBalancer, Target};
 use super::spec::{Spec, without_nulls};
 use super::{OWNER_LABEL, ports};
 use crate::api;
+use crate::servers::Attachment;
 
 const RENAME: &str = "rename";
 
@@ -27,7 +28,7 @@ pub struct Step {
 }
 
 impl Step {
-    fn new(command: &'static str, body: Value) -> Self {
+    pub fn new(command: &'static str, body: Value) -> Self {
         Self { command, body, reason_if_refused: None }
     }
 
@@ -111,14 +112,24 @@ pub fn steps(spec: &Spec, wanted: &Wanted, balancer: &LoadBalancer) -> Vec<Step>
 /// Without a configured network, attachments are left as they are.
 fn network_steps(spec: &Spec, network: Option<u64>, balancer: &LoadBalancer) -> Vec<Step> {
     let Some(network) = network else { return Vec::new() };
-    let (right, wrong): (Vec<_>, Vec<_>) = balancer.private_net.iter().partition(|attachment| {
-        attachment.network == network && spec.private_ip.is_none_or(|ip| ip == attachment.ip)
-    });
-    let detach =
-        wrong.iter().map(|it| Step::new("detach_from_network", json!({"network": it.network})));
-    let place = json!({"network": network, "ip": spec.private_ip, "ip_range": spec.private_range});
-    let attach = right.is_empty().then(|| Step::new("attach_to_network", without_nulls(place)));
-    detach.chain(attach).collect()
+    let (right, wrong): (Vec<_>, Vec<_>) =
+        balancer.private_net.iter().partition(|attachment| is_wanted(spec, network, attachment));
+    wrong.into_iter().map(detach).chain(right.is_empty().then(|| attach(spec, network))).collect()
+}
+
+pub fn is_wanted(spec: &Spec, network: u64, attachment: &Attachment) -> bool {
+    attachment.network == network && spec.private_ip.is_none_or(|ip| ip == attachment.ip)
+}
+
+pub fn detach(attachment: &Attachment) -> Step {
+    Step::new("detach_from_network", json!({"network": attachment.network}))
+}
+
+pub fn attach(spec: &Spec, network: u64) -> Step {
+    // The range may be a cluster default that the address lies outside of.
+    let range = spec.private_range.filter(|_| spec.private_ip.is_none()).map(|it| it.to_string());
+    let place = json!({"network": network, "ip": spec.private_ip, "ip_range": range});
+    Step::new("attach_to_network", without_nulls(place))
 }
 
 fn setting_steps(spec: &Spec, balancer: &LoadBalancer) -> Vec<Step> {

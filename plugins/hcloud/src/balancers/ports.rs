@@ -46,6 +46,9 @@ pub fn wanted(
     if spec.protocol == "tcp" && (spec.http != json!({}) || !certificates.is_empty()) {
         ignored("the HTTP and certificate annotations need the protocol http or https");
     }
+    if spec.protocol == "http" && (spec.http["redirect_http"] == true || !certificates.is_empty()) {
+        ignored("http-redirect-http and the certificate annotations need the protocol https");
+    }
     if spec.check_http != json!({})
         && bodies.iter().any(|it| !is_met(&spec.check_http, &it["health_check"]["http"]))
     {

@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::net::Ipv4Addr;
 
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
-use wasm_ccm_sdk::{Service, Warning, config};
+use wasm_ccm_sdk::{Family, Service, Warning, config};
 
 use super::model::LoadBalancer;
 use super::selector::Selector;
@@ -43,7 +44,7 @@ pub struct Spec {
     pub public: Option<bool>,
     pub private_targets: bool,
     pub private_ip: Option<Ipv4Addr>,
-    pub private_range: Option<String>,
+    pub private_range: Option<Ipv4Net>,
     pub show_ipv6: bool,
     pub show_private: bool,
     pub ipv4_rdns: Option<String>,
@@ -68,7 +69,7 @@ pub enum Certificates {
     /// By name or ID.
     Uploaded(Vec<String>),
     Managed {
-        name: String,
+        name: Option<String>,
         domains: Vec<String>,
         staging: bool,
     },
@@ -78,6 +79,7 @@ struct Reader<'a> {
     service: &'a Service,
     defaults: &'a Variables,
     asked: RefCell<Vec<&'static str>>,
+    warnings: RefCell<Vec<Warning>>,
 }
 
 impl Reader<'_> {
@@ -105,11 +107,22 @@ impl Reader<'_> {
         self.get(name, parse::text)
     }
 
+    /// The API takes whole seconds above zero. As a cluster default, zero means that none is set.
     fn seconds(&self, name: &'static str) -> Parsed<Option<u64>> {
-        Ok(self
-            .get(name, parse::duration)?
-            .map(|time| time.as_secs())
-            .filter(|seconds| *seconds > 0))
+        let Some(time) = self.get(name, parse::duration)? else { return Ok(None) };
+        let warn = |reason, message| self.warnings.borrow_mut().push(Warning::new(reason, message));
+        if time.is_zero() {
+            if self.annotation(name).is_some() {
+                warn("AnnotationIgnored", format!("{PREFIX}{name} must be at least 1s"));
+            }
+            return Ok(None);
+        }
+        let seconds = time.as_secs().max(1);
+        if time.subsec_nanos() > 0 {
+            let why = "Hetzner takes whole seconds";
+            warn("DurationRounded", format!("{name} is {seconds}s instead of {time:?}: {why}"));
+        }
+        Ok(Some(seconds))
     }
 
     /// As a cluster default, zero means that none is set.
@@ -133,7 +146,6 @@ impl Reader<'_> {
                 "a managed certificate needs the annotation {PREFIX}http-managed-certificate-domains"
             ));
         }
-        let name = name.unwrap_or_else(|| format!("ccm-managed-certificate-{}", self.service.uid));
         Ok(Certificates::Managed { name, domains, staging })
     }
 
@@ -171,19 +183,11 @@ fn ipv4(text: &str) -> Parsed<Ipv4Addr> {
     text.parse().map_err(|_| format!("{text:?} is not an IPv4 address"))
 }
 
-fn subnet(text: &str) -> Parsed<String> {
-    let (ip, length) = text.split_once('/').unwrap_or_default();
-    let parts =
-        ipv4(ip).ok().zip(length.parse::<u32>().ok().filter(|length| (1..=32).contains(length)));
-    let (ip, length) =
-        parts.ok_or_else(|| format!("{text:?} is not a prefix such as 10.0.1.0/24"))?;
-    Ok(format!("{}/{length}", Ipv4Addr::from_bits(ip.to_bits() & (u32::MAX << (32 - length)))))
-}
-
-/// `range` is as [`subnet`] returns it.
-fn is_within(ip: Ipv4Addr, range: &str) -> bool {
-    let (_, length) = range.split_once('/').unwrap_or_default();
-    subnet(&format!("{ip}/{length}")).is_ok_and(|own| own == range)
+fn subnet(text: &str) -> Parsed<Ipv4Net> {
+    let range = text.parse::<Ipv4Net>().ok().filter(|range| range.prefix_len() > 0);
+    range
+        .map(|it| it.trunc())
+        .ok_or_else(|| format!("{text:?} is not a prefix such as 10.0.1.0/24"))
 }
 
 /// An object without its null fields.
@@ -208,7 +212,8 @@ pub fn check_defaults(defaults: &Variables) -> Parsed<()> {
 
 impl Spec {
     pub fn read(service: &Service, defaults: &Variables) -> Parsed<Self> {
-        let read = Reader { service, defaults, asked: RefCell::default() };
+        let (asked, warnings) = Default::default();
+        let read = Reader { service, defaults, asked, warnings };
         let protocol = parse::choice(&["tcp", "http", "https"]);
         let mut spec = Self {
             name: read.text("name")?,
@@ -255,8 +260,9 @@ impl Spec {
             certificates: read.certificates()?,
             warnings: Vec::new(),
         };
+        let unused = read.unused(&spec.certificates);
         spec.warnings =
-            [read.unknown(), read.unused(&spec.certificates), unsupported(service)].concat();
+            [read.unknown(), unused, read.warnings.take(), unsupported(service)].concat();
         Ok(spec)
     }
 
@@ -288,13 +294,23 @@ impl Spec {
         }
         if let Some(range) = &self.private_range
             && self.is_range_annotated
-            && !balancer.private_net.iter().any(|it| is_within(it.ip, range))
+            && !balancer.private_net.iter().any(|it| range.contains(&it.ip))
         {
             let message = format!(
                 "the balancer has no address in {range}: private-subnet-ip-range counts only when \
                  it joins HCLOUD_NETWORK, and private-ipv4 moves it"
             );
             warnings.push(Warning::new("AnnotationIgnored", message));
+        }
+        let public = &balancer.public_net;
+        for (key, name, address) in [
+            ("ipv4-rdns", &self.ipv4_rdns, &public.ipv4),
+            ("ipv6-rdns", &self.ipv6_rdns, &public.ipv6),
+        ] {
+            if name.is_some() && (!public.enabled || address.ip.is_none()) {
+                let message = format!("{PREFIX}{key} needs a public address, and there is none");
+                warnings.push(Warning::new("AnnotationIgnored", message));
+            }
         }
         if !kind.deprecation.is_null() {
             let message =
@@ -313,6 +329,7 @@ fn unsupported(service: &Service) -> Vec<Warning> {
         (is_limited, "SourceRangesIgnored", "a Hetzner balancer cannot filter clients: it admits everyone, whatever loadBalancerSourceRanges says"),
         (service.requested_ip.is_some(), "LoadBalancerIPIgnored", "Hetzner chooses a balancer's public address, so loadBalancerIP has no effect"),
         (service.client_ip_affinity, "SessionAffinityIgnored", "a Hetzner balancer has no affinity by client address: use http-sticky-sessions"),
+        (service.families == [Family::Ipv6], "IPv6NotSupported", "a Hetzner balancer reaches node ports over IPv4: add IPv4 to spec.ipFamilies"),
     ]
     .into_iter()
     .filter(|(applies, ..)| *applies)

@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use wasm_ccm_sdk::{AddressKind, Failure, Node, Warning};
@@ -21,6 +22,7 @@ type Skip = (&'static str, &'static str);
 const NO_ID: Skip = ("ProviderIDMissing", "they have no provider ID yet");
 const FOREIGN: Skip = ("UnknownProviderIDPrefix", "their provider IDs name no Hetzner server");
 const NOT_FOUND: Skip = ("ServerNotFound", "their servers are not found");
+const NOT_IN_ROBOT: Skip = ("ServerNotFound", "Robot does not list their servers");
 const DETACHED: Skip = ("ServerNotAttached", "their servers are not in the private network");
 const NO_IPV4: Skip = ("PublicIPMissing", "they have no public IPv4 address; set use-private-ip");
 const NO_ROBOT: Skip = (
@@ -57,8 +59,11 @@ impl Chooser<'_> {
         if candidates.is_empty() && skipped.is_empty() && !backends.is_empty() {
             warnings.push(Warning::new("NoTargets", "the node-selector matches no node"));
         }
-        // While Robot cannot be asked, any address may be that of a backend.
-        let is_robot_unknown = self.robot.is_some() && skipped.contains_key(&NO_ROBOT);
+        warnings.extend(self.public_detours(&candidates));
+        // While Robot cannot be asked, or is asked in the wrong account, any address may be that of
+        // a backend.
+        let is_robot_unknown = self.robot.is_some()
+            && (skipped.contains_key(&NO_ROBOT) || skipped.contains_key(&NOT_IN_ROBOT));
         let kept =
             present.iter().filter(|target| is_robot_unknown && matches!(target, Target::Ip(_)));
         let mut chosen: Vec<Target> = kept.cloned().collect();
@@ -90,6 +95,19 @@ impl Chooser<'_> {
         Ok(chosen)
     }
 
+    /// Robot servers that are reached over the internet in spite of `use-private-ip`.
+    fn public_detours(&self, candidates: &[(&Node, Target)]) -> Option<Warning> {
+        let public = candidates.iter().filter(|(node, target)| {
+            matches!(target, Target::Ip(_)) && internal_ipv4(node).is_none()
+        });
+        let names: Vec<&str> = public.map(|(node, _)| node.name.as_str()).collect();
+        (self.spec.private_targets && !names.is_empty()).then(|| {
+            let why = "use-private-ip needs an InternalIP on a Robot Node";
+            let message = format!("nodes are reached publicly ({}): {why}", listed(&names));
+            Warning::new("InternalIPMissing", message)
+        })
+    }
+
     fn target_of<'r>(
         &self,
         node: &Node,
@@ -102,13 +120,11 @@ impl Chooser<'_> {
             ProviderId::Malformed | ProviderId::Foreign => return Err(FOREIGN),
             ProviderId::Robot(number) => self.robot.map(|_| number).ok_or(NO_ROBOT)?,
         };
-        let internal =
-            node.addresses.iter().filter(|it| private && it.kind == AddressKind::InternalIp);
-        if let Some(ip) = internal.filter_map(|address| address.ip()).find(|ip| ip.is_ipv4()) {
+        if let Some(ip) = internal_ipv4(node).filter(|_| private) {
             return Ok(Target::Ip(ip.to_string()));
         }
         let server = robot_servers().ok_or(NO_ROBOT)?.iter().find(|it| it.server_number == number);
-        Ok(Target::Ip(server.ok_or(NOT_FOUND)?.ipv4().ok_or(NO_IPV4)?.to_string()))
+        Ok(Target::Ip(server.ok_or(NOT_IN_ROBOT)?.ipv4().ok_or(NO_IPV4)?.to_string()))
     }
 
     /// Why the API would refuse this server. Cached data can admit one, but not bar it.
@@ -127,10 +143,19 @@ impl Chooser<'_> {
     }
 }
 
+fn internal_ipv4(node: &Node) -> Option<IpAddr> {
+    let internal = node.addresses.iter().filter(|it| it.kind == AddressKind::InternalIp);
+    internal.filter_map(|address| address.ip()).find(IpAddr::is_ipv4)
+}
+
 fn warning((reason, why): Skip, names: &[&str]) -> Warning {
+    Warning::new(reason, format!("nodes are left out ({}): {why}", listed(names)))
+}
+
+fn listed(names: &[&str]) -> String {
     let mut shown = names.iter().take(NAMES_SHOWN).copied().collect::<Vec<_>>().join(", ");
     if names.len() > NAMES_SHOWN {
         shown += &format!(" and {} more", names.len() - NAMES_SHOWN);
     }
-    Warning::new(reason, format!("nodes are left out ({shown}): {why}"))
+    shown
 }

@@ -1,7 +1,9 @@
 //! Load balancers.
 
 use serde_json::json;
-use wasm_ccm_sdk::{Balancer, Ensured, FailureKind, LoadBalancers, Port, Progress, Service};
+use wasm_ccm_sdk::{
+    Balancer, Ensured, FailureKind, Family, LoadBalancers, Port, Progress, Service,
+};
 use wasm_ccm_sim::hcloud::{Certificate, Fault, RobotServer, Target};
 
 use super::*;
@@ -265,6 +267,21 @@ fn robot_targets_stay_while_robot_cannot_be_asked() {
 }
 
 #[test]
+fn robot_targets_stay_under_a_login_for_another_account() {
+    let world = World::new(&format!("{CONFIG}\nROBOT_ENABLED: true"), 1);
+    world.cloud.edit(|project| project.robot_servers.insert(5, RobotServer::new(5, "r1")));
+    let backends = [Node { provider_id: Some("hrobot://5".into()), ..Node::new("r1") }];
+    let private = service(&[80], "use-private-ip=true");
+    assert_eq!(reasons(&world.converge(&private, &backends)), ["InternalIPMissing"]);
+    world.cloud.edit(|project| project.robot_servers.clear());
+    world.host.restart();
+    assert_eq!(reasons(&world.converge(&private, &backends)), ["ServerNotFound"]);
+    assert_eq!(world.balancer().targets, [Target::Ip("198.19.0.5".into())]);
+    world.converge(&private, &[]);
+    assert_eq!(world.balancer().targets, []);
+}
+
+#[test]
 fn the_old_certificate_serves_until_the_new_one_is_issued() {
     let world = World::new(CONFIG, 1);
     let managed = "protocol=https certificate-type=managed http-managed-certificate-domains";
@@ -305,8 +322,61 @@ fn an_annotation_without_effect_is_reported() {
         ("private-subnet-ip-range=10.9.0.0/24", "no address in 10.9.0.0/24"),
         ("http-managed-certificate-domains=a.example", "certificate-type managed"),
         (&format!("{managed} http-certificates=site"), "certificate-type uploaded"),
+        (&format!("{managed} http-managed-certificate-name=new"), "only when its domains change"),
+        ("protocol=http http-redirect-http=true", "need the protocol https"),
+        ("health-check-timeout=0s", "at least 1s"),
+        ("use-private-ip=true disable-public-network=true ipv6-rdns=a.example", "public address"),
     ] {
         let warnings = world.converge(&service(&[80], annotations), &[node(1)]).warnings;
         assert!(matches!(&*warnings, [only] if only.message.contains(expected)), "{warnings:?}");
     }
+}
+
+#[test]
+fn a_part_of_a_second_is_rounded_and_reported() {
+    let world =
+        World::new(&format!("{CONFIG}\nHCLOUD_LOAD_BALANCERS_HEALTH_CHECK_TIMEOUT: 500ms"), 1);
+    let shown = world.converge(&service(&[80], "health-check-interval=3.5s"), &[node(1)]);
+    assert_eq!(reasons(&shown), ["DurationRounded"; 2]);
+    let check = &world.balancer().services[&80]["health_check"];
+    assert_eq!([&check["interval"], &check["timeout"]], [3, 1]);
+}
+
+#[test]
+fn a_service_without_ipv4_is_told_that_it_cannot_be_reached() {
+    let service = Service { families: vec![Family::Ipv6], ..service(&[80], "") };
+    assert_eq!(reasons(&World::new(CONFIG, 1).ensure(&service, &[node(1)])), ["IPv6NotSupported"]);
+}
+
+#[test]
+fn a_private_address_is_not_given_up_for_one_that_cannot_be_had() {
+    let range = "HCLOUD_LOAD_BALANCERS_PRIVATE_SUBNET_IP_RANGE: 10.7.0.0/24";
+    let world = World::new(&format!("{CONFIG}\n{range}"), 1);
+    let at = |ip: &str| service(&[80], &format!("private-ipv4={ip}"));
+    let private = Some((NETWORK, "10.0.0.7".parse().unwrap()));
+    world.add_balancer(sim::Balancer { private, ..sim::Balancer::new(50, "other") });
+    world.converge(&at("10.0.0.9"), &[node(1)]);
+    for (ip, expected) in [
+        ("10.9.0.9", "no subnet"),
+        ("10.0.0.1", "no subnet"),
+        ("10.0.1.1", "server \"w1\""),
+        ("10.0.0.7", "balancer \"other\""),
+    ] {
+        let shown = world.ensure(&at(ip), &[node(1)]);
+        assert!(shown.warnings[0].message.contains(expected), "{shown:?}");
+        assert_eq!((ips(&shown)[2], world.cloud.writes()), ("10.0.0.9", vec![]));
+    }
+    assert_eq!(ips(&world.converge(&at("10.0.0.8"), &[node(1)]))[2], "10.0.0.8");
+}
+
+#[test]
+fn a_move_that_is_refused_after_all_is_undone_and_not_repeated_at_once() {
+    let world = World::new(CONFIG, 1);
+    world.converge(&service(&[80], "private-ipv4=10.0.0.9"), &[node(1)]);
+    world.cloud.fail(Fault::new("attach_to_network", 422, "ip_not_available").times(1));
+    let moved = service(&[80], "private-ipv4=10.0.0.8");
+    let shown = world.converge(&moved, &[node(1)]);
+    assert_eq!((ips(&shown)[2], reasons(&shown)), ("10.0.0.9", vec!["PrivateAddressUnchanged"]));
+    world.host.advance(Duration::from_secs(3600));
+    assert_eq!(ips(&world.converge(&moved, &[node(1)]))[2], "10.0.0.8");
 }

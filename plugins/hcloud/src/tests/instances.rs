@@ -33,6 +33,23 @@ fn failure(verdict: Verdict) -> FailureKind {
     }
 }
 
+fn is_unproven(verdict: Verdict) -> bool {
+    matches!(verdict, Verdict::Absent(absence) if !absence.complete)
+}
+
+fn is_gone(verdict: Verdict) -> bool {
+    matches!(verdict, Verdict::Gone(_))
+}
+
+fn not_ready(id: u64) -> Node {
+    Node { ready: false, ..node(id) }
+}
+
+/// A Node that this plugin has never found.
+fn inherited(node: Node) -> Node {
+    Node { instance_id: None, ..node }
+}
+
 fn with_id(id: &str) -> Node {
     Node { provider_id: Some(id.to_owned()), ..Node::new("r1") }
 }
@@ -78,7 +95,7 @@ fn a_server_is_gone_only_with_a_witness_or_a_recorded_deletion() {
     assert!(matches!(world.lifecycle(node(3)), Verdict::Gone(_)));
 
     world.describe(node(1));
-    assert!(matches!(world.lifecycle(node(2)), Verdict::Gone(_)));
+    assert!(is_gone(world.lifecycle(not_ready(2))));
     assert!(matches!(world.lifecycle(Node::new("w9")), Verdict::Absent(it) if it.complete));
 }
 
@@ -94,6 +111,54 @@ fn a_token_for_another_or_an_empty_project_makes_nothing_look_gone() {
     assert_eq!(failure(world.lifecycle(node(2))), FailureKind::Unauthorized);
     world.cloud.rotate_token(TOKEN);
     assert!(matches!(world.lifecycle(node(2)), Verdict::Found(_)));
+}
+
+#[test]
+fn the_servers_of_a_clusters_second_project_are_not_gone() {
+    let world = World::new("", 2);
+    world.ask(Purpose::Describe, &[node(1), node(2), inherited(node(101))]);
+    assert!(is_unproven(world.lifecycle(inherited(not_ready(102)))));
+    assert!(is_unproven(world.lifecycle(Node::new("w103"))));
+
+    world.cloud.edit(|project| project.servers.remove(&2));
+    assert!(is_gone(world.lifecycle(not_ready(2))));
+}
+
+#[test]
+fn a_token_for_the_clusters_second_project_makes_nothing_of_the_first_look_gone() {
+    let world = World::new("", 2);
+    world.swap_project();
+    // After a restart the order of these calls is open.
+    world.describe(node(101));
+    world.lifecycle(not_ready(2));
+    world.ask(Purpose::Describe, &[node(1)]);
+    assert!(is_unproven(world.lifecycle(not_ready(2))));
+
+    // It has outlived the time for which a deleted server's Node stays Ready.
+    for _ in 0..5 {
+        world.host.advance(Duration::from_secs(1800));
+        assert!(world.ask(Purpose::Lifecycle, &[1, 2].map(not_ready)).into_iter().all(is_unproven));
+    }
+}
+
+#[test]
+fn a_node_that_is_ready_just_after_its_servers_deletion_holds_nothing_up() {
+    let world = World::new("", 3);
+    world.cloud.edit(|project| project.servers.retain(|id, _| *id == 1));
+    assert!(is_unproven(world.ask(Purpose::Describe, &[node(1), node(2)]).remove(1)));
+    world.host.advance(Duration::from_secs(50));
+    assert!(world.ask(Purpose::Lifecycle, &[3, 2].map(not_ready)).into_iter().all(is_gone));
+}
+
+#[test]
+fn an_older_deletion_is_found_in_the_actions_which_are_not_read_again_and_again() {
+    let world = World::new("", 130);
+    (2..=130).for_each(|id| world.cloud.destroy_server(id));
+    world.describe(node(1));
+    assert!(is_gone(world.lifecycle(inherited(not_ready(2)))));
+    world.cloud.clear_log();
+    assert!(is_unproven(world.lifecycle(inherited(not_ready(200)))));
+    assert_eq!(world.cloud.requests().iter().filter(|it| it.path.ends_with("actions")).count(), 1);
 }
 
 #[test]
@@ -156,7 +221,11 @@ fn robot_servers_are_described_and_survive_a_new_name() {
     world.cloud.edit(|project| project.robot_servers.get_mut(&6).unwrap().running = false);
     let renamed = world.lifecycle(with_id("hcloud://bm-6"));
     assert!(matches!(renamed, Verdict::Found(it) if it.power == Power::Stopped));
-    assert!(matches!(world.lifecycle(with_id("hrobot://9")), Verdict::Gone(_)));
+    assert!(is_unproven(world.lifecycle(with_id("hrobot://9"))));
+    assert_eq!(instance.instance_id.as_deref(), Some("5"));
+    assert!(is_gone(
+        world.lifecycle(Node { instance_id: Some("9".into()), ..with_id("hrobot://9") })
+    ));
 }
 
 #[test]

@@ -35,6 +35,23 @@ fn routes_are_matched_by_id_and_only_provable_strays_are_called_so() {
 }
 
 #[test]
+fn a_route_to_a_living_server_outside_the_cluster_stays_until_its_range_is_needed() {
+    let world = World::new("HCLOUD_NETWORK: pods", 2);
+    world.call().create_routes(&[wanted(2)]);
+    let target = |range: &str| {
+        let nodes = [Node { pod_cidrs: vec![range.into()], ..node(1) }];
+        world.call().list_routes(&nodes).unwrap().routes.remove(0).target
+    };
+    assert_eq!(target("10.244.1.0/24"), Target::Unknown);
+    for range in ["10.244.2.0/24", "10.244.2.128/25", "10.244.2.0/23"] {
+        assert_eq!(target(range), Target::Stray, "{range}");
+    }
+    world.cloud.destroy_server(2);
+    world.host.advance(Duration::from_secs(10));
+    assert_eq!(target("10.244.1.0/24"), Target::Stray);
+}
+
+#[test]
 fn the_routes_of_another_project_are_never_strays() {
     let world = World::new("HCLOUD_NETWORK: pods", 1);
     world.swap_project();
