@@ -25,7 +25,7 @@ use wasm_ccm_sdk::{
 
 use crate::Gce;
 use crate::compute::{Cause, Error, text};
-use crate::names::{Location, is_number};
+use crate::names::{Location, is_number, is_region, region_of};
 use crate::operation::Write;
 use crate::placement::{Network, Placement};
 use address::Choice;
@@ -99,7 +99,11 @@ impl<'a> Pass<'a> {
         if let Some(reason) = wish::other_controller(self.service, self.placement.config, &rule) {
             return Ok(Ensured::NotMine(reason.into()));
         }
-        let wish = Wish::read(self.service, &rule, &mut self.warnings.borrow_mut())?;
+        let mut wish = Wish::read(self.service, &rule, &mut self.warnings.borrow_mut())?;
+        self.check_region(nodes)?;
+        if wish.internal && self.legacy_range()?.is_some() {
+            wish.fit_legacy_network(&mut self.warnings.borrow_mut());
+        }
         let backends = self.find_backends(nodes)?;
         let address = self.choose_address(&wish, &backends)?;
         let goal = Goal { tags: self.target_tags(&backends)?, wish, backends, address };
@@ -131,17 +135,47 @@ impl<'a> Pass<'a> {
 
     fn delete(&self) -> Step<()> {
         self.check_project()?;
+        self.check_region(&[])?;
         self.set_building(false);
         let rule = self.cloud.read(&self.parts.rule())?;
-        // That controller uses some of the same names.
-        if wish::is_backend_service_netlb(&rule) { Ok(()) } else { self.sweep(true) }
+        // That controller uses some of the same names, and not every part names its Service.
+        if wish::is_backend_service_netlb(&rule) || self.parts.other_owner(&rule).is_some() {
+            return Ok(());
+        }
+        self.sweep(true)
+    }
+
+    /// The machines of a few of the cluster's Nodes.
+    fn sample(&self) -> impl Iterator<Item = Location> {
+        let ids = value_of(&self.service.options, "provider-ids").unwrap_or_default().split(',');
+        ids.filter_map(Location::from_provider_id)
+    }
+
+    /// The home region moves with the leader unless `local-zone` is set. Firewalls and health
+    /// checks are global, so a pass from another region would take them from the balancer.
+    fn check_region(&self, nodes: &[Node]) -> Step<()> {
+        if !self.cloud.read(&self.parts.rule())?.is_null() {
+            return Ok(());
+        }
+        let backends = nodes.iter().filter_map(|node| node.provider_id.as_deref());
+        let machines = backends.filter_map(Location::from_provider_id).chain(self.sample());
+        let regions: BTreeSet<String> = machines.map(|at| region_of(&at.zone).to_owned()).collect();
+        let home = self.placement.region();
+        for region in regions.iter().filter(|region| *region != home && is_region(region)) {
+            if !self.cloud.read(&self.parts.rule_in(region))?.is_null() {
+                return Err(Failure::permanent(format!(
+                    "the balancer is in {region}, not in {home}: set local-zone in gce.conf to a \
+                     zone of {region}"
+                ))
+                .into());
+            }
+        }
+        Ok(())
     }
 
     /// In a project that holds none of the cluster's machines, finding no balancer proves nothing.
     fn check_project(&self) -> Result<(), Failure> {
-        let ids = value_of(&self.service.options, "provider-ids").unwrap_or_default().split(',');
-        let projects: Vec<String> =
-            ids.filter_map(Location::from_provider_id).map(|at| at.project).collect();
+        let projects: Vec<String> = self.sample().map(|at| at.project).collect();
         let may_be_known =
             |project: &String| is_number(project) || self.placement.projects.contains(project);
         match projects.first() {

@@ -99,6 +99,11 @@ pub fn get(path: &str) -> Request {
     request("GET", path)
 }
 
+/// The timeout of a read that a zone can hold up. It leaves the call time for the other zones.
+pub fn patience() -> Duration {
+    clock::remaining() / 3
+}
+
 pub fn read<T: DeserializeOwned>(
     request: &Request,
     reply: Result<Response, Failure>,
@@ -145,26 +150,42 @@ struct Page<Items> {
 /// A page may be empty and still have a successor. The host's request limit ends an endless list.
 fn each_page<Items: DeserializeOwned + Default>(
     first: &Request,
+    mut page: Page<Items>,
     mut take: impl FnMut(Page<Items>),
 ) -> Result<(), Error> {
-    let mut request = first.clone();
     loop {
-        let page: Page<Items> = fetch(&request)?;
         let token = page.next_page_token.clone();
         take(page);
         if token.is_empty() {
             return Ok(());
         }
-        request = first.clone().query("pageToken", token);
+        page = fetch(&first.clone().query("pageToken", token))?;
     }
+}
+
+fn trimmed(list: Request, fields: &str) -> Request {
+    list.query("fields", format!("items({fields}),nextPageToken"))
+}
+
+fn whole<T: DeserializeOwned>(first: &Request, page: Page<Vec<T>>) -> Result<Vec<T>, Error> {
+    let mut all = Vec::new();
+    each_page(first, page, |page| all.extend(page.items))?;
+    Ok(all)
 }
 
 /// Every item of a list, with only the given fields.
 pub fn list<T: DeserializeOwned>(request: Request, fields: &str) -> Result<Vec<T>, Error> {
-    let request = request.query("fields", format!("items({fields}),nextPageToken"));
-    let mut all = Vec::new();
-    each_page(&request, |page: Page<Vec<T>>| all.extend(page.items))?;
-    Ok(all)
+    let request = trimmed(request, fields);
+    whole(&request, fetch(&request)?)
+}
+
+/// Several lists, whose first pages are read side by side.
+pub fn list_all<T: DeserializeOwned>(
+    requests: Vec<Request>,
+    fields: &str,
+) -> Vec<Result<Vec<T>, Error>> {
+    let requests: Vec<Request> = requests.into_iter().map(|list| trimmed(list, fields)).collect();
+    requests.iter().zip(fetch_all(&requests)).map(|(first, page)| whole(first, page?)).collect()
 }
 
 /// What a project holds in all zones but the unreachable ones.
@@ -190,13 +211,14 @@ pub fn aggregated<T: DeserializeOwned>(
     }
     let request = get(&format!("projects/{project}/aggregated/{kind}"))
         .query("filter", name_filter(name_pattern))
+        .timeout(patience())
         .query("returnPartialSuccess", true)
         .query(
             "fields",
             format!("items/*/{kind}({fields}),items/*/warning/code,nextPageToken,unreachables"),
         );
     let mut all = Aggregate { items: Vec::new(), unreachable: BTreeSet::new() };
-    each_page(&request, |page: Page<BTreeMap<String, Scope<T>>>| {
+    each_page(&request, fetch(&request)?, |page: Page<BTreeMap<String, Scope<T>>>| {
         all.unreachable.extend(page.unreachables.iter().map(|zone| names::last(zone).to_owned()));
         for (zone, scope) in page.items {
             if scope.warning["code"] == "UNREACHABLE" {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 use wasm_ccm_sdk::{Failure, Instances, Node, Query, Verdict, cache, clock};
 
-use crate::inventory::{self, Inventory};
+use crate::inventory::{self, Inventory, Sought};
 use crate::machine::{self, CREATION_PRECISION_MS, Machine};
 use crate::names::{Location, machine_name};
 use crate::placement::{Claim, Placement};
@@ -33,16 +33,16 @@ impl Instances for Gce {
         };
         let claims: Vec<_> = nodes.iter().map(|node| (node, placement.claim_of(node))).collect();
         let fresh_ms = inventory::since_ms(query.max_age());
-        let names = claims.iter().filter_map(|(node, claim)| {
+        let sought = claims.iter().filter_map(|(node, claim)| {
             // What was seen before the Node registered may be an earlier machine of that name.
             let since_ms = fresh_ms.max(node.created_ms + CREATION_PRECISION_MS);
             match claim {
-                Ok(Claim::None) => Some((machine_name(node), since_ms)),
-                Ok(Claim::Machine(location)) => Some((location.name.as_str(), since_ms)),
+                Ok(Claim::None) => Some(Sought::named(machine_name(node)).or_seen_since(since_ms)),
+                Ok(Claim::Machine(location)) => Some(Sought::at(location).or_seen_since(since_ms)),
                 _ => None,
             }
         });
-        let inventory = Inventory::search(&placement.projects, names);
+        let inventory = Inventory::search(&placement, sought);
         let unlisted = claims.iter().filter_map(|(_, claim)| match claim {
             Ok(Claim::Machine(at)) if matches!(inventory.at(at), Ok(None)) => Some(at),
             _ => None,
@@ -107,7 +107,9 @@ impl Search<'_> {
 
     fn by_name(&self, node: &Node) -> Result<Verdict, Failure> {
         // A project that failed may hold the right machine of that name, and an ID is permanent.
-        if let Some(failure) = self.inventory.failed.values().next() {
+        if let Some(failure) =
+            self.inventory.failed.values().chain(&self.inventory.unsearched).next()
+        {
             return Err(failure.clone());
         }
         let name = machine_name(node);
@@ -146,6 +148,9 @@ impl Search<'_> {
                 "{detail}; if it is {location}, add its zone to `zones` or its region to `regions` \
                  in gce.conf"
             )));
+        }
+        if self.inventory.is_zonal {
+            return Ok(Verdict::not_seen(format!("{detail}; other zones cannot be listed now")));
         }
         if let Some(project) =
             self.empty_project.get_or_init(|| self.find_empty_project()).clone()?
@@ -186,7 +191,9 @@ fn read_directly(mut all: Vec<&Location>) -> BTreeMap<Location, Result<Option<Ma
         all.rotate_left(start as usize);
         all.truncate(MOST_CONFIRMATIONS);
     }
-    let request = |at: &&Location| compute::get(&at.path()).query("fields", machine::FIELDS);
+    let request = |at: &&Location| {
+        compute::get(&at.path()).query("fields", machine::FIELDS).timeout(compute::patience())
+    };
     let replies = compute::fetch_all(&all.iter().map(request).collect::<Vec<_>>());
     let judge = |at: &Location, reply| match compute::optional(reply)? {
         None => confirm_zone(at).map(|()| None),
@@ -200,6 +207,6 @@ fn confirm_zone(location: &Location) -> Result<(), Failure> {
     let path = format!("projects/{}/zones/{}/instances", location.project, location.zone);
     cache::shared(&path, WITNESS_AGE, || {
         let request = compute::get(&path).query("maxResults", 1).query("fields", "items/name");
-        Ok(compute::fetch::<Value>(&request).map(drop)?)
+        Ok(compute::fetch::<Value>(&request.timeout(compute::patience())).map(drop)?)
     })
 }

@@ -7,12 +7,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wasm_ccm_sdk::{Failure, cache, clock};
 
-use crate::compute;
-use crate::machine::{self, Machine};
+use crate::machine::Machine;
 use crate::names::{Location, is_name};
+use crate::placement::Placement;
+use crate::{compute, listing};
 
 /// Keeps the URL far below what Google's front ends and proxies accept.
 const LONGEST_PATTERN: usize = 1500;
+/// Each costs a read in every call, and `regions = *` has over a hundred.
+const MOST_SEARCHED_ZONES: usize = 16;
 const REMEMBERED: Duration = Duration::from_secs(600);
 
 /// The machines of one name, from a list that reached every zone.
@@ -22,7 +25,30 @@ struct Sighting {
     machines: Vec<Machine>,
 }
 
-/// What a search saw, in every region.
+/// A machine to look for.
+pub struct Sought<'a> {
+    name: &'a str,
+    /// Without one, it may be in any searched zone.
+    location: Option<&'a Location>,
+    /// The time from which a remembered sighting is good enough.
+    since_ms: u64,
+}
+
+impl<'a> Sought<'a> {
+    pub fn named(name: &'a str) -> Self {
+        Self { name, location: None, since_ms: u64::MAX }
+    }
+
+    pub fn at(location: &'a Location) -> Self {
+        Self { location: Some(location), ..Self::named(&location.name) }
+    }
+
+    pub fn or_seen_since(self, since_ms: u64) -> Self {
+        Self { since_ms, ..self }
+    }
+}
+
+/// What a search saw.
 #[derive(Default)]
 pub struct Inventory {
     by_name: BTreeMap<String, Vec<Machine>>,
@@ -30,53 +56,86 @@ pub struct Inventory {
     pub unreachable: BTreeSet<String>,
     /// Projects that did not answer.
     pub failed: BTreeMap<String, Failure>,
+    /// Whether some project was listed only in the zones that the sought machines should be in.
+    pub is_zonal: bool,
+    /// Why not even those could be listed, for the machines that have no location.
+    pub unsearched: Option<Failure>,
 }
 
 impl Inventory {
-    /// Each name comes with the time from which a remembered sighting is good enough.
-    pub fn search<'a>(
-        projects: &[String],
-        names: impl IntoIterator<Item = (&'a str, u64)>,
-    ) -> Self {
+    pub fn search<'a>(placement: &Placement, sought: impl IntoIterator<Item = Sought<'a>>) -> Self {
         let mut inventory = Self::default();
+        let mut sought: Vec<Sought> = sought.into_iter().filter(|it| is_name(it.name)).collect();
         let mut missing = BTreeSet::new();
-        for (name, since_ms) in names.into_iter().filter(|(name, _)| is_name(name)) {
-            match cache::get::<Sighting>(&key(name)).filter(|seen| seen.at_ms > since_ms) {
-                Some(seen) => drop(inventory.by_name.insert(name.to_owned(), seen.machines)),
-                None => drop(missing.insert(name)),
+        for Sought { name, since_ms, .. } in &sought {
+            match cache::get::<Sighting>(&key(name)).filter(|seen| seen.at_ms > *since_ms) {
+                Some(seen) => drop(inventory.by_name.insert((*name).to_owned(), seen.machines)),
+                None => drop(missing.insert(*name)),
             }
         }
+        sought.retain(|it| missing.contains(it.name));
         if !missing.is_empty() {
-            inventory.list(projects, &missing);
+            inventory.list(placement, &sought, &missing);
         }
         inventory
     }
 
-    fn list(&mut self, projects: &[String], names: &BTreeSet<&str>) {
+    fn list(&mut self, placement: &Placement, sought: &[Sought], names: &BTreeSet<&str>) {
         let (at_ms, pattern) = (clock::now_ms(), pattern(names));
         let mut listed: BTreeMap<String, Vec<Machine>> = BTreeMap::new();
-        for project in projects {
-            match compute::aggregated::<Machine>(project, "instances", &pattern, machine::FIELDS) {
+        for project in &placement.projects {
+            let found = match listing::everywhere(project, &pattern) {
+                Err(error) if listing::is_outage(&error) => {
+                    self.is_zonal = true;
+                    let zones = self.zones_of(sought, placement, project, &error.failure);
+                    listing::in_zones(project, &zones, &pattern)
+                }
+                found => found.map_err(Failure::from),
+            };
+            match found {
                 Ok(found) => {
                     self.unreachable.extend(found.unreachable);
                     for machine in found.items {
                         listed.entry(machine.location.name.clone()).or_default().push(machine);
                     }
                 }
-                Err(error) => drop(self.failed.insert(project.clone(), error.into())),
+                Err(failure) => drop(self.failed.insert(project.clone(), failure)),
             }
         }
         for name in names {
             self.by_name.remove(*name);
             forget(name);
         }
+        let is_whole = self.unreachable.is_empty() && self.failed.is_empty() && !self.is_zonal;
+        // A pattern of prefixes finds further names, of which a part must not replace the whole.
+        listed.retain(|name, _| is_whole || names.contains(name.as_str()));
         for (name, machines) in listed {
             let sighting = Sighting { at_ms, machines };
-            if self.unreachable.is_empty() && self.failed.is_empty() {
+            if is_whole {
                 cache::set(&key(&name), &sighting, REMEMBERED);
             }
             self.by_name.insert(name, sighting.machines);
         }
+    }
+
+    /// The zones to list one by one during an `outage` of the list of all.
+    fn zones_of(
+        &mut self,
+        sought: &[Sought],
+        placement: &Placement,
+        project: &str,
+        outage: &Failure,
+    ) -> BTreeSet<String> {
+        let located = sought.iter().filter_map(|it| it.location).filter(|at| at.project == project);
+        let mut zones: BTreeSet<String> = located.map(|at| at.zone.clone()).collect();
+        if sought.iter().any(|it| it.location.is_none()) {
+            match placement.searched_zones(project) {
+                Ok(searched) if searched.len() <= MOST_SEARCHED_ZONES => zones.extend(searched),
+                Ok(_) => self.unsearched = Some(outage.clone()),
+                Err(failure) => self.unsearched = Some(failure.context(&outage.message)),
+            }
+        }
+        zones
     }
 
     pub fn named(&self, name: &str) -> &[Machine] {
@@ -115,6 +174,7 @@ pub fn since_ms(max_age: Duration) -> u64 {
 /// Whether the credentials see any machine at all in the project.
 pub fn has_machines(project: &str) -> Result<bool, Failure> {
     let first = compute::get(&format!("projects/{project}/aggregated/instances"))
+        .timeout(compute::patience())
         .query("returnPartialSuccess", true)
         .query("maxResults", 1)
         .query("fields", "items/*/instances/name,nextPageToken");

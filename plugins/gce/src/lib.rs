@@ -7,6 +7,7 @@ mod endpoints;
 mod gcfg;
 mod instances;
 mod inventory;
+mod listing;
 mod machine;
 mod names;
 mod operation;

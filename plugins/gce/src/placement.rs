@@ -1,5 +1,6 @@
 //! The projects, zones and network in which the cluster lives.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use wasm_ccm_sdk::{Failure, Node, cache};
@@ -30,6 +31,11 @@ pub struct Network {
     /// The owner of routes, firewalls and subnets: with Shared VPC, the host project.
     pub project: String,
     pub path: String,
+}
+
+#[derive(serde::Deserialize)]
+struct Named {
+    name: String,
 }
 
 impl<'a> Placement<'a> {
@@ -64,6 +70,23 @@ impl<'a> Placement<'a> {
         } else {
             region_of(zone) == self.region()
         }
+    }
+
+    /// The zones of a project for which [`Placement::searches`] holds.
+    pub fn searched_zones(&self, project: &str) -> Result<BTreeSet<String>, Failure> {
+        let Config { zones, regions, .. } = self.config;
+        if regions.is_empty() && !zones.is_empty() {
+            return Ok(zones.iter().cloned().collect());
+        }
+        if regions.is_empty() && self.is_single_zone() {
+            return Ok([self.zone.clone()].into());
+        }
+        let path = format!("projects/{project}/zones");
+        let all = cache::shared(&path, Duration::from_secs(3600), || {
+            let request = compute::get(&path).timeout(compute::patience());
+            Ok(compute::list::<Named>(request, "name")?.into_iter().map(|it| it.name).collect())
+        });
+        all.map(|all: Vec<String>| all.into_iter().filter(|zone| self.searches(zone)).collect())
     }
 
     /// The searched places, for people.
@@ -106,15 +129,11 @@ impl<'a> Placement<'a> {
 
 /// Links and provider IDs name a project by its ID, so a number must be translated.
 fn project_id(project: &str) -> Result<String, Failure> {
-    #[derive(serde::Deserialize)]
-    struct Project {
-        name: String,
-    }
     if !names::is_number(project) {
         return Ok(project.to_owned());
     }
     let path = format!("projects/{project}");
     cache::shared(&path, Duration::from_secs(3600), || {
-        Ok(compute::fetch::<Project>(&compute::get(&path).query("fields", "name"))?.name)
+        Ok(compute::fetch::<Named>(&compute::get(&path).query("fields", "name"))?.name)
     })
 }

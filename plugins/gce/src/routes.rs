@@ -11,6 +11,7 @@ use wasm_ccm_sdk::{
 
 use crate::Gce;
 use crate::compute::{self, Cause, Error};
+use crate::inventory::{Inventory, Sought};
 use crate::names::{self, Location, is_name};
 use crate::operation::{self, Outcome, State, Write};
 use crate::placement::{Claim, Network, Placement};
@@ -32,6 +33,17 @@ struct CloudRoute {
     network: String,
     dest_range: String,
     next_hop_instance: String,
+}
+
+impl CloudRoute {
+    fn hop(&self) -> Option<Location> {
+        Location::from_link(&self.next_hop_instance)
+    }
+
+    fn overlaps(&self, ranges: &[IpNet]) -> bool {
+        let Ok(own) = self.dest_range.parse::<IpNet>() else { return false };
+        ranges.iter().any(|range| range.contains(&own) || own.contains(range))
+    }
 }
 
 /// The cluster's routes in its network.
@@ -131,21 +143,34 @@ impl<'a> Table<'a> {
                 _ => unplaced.extend(names::possible_machines(node)),
             }
         }
+        let filter = compute::name_filter(&format!("{}-.*", self.prefix));
+        let request = compute::get(&self.collection()).query("filter", filter);
+        let mut listed: Vec<CloudRoute> =
+            compute::list(request, "name,description,network,destRange,nextHopInstance")?;
+        listed.retain(|route| self.is_own(route));
+        let is_outsider = |hop: &Location| {
+            !owners.contains_key(hop)
+                && self.placement.projects.contains(&hop.project)
+                && !unplaced.contains(&hop.name)
+        };
+        let outsiders: BTreeSet<Location> =
+            listed.iter().filter_map(CloudRoute::hop).filter(is_outsider).collect();
+        let inventory = Inventory::search(&self.placement, outsiders.iter().map(Sought::at));
+        let ranges = nodes.iter().flat_map(|node| &node.pod_cidrs);
+        let ranges: Vec<IpNet> = ranges.filter_map(|range| range.parse().ok()).collect();
         let target = |route: &CloudRoute| {
-            let hop = Location::from_link(&route.next_hop_instance)?;
+            let hop = route.hop()?;
             let Some(nodes) = owners.get(&hop) else {
-                let is_known = self.placement.projects.contains(&hop.project);
-                return (is_known && !unplaced.contains(&hop.name)).then_some(Target::Stray);
+                // Clusters often share a name, so a living machine may be a node of another.
+                let is_stray = outsiders.contains(&hop)
+                    && (matches!(inventory.at(&hop), Ok(None)) || route.overlaps(&ranges));
+                return is_stray.then_some(Target::Stray);
             };
             // A renamed machine has two Nodes for a while.
             let holder = nodes.iter().find(|node| node.pod_cidrs.contains(&route.dest_range));
             Some(Target::Node(holder.or(nodes.first())?.name.clone()))
         };
-        let filter = compute::name_filter(&format!("{}-.*", self.prefix));
-        let request = compute::get(&self.collection()).query("filter", filter);
-        let listed: Vec<CloudRoute> =
-            compute::list(request, "name,description,network,destRange,nextHopInstance")?;
-        let routes = listed.into_iter().filter(|route| self.is_own(route)).map(|route| Route {
+        let routes = listed.into_iter().map(|route| Route {
             target: target(&route).unwrap_or(Target::Unknown),
             id: route.name,
             destination: route.dest_range,
@@ -197,7 +222,7 @@ impl<'a> Table<'a> {
     fn resolve_conflict(&self, plan: Plan) -> Outcome {
         let existing: CloudRoute = compute::fetch(&compute::get(&self.path(&plan.name)))?;
         let same = existing.dest_range.parse() == Ok(plan.range)
-            && Location::from_link(&existing.next_hop_instance).as_ref() == Some(&plan.hop)
+            && existing.hop().as_ref() == Some(&plan.hop)
             && names::path_of(&existing.network) == self.network.path;
         match plan.other_name {
             _ if same => Ok(State::Done),

@@ -5,12 +5,13 @@ mod instances;
 mod interruptions;
 mod routes;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::time::Duration;
 
 use wasm_ccm_sdk::http::{Request, Response};
 use wasm_ccm_sdk::testing::FakeHost;
-use wasm_ccm_sdk::{Node, Plugin, clock};
+use wasm_ccm_sdk::{Failure, Node, Plugin, clock};
 use wasm_ccm_sim::gce::{self as sim, Vm};
 
 use crate::Gce;
@@ -23,6 +24,8 @@ struct World {
     host: FakeHost,
     cloud: sim::Gce,
     plugin: Gce,
+    /// Parts of the paths that never get a reply.
+    hanging: Rc<RefCell<Vec<&'static str>>>,
 }
 
 impl World {
@@ -34,7 +37,14 @@ impl World {
         let plugin = Gce::new(&config).unwrap();
         let endpoints = plugin.setup().unwrap().endpoints;
         let (served, last_ms) = (cloud.clone(), Cell::new(clock::now_ms()));
+        let hanging = Rc::<RefCell<Vec<&str>>>::default();
+        let silent = hanging.clone();
         host.on_http(move |request: &Request| {
+            if silent.borrow().iter().any(|part| request.path.contains(part)) {
+                let timeout = request.timeout_ms.map(|ms| Duration::from_millis(ms.into()));
+                clock::sleep(timeout.unwrap_or(clock::remaining()));
+                return Err(Failure::retryable("no reply"));
+            }
             let now_ms = clock::now_ms();
             served.advance(Duration::from_millis(now_ms - last_ms.replace(now_ms)));
             let endpoint = endpoints.iter().find(|e| e.name == request.endpoint).unwrap();
@@ -50,7 +60,7 @@ impl World {
             let sim::Reply { status, body } = served.call(&request);
             Ok(Response { status, reason: String::new(), headers: Vec::new(), body: body.into() })
         });
-        Self { host, cloud, plugin }
+        Self { host, cloud, plugin, hanging }
     }
 
     /// Creates a machine, and returns it with its initialized Node.

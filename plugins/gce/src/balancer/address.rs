@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 use wasm_ccm_sdk::Failure;
 
@@ -10,7 +11,7 @@ use super::backends::Backends;
 use super::cloud::{Step, Stop, items, path_in};
 use super::internal::MOST_LISTED_PORTS;
 use super::wish::Wish;
-use crate::compute::{self, text};
+use crate::compute::{self, Cause, Error, text};
 use crate::operation::Write;
 
 const DEFAULT_TIER: &str = "PREMIUM";
@@ -20,6 +21,8 @@ const DEFAULT_TIER: &str = "PREMIUM";
 pub enum Place {
     Tier(String),
     Subnet(String),
+    /// It has no subnets, and none of its addresses can be reserved.
+    LegacyNetwork,
 }
 
 pub struct Choice {
@@ -34,6 +37,7 @@ impl Place {
         match self {
             Self::Tier(tier) => json!({"networkTier": tier}),
             Self::Subnet(subnet) => json!({"subnetwork": subnet}),
+            Self::LegacyNetwork => json!({}),
         }
     }
 }
@@ -44,7 +48,10 @@ impl Choice {
         let ip = holder["IPAddress"].as_str().or(holder["address"].as_str())?;
         let place =
             if holder["loadBalancingScheme"] == "INTERNAL" || holder["addressType"] == "INTERNAL" {
-                Place::Subnet(path_in(&holder["subnetwork"]).to_owned())
+                match path_in(&holder["subnetwork"]) {
+                    "" => Place::LegacyNetwork,
+                    subnet => Place::Subnet(subnet.to_owned()),
+                }
             } else {
                 Place::Tier(holder["networkTier"].as_str().unwrap_or(DEFAULT_TIER).to_owned())
             };
@@ -55,12 +62,17 @@ impl Choice {
 impl Pass<'_> {
     /// The requested IP, else the present one if it can stay. Writes nothing.
     pub(super) fn choose_address(&self, wish: &Wish, backends: &Backends) -> Step<Choice> {
+        if wish.internal
+            && let Some(range) = self.legacy_range()?
+        {
+            return self.choose_in_legacy_network(range, wish, backends);
+        }
         let place = match wish.internal {
             true => self.prescribed_subnet(wish)?.map(Place::Subnet),
             false => wish.tier.map(|tier| Place::Tier(tier.to_owned())),
         };
         let fits = |choice: &Choice| {
-            matches!(choice.place, Place::Subnet(_)) == wish.internal
+            matches!(choice.place, Place::Tier(_)) != wish.internal
                 && place.as_ref().is_none_or(|place| *place == choice.place)
                 && (wish.ip.is_none() || wish.ip == choice.ip)
         };
@@ -95,10 +107,45 @@ impl Pass<'_> {
         Ok(Choice { ip: wish.ip.clone(), place })
     }
 
+    /// The addresses of the network, if it is a legacy one.
+    pub(super) fn legacy_range(&self) -> Step<Option<Ipv4Net>> {
+        if self.placement.config.subnetwork.is_some() {
+            return Ok(None);
+        }
+        match self.cloud.read(&self.network.path) {
+            // A Service that names its subnet does without the right to read the network.
+            Err(Stop::Failed(Error { cause: Cause::Forbidden, .. })) => Ok(None),
+            network => Ok(text(&network?["IPv4Range"]).parse().ok()),
+        }
+    }
+
+    /// While the rule is replaced, only the Service's status remembers the IP.
+    fn choose_in_legacy_network(
+        &self,
+        range: Ipv4Net,
+        wish: &Wish,
+        backends: &Backends,
+    ) -> Step<Choice> {
+        let is_possible = |ip: &&str| {
+            ip.parse::<Ipv4Addr>().is_ok_and(|ip| {
+                range.contains(&ip) && !backends.usable.iter().any(|it| it.has_ip(ip.into()))
+            })
+        };
+        if let Some(ip) = wish.ip.as_deref().filter(|ip| !is_possible(ip)) {
+            return Err(refusal(ip, &format!("is no free address of the network {range}")));
+        }
+        let rule = self.cloud.read(&self.parts.rule())?;
+        let shown = self.service.ingress.iter().filter_map(|ingress| ingress.ip.as_deref());
+        let mut known =
+            wish.ip.as_deref().into_iter().chain(rule["IPAddress"].as_str()).chain(shown);
+        Ok(Choice { ip: known.find(is_possible).map(str::to_owned), place: Place::LegacyNetwork })
+    }
+
     /// Reserves the chosen IP, unless somebody has.
     pub(super) fn hold_address(&self, choice: &Choice, wish: &Wish) -> Step<()> {
         let (path, held) = (self.parts.address(), self.held()?);
-        let Some(ip) = &choice.ip else { return Ok(()) };
+        let reservable = choice.ip.as_ref().filter(|_| choice.place != Place::LegacyNetwork);
+        let Some(ip) = reservable else { return Ok(()) };
         if let Some(reserved) = self.reservation(ip)? {
             return self.check_room(&reserved, wish);
         }

@@ -7,7 +7,7 @@ use wasm_ccm_sdk::Node;
 
 use super::Pass;
 use super::cloud::Step;
-use crate::inventory::Inventory;
+use crate::inventory::{Inventory, Sought};
 use crate::machine::Machine;
 use crate::names::{self, Location, region_of};
 use crate::operation::Write;
@@ -43,12 +43,16 @@ impl Pass<'_> {
                     backends.doubtful.extend(names::possible_machines(node));
                     skip("no usable provider ID yet", node.name.as_str());
                 }
+                // Upstream finds machines by name, so it may have made this one a backend.
+                Ok(Claim::OtherCloud) => {
+                    backends.doubtful.extend(names::possible_machines(node));
+                    skip("the provider ID is not GCE's", node.name.as_str());
+                }
                 _ => skip("not in the balancer's project and region", node.name.as_str()),
             }
         }
         // Never from the cache: one machine that is gone fails the write for all.
-        let names = placed.keys().map(|at| (at.name.as_str(), u64::MAX));
-        let inventory = Inventory::search(&self.placement.projects, names);
+        let inventory = Inventory::search(&self.placement, placed.keys().map(Sought::at));
         if let Some(failure) = inventory.failed.get(&self.placement.project) {
             return Err(failure.clone().into());
         }

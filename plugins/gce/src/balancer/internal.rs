@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::backends::Backends;
 use super::cloud::{Step, holds, items, merged, path_in};
 use super::{Goal, Pass};
-use crate::compute;
+use crate::compute::{self, Aggregate};
 use crate::machine::Machine;
 use crate::names::region_of;
 use crate::operation::Write;
@@ -71,11 +71,11 @@ impl Pass<'_> {
     }
 
     /// The groups of the balancer's region whose names fit the pattern.
-    pub(super) fn list_groups(&self, pattern: &str) -> Step<Vec<Value>> {
+    pub(super) fn list_groups(&self, pattern: &str) -> Step<Aggregate<Value>> {
         let (project, fields) = (&self.placement.project, "selfLink,namedPorts");
-        let mut groups =
-            compute::aggregated::<Value>(project, "instanceGroups", pattern, fields)?.items;
-        groups.retain(|g| region_of(zone_of(path_in(&g["selfLink"]))) == self.placement.region());
+        let mut groups = compute::aggregated::<Value>(project, "instanceGroups", pattern, fields)?;
+        let is_local = |zone: &str| region_of(zone) == self.placement.region();
+        groups.items.retain(|group| is_local(zone_of(path_in(&group["selfLink"]))));
         Ok(groups)
     }
 
@@ -94,7 +94,9 @@ impl Pass<'_> {
             }
         } else {
             let theirs = self.list_groups(&format!("{}.*", self.parts.group_name()))?;
-            groups.extend(theirs.iter().map(|group| path_in(&group["selfLink"]).to_owned()));
+            let listed = theirs.items.iter().map(|group| path_in(&group["selfLink"]));
+            let unseen = attached.into_iter().filter(|it| theirs.unreachable.contains(zone_of(it)));
+            groups.extend(listed.chain(unseen).map(str::to_owned));
         }
         self.needed.borrow_mut().extend(groups.iter().cloned());
         Ok(groups)

@@ -11,7 +11,7 @@ use super::cloud::{Step, Stop, items, path_in};
 use super::firewall::ALLOW_READING;
 use super::parts::Probe;
 use crate::compute::{self, Cause, Error};
-use crate::names;
+use crate::{listing, names};
 
 const BUILDERS: &str = "builders";
 /// After this long without a pass, a half-built balancer no longer protects shared parts.
@@ -62,7 +62,7 @@ impl Pass<'_> {
         self.parts.own().iter().try_for_each(|path| excuse(self.remove(path)))?;
         if builders().is_empty() {
             excuse(self.sweep_shared_check())?;
-            excuse(self.sweep_shared_internal_parts())?;
+            excuse(self.sweep_shared_internal_parts(deleting))?;
         }
         Ok(())
     }
@@ -127,14 +127,14 @@ impl Pass<'_> {
         self.remove_probe(&self.parts.probe(false, true), "targetPools")
     }
 
-    fn sweep_shared_internal_parts(&self) -> Step<()> {
+    fn sweep_shared_internal_parts(&self, deleting: bool) -> Step<()> {
         let probe = self.parts.probe(true, true);
         // Every shared backend service uses that check.
         if !self.cloud.read(&probe.check)?.is_null() {
             self.sweep_shared_services()?;
         }
         self.remove_probe(&probe, "backendServices")?;
-        if self.manages_groups() { self.sweep_groups() } else { Ok(()) }
+        if self.manages_groups() { self.sweep_groups(deleting) } else { Ok(()) }
     }
 
     fn sweep_shared_services(&self) -> Step<()> {
@@ -151,8 +151,15 @@ impl Pass<'_> {
         spare.into_iter().filter(is_unused).try_for_each(|path| self.remove_shared(path))
     }
 
-    fn sweep_groups(&self) -> Step<()> {
-        let groups = self.list_groups(&self.parts.group_name())?;
+    fn sweep_groups(&self, deleting: bool) -> Step<()> {
+        let groups = match self.list_groups(&self.parts.group_name()) {
+            // One zone can hold this list up, and a later pass will do.
+            Err(Stop::Failed(error)) if !deleting && listing::is_outage(&error) => {
+                self.warn("CleanupFailed", error.failure.message);
+                return Ok(());
+            }
+            groups => groups?.items,
+        };
         // GKE's Ingress controller uses the same groups, and gives them named ports.
         let plain = groups.iter().filter(|group| items(&group["namedPorts"]).is_empty());
         let paths = plain.map(|group| path_in(&group["selfLink"]));

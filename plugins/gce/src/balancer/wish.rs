@@ -75,8 +75,12 @@ impl Wish {
         if internal && share && health_port.is_some() {
             warnings.push(ignored(SHARE[0], "externalTrafficPolicy: Local needs its own backends"));
         }
-        if !internal && service.annotation(RBS) == Some("enabled") {
-            warnings.push(ignored(RBS, "it applies only to a new Service without a class"));
+        match service.annotation(RBS).filter(|_| !internal) {
+            None | Some("" | "disabled") => {}
+            Some("enabled") => {
+                warnings.push(ignored(RBS, "it applies only to a new Service without a class"));
+            }
+            Some(_) => warnings.push(ignored(RBS, "its value must be \"enabled\"")),
         }
         let subnet = service.annotation(SUBNET).filter(|name| internal && !name.is_empty());
         if subnet.is_some_and(|name| !is_name(name)) {
@@ -95,6 +99,15 @@ impl Wish {
             client_ip: service.client_ip_affinity,
             health_port,
         })
+    }
+
+    pub fn fit_legacy_network(&mut self, warnings: &mut Vec<Warning>) {
+        if self.subnet.take().is_some() {
+            warnings.push(ignored(SUBNET, "a legacy network has no subnets"));
+        }
+        if std::mem::take(&mut self.global_access) {
+            warnings.push(ignored(GLOBAL_ACCESS, "a legacy network has no global access"));
+        }
     }
 
     pub fn affinity(&self) -> &'static str {
@@ -138,6 +151,9 @@ fn is_internal(
         _ => None,
     };
     let Some((key, value)) = annotated else { return Ok(by_class.unwrap_or(false)) };
+    if service.annotation(TYPE[1]).is_some_and(|older| !older.eq_ignore_ascii_case(value)) {
+        warnings.push(ignored(TYPE[1], &format!("{key} says otherwise")));
+    }
     let by_value = match value {
         "Internal" | "internal" => Some(true),
         "External" | "external" | "" => Some(false),
@@ -180,8 +196,10 @@ fn warn_of_unused_annotations(service: &Service, internal: bool, warnings: &mut 
                 let kind = if internal { "external" } else { "internal" };
                 warnings.push(ignored(key, &format!("it is for {kind} balancers")));
             }
-        } else if matches!(domain, "networking.gke.io" | "cloud.google.com")
-            && !TYPE.contains(&key)
+        } else if matches!(
+            domain,
+            "networking.gke.io" | "cloud.google.com" | "alpha.cloud.google.com"
+        ) && !TYPE.contains(&key)
             && !NOT_FOR_US.contains(&key)
         {
             let known = TYPE.into_iter().chain(for_internal).chain(for_external);

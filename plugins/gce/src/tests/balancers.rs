@@ -1,7 +1,9 @@
 //! What a Service's balancer looks like, and what it refuses to do.
 
 use serde_json::{Value, json};
-use wasm_ccm_sdk::{Balancer, Ensured, Failure, Family, LoadBalancers, Port, Progress, Service};
+use wasm_ccm_sdk::{
+    Balancer, Ensured, Failure, Family, Ingress, LoadBalancers, Port, Progress, Service,
+};
 use wasm_ccm_sim::gce::Fault;
 
 use super::*;
@@ -261,8 +263,17 @@ fn what_is_not_honoured_is_said() {
     for expected in ["IPv6NotSupported", "did you mean", "is for internal", "gce.conf: bare"] {
         assert!(warnings.contains(expected), "{warnings}");
     }
-    annotate(&mut web, "cloud.google.com/l4-rbs", "enabled");
-    assert!(world.warnings(&web, &nodes).contains("l4-rbs is ignored"));
+    annotate(&mut web, "networking.gke.io/load-balancer-type", "External");
+    for (key, value) in [
+        ("cloud.google.com/l4-rbs", "enabled"),
+        ("cloud.google.com/l4-rbs", "true"),
+        ("cloud.google.com/load-balancer-type", "Internal"),
+        ("alpha.cloud.google.com/load-balancer-backend-shared", "true"),
+    ] {
+        let mut web = web.clone();
+        annotate(&mut web, key, value);
+        assert!(world.warnings(&web, &nodes).contains(&format!("{key} is ignored")), "{key}");
+    }
 }
 
 #[test]
@@ -362,4 +373,97 @@ fn a_rule_is_not_given_up_for_an_address_or_ports_that_are_taken() {
         assert_eq!(world.rule(&taken), before);
         assert_eq!(address["address"], world.ip(&free, &nodes));
     }
+}
+
+#[test]
+fn an_internal_balancer_on_a_legacy_network_has_no_subnet_and_keeps_its_address() {
+    let (world, nodes) = World::with_three_zones("");
+    world.cloud.edit("global/networks/default", |network| {
+        (network["IPv4Range"], network["autoCreateSubnetworks"]) =
+            (json!("10.0.0.0/8"), Value::Null);
+    });
+    for node in &nodes {
+        let at = crate::names::Location::from_provider_id(node.provider_id.as_ref().unwrap());
+        let detach = |vm: &mut Value| vm["networkInterfaces"][0]["subnetwork"] = json!("");
+        world.cloud.edit(&at.unwrap().path(), detach);
+    }
+    let mut web = internal(service(1));
+    let ip = world.ip(&web, &nodes);
+    assert_eq!(world.members(&web), ["w1", "w2", "w3"]);
+
+    world.cloud.clear_log();
+    annotate(&mut web, "networking.gke.io/internal-load-balancer-subnet", "front");
+    annotate(&mut web, "networking.gke.io/internal-load-balancer-allow-global-access", "true");
+    assert_eq!(world.warnings(&web, &nodes).matches("a legacy network has no").count(), 2);
+    let outside = Service { requested_ip: Some("192.0.2.1".into()), ..web.clone() };
+    assert!(world.ensure(&outside, &nodes).unwrap_err().message.contains("no free address"));
+    assert_eq!(world.cloud.writes(), [""; 0]);
+
+    web.ports.push(port(443));
+    assert_eq!(world.ip(&web, &nodes), ip);
+    // As after a stop between the two writes that replace the rule.
+    world.cloud.remove(&format!("{REGION}/forwardingRules/{}", web.balancer_name));
+    web.ingress = vec![Ingress { ip: Some(ip.clone()), hostname: None, proxy: false }];
+    assert_eq!(world.ip(&web, &nodes), ip);
+    web.requested_ip = Some("10.9.0.7".into());
+    assert_eq!(world.ip(&web, &nodes), "10.9.0.7");
+    world.delete(&web);
+    assert!(world.cloud.snapshot().is_empty());
+}
+
+#[test]
+fn a_balancer_is_built_while_the_lists_of_all_zones_fail() {
+    for service in [service(1), internal(service(1))] {
+        let (world, nodes) = World::with_three_zones("");
+        world.cloud.inject(Fault::status(503).on("aggregated"));
+        assert!(world.warnings(&service, &nodes).starts_with("CleanupFailed"));
+        assert_eq!(world.members(&service), ["w1", "w2", "w3"]);
+    }
+}
+
+#[test]
+fn a_leader_in_another_region_neither_doubles_a_balancer_nor_strips_it() {
+    let (mut world, mut nodes) = World::with_three_zones("");
+    let options = vec![("provider-ids".into(), nodes[0].provider_id.clone().unwrap())];
+    let web = Service { options, ..service(1) };
+    nodes.push(world.node("w4", "europe-west1-b").1);
+    world.ip(&web, &nodes);
+    world.cloud.clear_log();
+    world.plugin.config.local_zone = Some("europe-west1-b".into());
+    for failure in [world.ensure(&web, &nodes).unwrap_err(), world.plugin.delete(&web).unwrap_err()]
+    {
+        assert!(failure.message.contains("is in us-central1, not in europe-west1"), "{failure:?}");
+    }
+    assert_eq!(world.cloud.writes(), [""; 0]);
+}
+
+#[test]
+fn parts_without_a_description_stay_with_the_service_that_has_the_rule() {
+    let (world, nodes) = World::with_three_zones("");
+    let web = Service { health_check_node_port: Some(32000), ..internal(service(1)) };
+    world.ip(&web, &nodes);
+    let before = world.cloud.snapshot();
+    world.delete(&Service { name: "other".into(), ..web });
+    assert_eq!(world.cloud.snapshot(), before);
+}
+
+#[test]
+fn a_backend_stays_while_its_node_has_a_foreign_provider_id() {
+    let (world, mut nodes) = World::with_three_zones("");
+    world.ip(&service(1), &nodes);
+    nodes[0].provider_id = Some("k3s://w1".into());
+    assert!(world.warnings(&service(1), &nodes).ends_with("is not GCE's: w1"));
+    assert_eq!(world.members(&service(1)), ["w1", "w2", "w3"]);
+}
+
+#[test]
+fn a_group_of_gkes_stays_attached_while_its_zone_cannot_be_listed() {
+    let (mut world, nodes) = World::with_three_zones("node-tags = w");
+    let web = internal(service(1));
+    world.ip(&web, &nodes);
+    world.plugin.config.alpha_features.push("SkipIGsManagement".into());
+    world.cloud.set_unreachable(C, true);
+    world.cloud.inject(Fault::status(503).on("aggregated/instances"));
+    world.ip(&web, &nodes[..2]);
+    assert_eq!(world.members(&web), ["w1", "w2", "w3"]);
 }

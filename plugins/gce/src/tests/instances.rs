@@ -144,6 +144,56 @@ fn an_unreachable_zone_makes_only_its_own_nodes_unknown() {
 }
 
 #[test]
+fn when_the_list_of_all_zones_hangs_the_zones_that_answer_go_on_and_only_one_call_waits() {
+    let world = World::new("");
+    let [_, (destroyed, gone), (_, silent), (_, far)] =
+        [("w1", B), ("w2", B), ("w3", C), ("w4", "europe-west1-b")].map(|(n, z)| world.node(n, z));
+    world.cloud.destroy(&destroyed);
+    world.hanging.replace(vec!["aggregated", C]);
+    let nodes = [Node::new("w1"), gone, silent, far, Node::new("w3")];
+    for most_seconds in [20, 0] {
+        world.host.advance(Duration::from_secs(1));
+        let began_ms = clock::now_ms();
+        let kinds: Vec<_> = world.lookup(&nodes).iter().map(kind).collect();
+        assert_eq!(kinds, ["found", "gone", "failed", "found", "failed"]);
+        assert!(clock::now_ms() - began_ms <= most_seconds * 1000);
+    }
+    world.hanging.take();
+    world.host.advance(Duration::from_secs(60));
+    assert_eq!(kind(&world.verdict(&Node::new("w3"))), "found");
+    assert_eq!(kind(&world.verdict(&Node::new("w9"))), "absent");
+}
+
+#[test]
+fn lists_of_single_zones_prove_no_absence_and_guess_no_name() {
+    let world = World::new("");
+    let [(_, first), _] = [A, C].map(|zone| world.node("w1", zone));
+    world.cloud.inject(Fault::status(503).on("aggregated"));
+    let query = Query { max_age_ms: 60_000, ..Query::new(Purpose::Describe) };
+    let ask = |node: &Node| kind(&world.plugin.lookup(&query, slice::from_ref(node)).unwrap()[0]);
+    assert_eq!(ask(&first), "found");
+    assert_eq!(ask(&Node::new("w1")), "failed");
+    assert_eq!(ask(&Node::new("w9")), "not seen");
+
+    let (_, claimed) = world.node("w2", B);
+    world.hanging.replace(vec!["zones"]);
+    world.host.restart();
+    assert_eq!([ask(&Node::new("w2")), ask(&claimed)], ["failed"; 2]);
+}
+
+#[test]
+fn a_thousand_nodes_take_few_reads_zone_by_zone_too() {
+    let world = World::new("");
+    let machines = (0..1000).zip([A, B, B].into_iter().cycle());
+    let nodes: Vec<Node> =
+        machines.map(|(i, zone)| Node::new(world.node(&format!("w{i}"), zone).1.name)).collect();
+    world.cloud.inject(Fault::status(500).on("aggregated"));
+    assert!(world.lookup(&nodes).iter().all(|verdict| kind(verdict) == "found"));
+    // The failed list, the zones' names, four zones, and a second page.
+    assert_eq!(world.cloud.reads().len(), 7);
+}
+
+#[test]
 fn a_machine_is_gone_only_when_its_own_zone_and_project_say_so() {
     let world = World::new("");
     let (vm, node) = world.node("w1", C);

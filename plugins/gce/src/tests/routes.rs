@@ -81,6 +81,26 @@ fn only_this_clusters_routes_are_listed_and_only_provable_strays_are_stray() {
 }
 
 #[test]
+fn the_route_of_a_cluster_with_the_same_name_stays_unless_its_range_is_needed() {
+    let world = World::new("");
+    let ((_, ours), (vm, theirs)) = (world.node("w1", B), world.node("x1", C));
+    world.route(&theirs, V4).unwrap();
+    let target = |range: &str| {
+        let nodes = [Node { pod_cidrs: vec![range.into()], ..ours.clone() }];
+        world.plugin.list_routes(&nodes).unwrap().routes.remove(0).target
+    };
+    assert_eq!(
+        [target("10.244.2.0/24"), target("10.244.1.0/25")],
+        [Target::Unknown, Target::Stray]
+    );
+    world.cloud.destroy(&vm);
+    world.cloud.set_unreachable(C, true);
+    assert_eq!(target("10.244.2.0/24"), Target::Unknown);
+    world.cloud.set_unreachable(C, false);
+    assert_eq!(target("10.244.2.0/24"), Target::Stray);
+}
+
+#[test]
 fn a_slow_operation_is_pending_and_its_failure_is_still_reported() {
     let world = World::new("");
     let (_, node) = world.node("w1", B);

@@ -70,7 +70,7 @@ pub fn new_internal(store: &mut Store, subnet: &str) -> Result<Ipv4Addr, Error> 
 
 fn new_ip(store: &mut Store, internal: bool, owner: &Value) -> Result<Value, Error> {
     let ip = if internal {
-        new_internal(store, &path_of(text(&owner["subnetwork"]), ""))?
+        new_internal(store, &home_of(owner))?
     } else {
         Ipv4Addr::from(u32::from(Ipv4Addr::new(198, 18, 0, 0)) + store.next_serial())
     };
@@ -78,7 +78,7 @@ fn new_ip(store: &mut Store, internal: bool, owner: &Value) -> Result<Value, Err
 }
 
 fn check_internal(store: &Store, owner: &Value, ip: &str) -> Result<(), Error> {
-    let range = range_of(store, &path_of(text(&owner["subnetwork"]), ""))?;
+    let range = range_of(store, &home_of(owner))?;
     if !ip.parse::<Ipv4Addr>().is_ok_and(|ip| range.contains(&ip)) {
         return Err(Error::invalid(format!("Requested internal IP {ip} is outside {range}.")));
     }
@@ -89,8 +89,14 @@ fn check_internal(store: &Store, owner: &Value, ip: &str) -> Result<(), Error> {
     }
 }
 
+/// The subnet of an internal address or rule, or else its legacy network.
+fn home_of(owner: &Value) -> String {
+    path_of(owner["subnetwork"].as_str().unwrap_or(text(&owner["network"])), "")
+}
+
 fn range_of(store: &Store, subnet: &str) -> Result<Ipv4Net, Error> {
-    let range = text(&store.get(subnet)?["ipCidrRange"]);
+    let home = store.get(subnet)?;
+    let range = home["IPv4Range"].as_str().unwrap_or(text(&home["ipCidrRange"]));
     range.parse().map_err(|_| Error::invalid(format!("{subnet} has no IPv4 range.")))
 }
 

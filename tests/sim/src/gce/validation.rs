@@ -198,7 +198,15 @@ fn check_forwarding_rule(store: &mut Store, path: &str, rule: &mut Value) -> Res
         let ports = items(&rule["ports"]).len();
         let fitting = if rule["allPorts"] == true { ports == 0 } else { (1..=5).contains(&ports) };
         require(fitting, rule, "ports", "One to five ports, or allPorts, are needed.")?;
-        require(rule["subnetwork"].is_string(), rule, "subnetwork", "A subnetwork is needed.")?;
+        let network = store.get(&path_of(text(&rule["network"]), ""));
+        let is_legacy = network.is_ok_and(|network| network["IPv4Range"].is_string());
+        let placed = rule["subnetwork"].is_string() != is_legacy;
+        require(
+            placed,
+            rule,
+            "subnetwork",
+            "A subnetwork is needed, but not in a legacy network.",
+        )?;
     } else {
         let leads = rule["target"].is_string() || rule["backendService"].is_string();
         require(leads, rule, "target", "A target is needed.")?;
