@@ -62,7 +62,7 @@ impl Strangers {
     }
 
     pub fn forget(&self, id: u64) {
-        self.edit(|all| drop(all.remove(&id)));
+        self.edit(|all| all.retain(|known, _| *known != id));
     }
 
     pub fn exist(&self) -> bool {
