@@ -24,6 +24,7 @@ pub use engine::Sandbox;
 pub use plugin::{Inputs, Plugin};
 
 use crate::config::grant::Denial;
+use crate::endpoints::OpenError;
 
 /// Why a plugin did not start.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -37,6 +38,15 @@ pub enum LoadError {
     /// Another try may work.
     #[error("{0}")]
     Unavailable(String),
+}
+
+impl From<OpenError> for LoadError {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::Denied(denial) => Self::Denied(denial),
+            OpenError::Invalid(problem) => Self::Invalid(problem),
+        }
+    }
 }
 
 /// A size as the host config spells it, rounded down.

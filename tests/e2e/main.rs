@@ -2,6 +2,7 @@
 
 mod authoring;
 mod chart;
+mod compatibility;
 mod conformance;
 mod credentials;
 mod csr;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use wasm_ccm::config::grant::Grant;
-use wasm_ccm::endpoints::{Connector, OpenError};
+use wasm_ccm::endpoints::Connector;
 use wasm_ccm::sandbox::compiler::Compiler;
 use wasm_ccm::sandbox::contract::{Failure, Outcome, Subject};
 use wasm_ccm::sandbox::{Code, Inputs, LoadError, Plugin, Sandbox};
@@ -19,30 +19,35 @@ use wasm_ccm::sandbox::{Code, Inputs, LoadError, Plugin, Sandbox};
 use crate::fixtures;
 use crate::support::BINARY;
 
-/// Starts `fixtures/unruly` with this config, under this grant in YAML.
 async fn unruly(config: &str, grant: &str) -> Result<Plugin, LoadError> {
+    start("unruly", fixtures::component("unruly").await, config, grant).await
+}
+
+/// Starts a component with this config, under this grant in YAML.
+pub async fn start(
+    name: &str,
+    code: Vec<u8>,
+    config: &str,
+    grant: &str,
+) -> Result<Plugin, LoadError> {
     let cache = Path::new(BINARY).with_file_name("plugin-cache");
     let sandbox = Sandbox::with_compiler(Some(cache), Compiler::new(BINARY)).unwrap();
-    let compiled = sandbox.compile(&Code::new(fixtures::component("unruly").await)?).await?;
+    let compiled = sandbox.compile(&Code::new(code)?).await?;
     let grant: Arc<Grant> = Arc::new(wasm_ccm::config::yaml::parse(grant).unwrap());
     let inputs = Inputs {
-        name: "unruly".into(),
+        name: name.into(),
         config: config.into(),
         options: Vec::new(),
         grant: grant.clone(),
     };
     let env = |name: &str| Some(format!("value of {name}"));
     Plugin::start_with_env(compiled, inputs, env, |endpoints| {
-        let opened = Connector::new(None, "default".into()).open("unruly", endpoints, &grant);
-        opened.map_err(|error| match error {
-            OpenError::Denied(denial) => LoadError::Denied(denial),
-            OpenError::Invalid(problem) => LoadError::Invalid(problem),
-        })
+        Ok(Connector::new(None, "default".into()).open(name, endpoints, &grant)?)
     })
     .await
 }
 
-fn subject(deed: &str) -> Subject {
+pub fn subject(deed: &str) -> Subject {
     let subject = json!({
         "node": {
             "name": "w1", "uid": "1", "created_ms": 0, "labels": [], "annotations": [["do", deed]],

@@ -71,6 +71,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_stored_list_of_pools_is_stable() {
+        let annotations = serde_json::json!({"wasm-ccm.io/pod-pools": "10.244.0.0/16,fd00::/48"});
+        let node = serde_json::json!({"metadata": {"name": "w1", "annotations": annotations}});
+        let node: Node = serde_json::from_str(&node.to_string()).unwrap();
+        assert!(pools(&node).map(|pool| pool.to_string()).eq(["10.244.0.0/16", "fd00::/48"]));
+    }
+
+    #[test]
     fn every_spelling_of_a_range_reserves_the_same_addresses() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {

@@ -7,7 +7,7 @@ use super::manifest::{Manifest, Source};
 use super::set::{Entry, Running};
 use super::version::{CODE_KEY, Version};
 use crate::config::grant::{Denial, Grant, Role};
-use crate::endpoints::{Connector, OpenError};
+use crate::endpoints::Connector;
 use crate::sandbox::contract::{Endpoint, Pairs};
 use crate::sandbox::{Code, Exports, Inputs, LoadError, Plugin, Sandbox};
 use crate::settings::Settings;
@@ -99,12 +99,7 @@ impl Loader {
             roles.iter().map(Role::to_string).collect::<Vec<_>>().join(","),
         ));
         let inputs = Inputs { name: name.clone(), config, options, grant: grant.clone() };
-        let open = |endpoints: &[Endpoint]| {
-            self.connector.open(name, endpoints, grant).map_err(|error| match error {
-                OpenError::Denied(denial) => LoadError::Denied(denial),
-                OpenError::Invalid(problem) => LoadError::Invalid(problem),
-            })
-        };
+        let open = |endpoints: &[Endpoint]| Ok(self.connector.open(name, endpoints, grant)?);
         let running = Running::new(Plugin::start(compiled, inputs, open).await?, grant.clone());
         let entry = Entry {
             name: running.name.clone(),

@@ -258,6 +258,16 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn the_stored_owner_is_stable_and_tolerates_later_fields() {
+        let stored = r#"{"plugin":"cloud","product":"hcloud","class":"a.io/b"}"#;
+        for text in [stored.to_owned(), stored.replace('}', r#","later":1}"#)] {
+            let metadata = json!({"annotations": {"wasm-ccm.io/load-balancer": text}});
+            let owner = service(json!({"metadata": metadata})).owner.unwrap();
+            assert_eq!(serde_json::to_string(&owner).unwrap(), stored);
+        }
+    }
+
+    #[test]
     fn a_plugin_sees_the_usual_name_and_trimmed_source_ranges() {
         let metadata =
             json!({"annotations": {SOURCE_RANGES: "10.0.0.0/8, 192.0.2.0/24", OWNER: "{}"}});

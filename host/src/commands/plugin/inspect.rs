@@ -11,7 +11,7 @@ use crate::commands::Output;
 use crate::config::grant::Grant;
 use crate::endpoints::Connector;
 use crate::sandbox::contract::{Endpoint, Setup};
-use crate::sandbox::{Inputs, LoadError, Plugin, Sandbox};
+use crate::sandbox::{Inputs, Plugin, Sandbox};
 use crate::text::printable;
 
 /// Show a plugin's digest and roles, and the endpoints and credentials that it asks for
@@ -71,9 +71,7 @@ pub async fn run(Args { project, output }: Args) -> anyhow::Result<()> {
     };
     let description = Plugin::describe(&compiled, &inputs).await?;
     let no_endpoints = |_: &[Endpoint]| {
-        let opened =
-            Connector::new(None, String::new()).open(&project.name, &[], &Grant::default());
-        opened.map_err(|error| LoadError::Invalid(error.to_string()))
+        Ok(Connector::new(None, String::new()).open(&project.name, &[], &Grant::default())?)
     };
     let started = Plugin::start_with_env(compiled.clone(), inputs, |_| None, no_endpoints).await;
     let report = Report {
