@@ -1,7 +1,6 @@
 //! The plugins that the build compiled from `plugins/` into this binary.
 
 pub mod drop_in;
-
 pub mod toolchain;
 
 use crate::sandbox::Code;

@@ -68,11 +68,7 @@ impl Output {
 
 /// A clap value parser for the name of a Kubernetes object, which will become part of a URL.
 pub fn object_name(text: &str) -> Result<String, String> {
-    let is_label = |label: &str| {
-        label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-            && !(label.is_empty() || label.starts_with('-') || label.ends_with('-'))
-    };
-    if text.len() <= 253 && text.split('.').all(is_label) {
+    if crate::names::is_dns_subdomain(text) {
         Ok(text.to_owned())
     } else {
         Err("a name has at most 253 lower-case letters, digits, and inner dashes and dots".into())
@@ -88,11 +84,7 @@ pub fn execute<T: Termination>(
 
 /// Starts the async runtime for `work`, and does not wait for the tasks that it leaves behind.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    #[expect(
-        deprecated,
-        reason = "ring lacks only post-quantum key exchange, and builds far quicker"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::CryptoProvider::clone(&crate::tls::PROVIDER).install_default();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         // Two even on one core, so that a busy plugin cannot hold up the Lease.

@@ -13,6 +13,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use self::grant::Grant;
+use crate::csr::CsrConfig;
 use crate::lifecycle::config::LifecycleConfig;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -20,13 +21,9 @@ use crate::lifecycle::config::LifecycleConfig;
 pub struct HostConfig {
     /// By plugin name.
     pub grants: BTreeMap<String, Arc<Grant>>,
-
     pub lifecycle: LifecycleConfig,
-
-    pub csr: crate::csr::CsrConfig,
-
+    pub csr: CsrConfig,
     pub nodes: NodeConfig,
-
     pub swap: SwapConfig,
 }
 

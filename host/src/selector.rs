@@ -100,7 +100,6 @@ fn parse_test(text: &str) -> Option<Test> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -145,12 +144,55 @@ mod tests {
         }
     }
 
+    /// A term with `_` wherever a space may stand, and what it means.
+    fn term() -> impl Strategy<Value = (String, (String, Test))> {
+        let word = "in|notin|[a-zA-Z0-9]([-.a-z]{0,3}[a-z0-9])?";
+        let key = ("(a\\.io/)?", word).prop_map(|(prefix, name)| prefix + &name);
+        (key, prop::collection::vec(word, 1..4), any::<i64>(), 0..9).prop_map(
+            |(key, values, bound, form)| {
+                let (first, list) = (values[0].clone(), values.join("_,_"));
+                let (text, test) = match form {
+                    0 => (key.clone(), Test::Exists),
+                    1 => (format!("!_{key}"), Test::Missing),
+                    2 => (format!("{key}_=_{first}"), Test::In(vec![first])),
+                    3 => (format!("{key}_==_{first}"), Test::In(vec![first])),
+                    4 => (format!("{key}_!=_{first}"), Test::NotIn(vec![first])),
+                    5 => (format!("{key} _in_(_{list}_)"), Test::In(values)),
+                    6 => (format!("{key} _notin_(_{list}_)"), Test::NotIn(values)),
+                    7 => (format!("{key}_>_{bound}"), Test::Above(bound)),
+                    _ => (format!("{key}_<_{bound}"), Test::Below(bound)),
+                };
+                (text, (key, test))
+            },
+        )
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn no_text_panics(text in "[a-cinot !=<>(),/.é0-9]{0,24}") {
-            let _ = text.parse::<Selector>().map(|selector| selector.matches(|_| Some("a")));
+        fn any_terms_read_back_however_they_are_spaced(
+            terms in prop::collection::vec(term(), 0..5),
+            spaces in prop::collection::vec("[ \t\n]{0,2}", 1..8),
+        ) {
+            let (texts, meanings): (Vec<_>, Vec<_>) = terms.into_iter().unzip();
+            let text = texts.join("_,_");
+            let text: String =
+                text.split('_').zip(spaces.iter().cycle()).flat_map(|(a, b)| [a, b]).collect();
+            prop_assert_eq!(text.parse(), Ok(Selector(meanings)), "{:?}", text);
+        }
+
+        #[test]
+        fn any_text_is_refused_in_one_line_or_has_valid_terms(
+            text in r"(a|1|in|notin|[ !=<>(),/]|(?s:.)){0,8}",
+        ) {
+            match text.parse::<Selector>() {
+                Ok(Selector(terms)) => {
+                    prop_assert_eq!(terms.is_empty(), text.trim().is_empty());
+                    prop_assert!(terms.iter().all(|(key, _)| is_qualified_name(key)));
+                }
+                Err(error) => prop_assert!(!error.contains(char::is_control), "{error:?}"),
+            }
         }
 
         #[test]

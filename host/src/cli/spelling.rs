@@ -100,7 +100,6 @@ fn unknown(name: &str, command: &clap::Command) -> String {
 mod tests {
     use clap::CommandFactory;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::cli::Cli;
@@ -110,11 +109,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn every_spelling_of_a_flag_means_the_same(

@@ -66,6 +66,8 @@ pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Erro
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -86,5 +88,23 @@ mod tests {
         assert_eq!(parse_size("2 KiB"), Ok(2048));
         assert_eq!(parse_size("100"), Ok(100));
         assert!(parse_size("1.5M").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_duration_is_the_sum_of_its_parts(hours in 0..999u64, seconds in 0..999u64, millis in 0..1000u64) {
+            let sum = Duration::from_millis((hours * 3600 + seconds) * 1000 + millis);
+            prop_assert_eq!(parse_duration(&format!("{hours}h{seconds}s{millis}ms")), Ok(sum));
+            prop_assert_eq!(parse_duration(&format!("{seconds}.{millis:03}s{hours}h")), Ok(sum));
+        }
+
+        #[test]
+        fn a_size_is_exact_or_refused(number: u64, cut in 0..64u32, unit in 0..4usize) {
+            let number = number >> cut;
+            let bytes = usize::try_from(u128::from(number) << (10 * unit)).ok();
+            prop_assert_eq!(parse_size(&format!("{number}{}", ["", "Ki", "Mi", "Gi"][unit])).ok(), bytes);
+        }
     }
 }

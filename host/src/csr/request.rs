@@ -152,7 +152,7 @@ pub(super) mod tests {
     use rcgen::{Attribute, CertificateParams, DistinguishedName, DnType, KeyPair, SanType};
 
     use super::*;
-    use crate::endpoints::testing::seeded;
+    use crate::testing::seeded;
 
     fn params(node: &str, names: &[&str]) -> CertificateParams {
         let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();

@@ -71,7 +71,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::endpoints::testing::{connector, seeded};
+    use crate::endpoints::testing::connector;
+    use crate::testing::seeded;
 
     #[test]
     fn no_proxy_follows_go() {

@@ -15,12 +15,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio_util::either::Either;
 
-use super::{Connector, tls};
-
-pub fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
-}
+use super::Connector;
+use crate::tls;
 
 /// A connector that sees these variables and no others.
 pub fn connector(variables: &[(&str, &str)]) -> Connector {

@@ -3,18 +3,11 @@
 use std::sync::{Arc, LazyLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds without a C++ toolchain"
-)]
-pub static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-    LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+use crate::tls::{PROVIDER, certificates};
 
 /// The system's authorities, or the bundled ones in an image that has none.
 static PUBLIC_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -66,25 +59,6 @@ impl Tls {
             None => builder.with_no_client_auth(),
         })
     }
-}
-
-pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, &'static str> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-    found.ok().filter(|found| !found.is_empty()).ok_or("it is not a PEM certificate")
-}
-
-pub fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>, &'static str> {
-    // Talos writes PKCS#8 under a label of its own.
-    let pem = pem.replace("ED25519 PRIVATE KEY", "PRIVATE KEY");
-    PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| "it is not a PEM private key")
-}
-
-pub fn identity(
-    chain: Vec<CertificateDer<'static>>,
-    key: PrivateKeyDer<'static>,
-) -> Result<Arc<CertifiedKey>, &'static str> {
-    let identity = CertifiedKey::from_der(chain, key, &PROVIDER);
-    identity.map(Arc::new).map_err(|_| "it is not the key of the certificate")
 }
 
 #[derive(Debug)]

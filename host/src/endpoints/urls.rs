@@ -200,7 +200,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::endpoints::testing::seeded;
+    use crate::testing::seeded;
 
     #[test]
     fn a_grant_covers_whole_hosts_ports_and_segments() {

@@ -182,7 +182,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::endpoints::testing::seeded;
+    use crate::testing::seeded;
 
     fn reference(name: &str) -> Result<Reference, String> {
         format!("oci://{name}@{}", digest_of(b"")).parse()

@@ -89,7 +89,6 @@ impl fmt::Display for Source {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::config::yaml::parse;
@@ -127,11 +126,33 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_manifest_reads_back_however_it_is_saved(
+            source in "inline|builtin:rules|oci://r\\.test(:5000)?/[a-z]{1,5}@sha256:[0-9a-f]{64}",
+            order: i32,
+            selector in "|!gpu|pool=web|a in \\(b,c\\), d>1",
+            roles in prop::option::of(prop::sample::subsequence(Role::ALL.to_vec(), 0..=5)),
+            classes in prop::collection::vec(r"\PC{0,8}", 0..3),
+            (mark, end) in ("\u{feff}?(---\n)?", "( # note)?(\n|\r\n|\r)"),
+        ) {
+            let fields = serde_json::json!({"source": source, "order": order,
+                "nodeSelector": selector, "roles": roles, "loadBalancerClasses": classes});
+            let lines = fields.as_object().unwrap().iter();
+            let yaml: String = lines.map(|(key, value)| format!("{key}: {value}{end}")).collect();
+            for text in [yaml, fields.to_string()] {
+                let read = parse::<Manifest>(&format!("{mark}{text}")).unwrap();
+                prop_assert_eq!((read.source.to_string(), read.order), (source.clone(), order));
+                prop_assert_eq!(Ok(read.node_selector), selector.parse());
+                prop_assert_eq!(read.roles, roles.clone().map(BTreeSet::from_iter));
+                prop_assert_eq!(&read.load_balancer_classes, &classes);
+            }
+        }
 
         #[test]
         fn no_text_panics_or_escapes_into_the_terminal(
-            text in r"((source|order|roles|nodeSelector): ?(oci://|builtin:)?[ -~é\x1b]{0,12}\r?\n){0,4}",
+            text in r"((source|order|roles|nodeSelector): ?(oci://|builtin:)?([ -~\x1b]|(?s:.)){0,12}\r?\n){0,4}",
         ) {
             if let Err(error) = parse::<Manifest>(&text) {
                 prop_assert!(!error.chars().any(char::is_control), "{error:?}");

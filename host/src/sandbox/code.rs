@@ -138,7 +138,6 @@ mod tests {
     use std::io::Write;
 
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
     use super::*;
@@ -169,7 +168,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig { cases: 32, ..crate::testing::seeded() })]
 
         #[test]
         fn packing_changes_neither_digest_nor_content(body: Vec<u8>) {

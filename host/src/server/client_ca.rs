@@ -12,8 +12,9 @@ use rustls::server::{WebPkiClientVerifier, danger::ClientCertVerifier};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::tls::{certificates, provider, read_text};
 use crate::cluster::client::describe;
+use crate::text_file;
+use crate::tls::{PROVIDER, certificates};
 
 const CONFIG_MAP: &str = "extension-apiserver-authentication";
 const REREAD: Duration = Duration::from_secs(10);
@@ -74,7 +75,7 @@ impl ClientCa {
 }
 
 fn read_file(file: &Path) -> anyhow::Result<Verifier> {
-    let verifier = read_text(file).and_then(|pem| verifier(&pem));
+    let verifier = text_file::read(file).and_then(|pem| verifier(&pem));
     verifier.with_context(|| format!("--client-ca-file {}", file.display()))
 }
 
@@ -87,6 +88,6 @@ async fn look_up(client: &kube::Client) -> anyhow::Result<Verifier> {
 
 fn verifier(pem: &str) -> anyhow::Result<Verifier> {
     let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(certificates(pem)?);
-    Ok(WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider()?).build()?)
+    roots.add_parsable_certificates(certificates(pem).map_err(anyhow::Error::msg)?);
+    Ok(WebPkiClientVerifier::builder_with_provider(Arc::new(roots), PROVIDER.clone()).build()?)
 }

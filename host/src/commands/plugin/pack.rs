@@ -16,6 +16,7 @@ use crate::commands::object_name;
 use crate::config::yaml;
 use crate::oci::Reference;
 use crate::plugins::manifest::Source;
+use crate::plugins::version::{CODE_KEY, CONFIG_KEY, LABEL, MANIFEST_KEY};
 
 /// For all values of a ConfigMap together, before base64.
 const CONFIG_MAP_LIMIT: usize = 1 << 20;
@@ -69,10 +70,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let mut map = json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": {"name": name, "namespace": args.namespace, "labels": {"wasm-ccm.io/plugin": "true"}},
+        "metadata": {"name": name, "namespace": args.namespace, "labels": {LABEL: "true"}},
     });
     let mut size = 0;
-    for (key, text) in [("plugin.yaml", manifest(&project)?), ("config", project.config.clone())] {
+    for (key, text) in [(MANIFEST_KEY, manifest(&project)?), (CONFIG_KEY, project.config.clone())] {
         if let Some(text) = text {
             size += text.len();
             map["data"][key] = text.into();
@@ -83,7 +84,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         packer.write_all(&project.code()?.unpack()?)?;
         let packed = packer.finish()?;
         size += packed.len();
-        map["binaryData"]["plugin.wasm"] = BASE64_STANDARD.encode(packed).into();
+        map["binaryData"][CODE_KEY] = BASE64_STANDARD.encode(packed).into();
     }
     check_size(size, map.to_string().len())?.into_iter().for_each(|text| progress::warn(&text));
 

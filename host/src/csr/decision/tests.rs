@@ -5,9 +5,9 @@ use serde_json::json;
 
 use super::*;
 use crate::config::yaml;
-use crate::endpoints::testing::seeded;
 use crate::node::{Address, AddressKind};
 use crate::nodes::machine::MachineAddress;
+use crate::testing::seeded;
 
 /// A Node that shows `claims` in its status, and the first of them as its `--node-ip`.
 fn node(name: &str, claims: &[&str]) -> Node {

@@ -11,10 +11,11 @@ use serde_json::json;
 use url::Url;
 
 use super::{Material, Token, ask, issued};
+use crate::endpoints::Connector;
 use crate::endpoints::dial::{Dialer, Message};
 use crate::endpoints::urls::{GrantedUrls, parse_base};
-use crate::endpoints::{Connector, tls};
 use crate::sandbox::contract::Failure;
+use crate::tls;
 
 const METADATA_HOST: &str = "169.254.169.254";
 const TOKEN_URI: &str = "https://oauth2.googleapis.com/token";

@@ -10,9 +10,10 @@ use url::Url;
 use super::{Link, Material};
 use crate::endpoints::Connector;
 use crate::endpoints::dial::Dialer;
-use crate::endpoints::tls::{self, Tls, Trust};
+use crate::endpoints::tls::{Tls, Trust};
 use crate::endpoints::urls::GrantedUrls;
 use crate::sandbox::contract::Failure;
+use crate::tls;
 
 const APID_PORT: u16 = 50000;
 
@@ -124,7 +125,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::endpoints::testing::seeded;
+    use crate::testing::seeded;
 
     #[test]
     fn endpoints_come_in_the_forms_that_talosctl_takes() {

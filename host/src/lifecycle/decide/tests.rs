@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::node::{Effect, Taint};
@@ -129,7 +128,7 @@ fn the_shutdown_taint_follows_a_known_power_state() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::testing::seeded())]
 
     #[test]
     fn a_node_goes_exactly_when_a_fresh_report_confirms_an_unbroken_one_after_the_grace_period(
