@@ -79,6 +79,10 @@ impl GrantedUrls {
 
     pub fn admit(&self, text: &str) -> Result<Url, OpenError> {
         let url = parse_base(text).map_err(OpenError::Invalid)?;
+        // The denial below would have the operator grant a wildcard.
+        if url.as_str().contains('*') {
+            return Err(OpenError::Invalid(format!("{url} has a *, which only a grant may have")));
+        }
         if self.patterns.iter().any(|pattern| pattern.covers(&url)) {
             return Ok(url);
         }
@@ -289,6 +293,21 @@ mod tests {
             if let Ok(url) = join(&parse_base(base).unwrap(), &path, &[]) {
                 let reparsed = Url::parse(&decode(url.as_str()).unwrap()).unwrap();
                 prop_assert!(UrlPattern::parse(base).unwrap().covers(&reparsed), "{url}");
+            }
+        }
+
+        #[test]
+        fn the_entry_that_a_denial_names_grants_that_url_and_no_other_host(
+            text in r"https?://(\*|%2a|a|b\.|\[::1\]){1,3}(:1)?(/(a|\*|%20)?){0,2}",
+        ) {
+            let admit = |urls: &[&String], url: &str| {
+                let grant = Grant { urls: urls.iter().copied().cloned().collect(), ..Grant::default() };
+                GrantedUrls::new("p", &grant)?.admit(url)
+            };
+            if let Err(OpenError::Denied(Denial { entry, .. })) = admit(&[], &text) {
+                let mut other = admit(&[&entry], &text).unwrap();
+                other.set_host(Some("other.a")).unwrap();
+                prop_assert!(admit(&[&entry], other.as_str()).is_err(), "{entry}");
             }
         }
 
