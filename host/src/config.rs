@@ -20,10 +20,15 @@ use crate::lifecycle::config::LifecycleConfig;
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HostConfig {
     /// By plugin name.
+    #[serde(deserialize_with = "yaml::section")]
     pub grants: BTreeMap<String, Arc<Grant>>,
+    #[serde(deserialize_with = "yaml::section")]
     pub lifecycle: LifecycleConfig,
+    #[serde(deserialize_with = "yaml::section")]
     pub csr: CsrConfig,
+    #[serde(deserialize_with = "yaml::section")]
     pub nodes: NodeConfig,
+    #[serde(deserialize_with = "yaml::section")]
     pub swap: SwapConfig,
 }
 
@@ -96,7 +101,9 @@ mod tests {
         ] {
             assert_eq!(HostConfig::parse(text), clean, "{text}");
         }
-        assert_eq!(HostConfig::parse("# empty\n"), Ok(HostConfig::default()));
+        for text in ["# empty\n", "grants:\n  # a: {}\nlifecycle:\ncsr:\nnodes:\nswap:\n---\n"] {
+            assert_eq!(HostConfig::parse(text), Ok(HostConfig::default()), "{text}");
+        }
     }
 
     #[test]
@@ -109,6 +116,9 @@ mod tests {
             ("grants: {a: {credentials: ['env:X']}}", "grants.a.trust is missing"),
             ("grants: {a: {trust: [talos]}}", "write builtin:NAME"),
             ("grants: {a: {limits: {deadline: 0s}}}", "grants.a.limits"),
+            ("grants:\n  a:\n    roles:\n", "line 3: grants.a.roles: it has no value"),
+            ("swap: {maxNoExecutePercent: 25%}", "swap.maxNoExecutePercent: write a whole number"),
+            ("nodes: {removalGrace: 120}", "line 1: nodes.removalGrace: "),
             ("nodes: {removalGrace: 120}", "like 500ms, 10s"),
         ] {
             let error = HostConfig::parse(text).unwrap_err();

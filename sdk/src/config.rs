@@ -1,29 +1,18 @@
 //! Reading a plugin's config, with errors that say what to fix.
 
+mod yaml;
+
 use std::collections::BTreeMap;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 /// Reads YAML or JSON. A file with nothing but comments is the default.
 ///
-/// The error gives the line and, with `#[serde(deny_unknown_fields)]`, the nearest right name for a
-/// misspelt one. It never quotes the file, which may hold secrets.
+/// The error gives the line, the field and the fix: with `#[serde(deny_unknown_fields)]`, the nearest
+/// right name for a misspelt one. It quotes no value, since the file may hold secrets, unless the
+/// value is that of an enum or your own `Deserialize` does.
 pub fn yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
-    let options = serde_saphyr::options! { with_snippet: false };
-    serde_saphyr::from_str_with_options::<Option<T>>(text.trim_start_matches('\u{feff}'), options)
-        .map(Option::unwrap_or_default)
-        .map_err(|error| with_suggestion(error.to_string()))
-}
-
-fn with_suggestion(message: String) -> String {
-    let suggestion = message.split_once(", expected ").and_then(|(found, expected)| {
-        let names = expected.trim_start_matches("one of ").split(" at line").next()?;
-        nearest(found.split('`').nth(1)?, names.split([',', ' ', '`']).filter(|name| *name != "or"))
-    });
-    match suggestion {
-        Some(name) => format!("{message}; did you mean `{name}`?"),
-        None => message,
-    }
+    yaml::read(text)
 }
 
 /// The candidate that `word` is most likely a misspelling of.
@@ -43,6 +32,7 @@ pub type UnknownKeys = BTreeMap<String, IgnoredAny>;
 /// A warning for each unknown key, with the nearest known one. `parent` is like `global.`, or empty.
 pub fn unknown_keys(parent: &str, unknown: &UnknownKeys, known: &[&str]) -> Vec<String> {
     let warning = |key: &String| {
+        let key = yaml::key_name(key);
         let hint =
             nearest(key, known.iter().copied()).map(|name| format!("; did you mean `{name}`?"));
         format!("the unknown key `{parent}{key}` is ignored{}", hint.unwrap_or_default())
@@ -97,12 +87,19 @@ mod tests {
     struct Config {
         region: String,
         token: String,
+        hosts: Vec<BTreeMap<String, u8>>,
+        insecure: bool,
     }
 
     #[test]
     fn files_as_people_save_them_read_alike() {
         let expected = Config { region: "10".into(), ..Config::default() };
-        for text in ["region: '10'\n", "\u{feff}region: 10\r\n", r#"{"region": "10"}"#] {
+        for text in [
+            "region: '10'\n",
+            "\u{feff}region: 10\r\n",
+            r#"{"region": "10"}"#,
+            "---\n# a\n---\nregion: !!str 10\n---\n",
+        ] {
             assert_eq!(yaml(text).as_ref(), Ok(&expected), "{text:?}");
         }
         assert_eq!(yaml("# nothing\n"), Ok(Config::default()));
@@ -113,6 +110,33 @@ mod tests {
         let error = yaml::<Config>("token: hunter2\nregoin: a\n").unwrap_err();
         assert!(error.contains("line 2") && error.ends_with("did you mean `region`?"), "{error}");
         assert!(!error.contains("hunter2"), "{error}");
+    }
+
+    #[test]
+    fn a_mistake_gets_its_line_field_and_fix_but_no_value() {
+        for (text, expected) in [
+            ("region: a\ntoken: !hunter2", "line 2: token: put a value that starts with `!` in"),
+            ("token: ! hunter2", "line 1: token: put a value that starts with `!` in"),
+            ("token: !!hunter2 a", "line 1: token: put a value that starts with `!` in"),
+            ("token: *hunter2", "line 1: put a value that starts with `*` in"),
+            ("token: [hunter2]", "line 1: token: write one value"),
+            ("token:\nregion: a", "line 1: token: it has no value"),
+            ("hosts: hunter2", "line 1: hosts: write a list"),
+            ("hosts:\n- {a: 1}\n- b: 1\n  c: 300", "line 4: hosts[1].c: write a whole number"),
+            ("hosts: []\ninsecure: hunter2", "line 2: insecure: write true or false"),
+            ("token: a\ntoken: hunter2", "line 2: `token` is set twice"),
+            ("token=hunter2", "line 1: write `key: value` lines"),
+            ("{token:hunter2}", "line 1: unknown key `token:`; did you mean `token`?"),
+            ("token:\u{a0}hunter2", "replace the no-break spaces"),
+            ("hosts:\n\t- a: 1", "indent with spaces"),
+            ("```yaml\ntoken: hunter2\n```", "remove the lines with ```"),
+            ("token: hunter2\n---\nregion: a", "remove the `---`"),
+        ] {
+            let error = yaml::<Config>(text).unwrap_err();
+            assert!(error.contains(expected) && !error.contains("hunter2"), "{text:?}: {error}");
+        }
+        let warnings = unknown_keys("", &yaml("{token:hunter2}").unwrap(), &["token"]);
+        assert_eq!(warnings, ["the unknown key `token:` is ignored; did you mean `token`?"]);
     }
 
     #[test]

@@ -118,6 +118,7 @@ mod tests {
             ("nodeSelector: 'pool: web'", "is not a label selector"),
             // YAML takes an unquoted `!gpu` for a tag on an empty value, which would select all.
             ("nodeSelector: !gpu", "in quotes"),
+            ("nodeSelector: ! gpu", "in quotes"),
             ("nodeSelector: !example.com/gpu\norder: 1", "in quotes"),
         ] {
             let error = parse::<Manifest>(text).unwrap_err();

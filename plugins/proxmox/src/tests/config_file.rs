@@ -50,7 +50,9 @@ fn a_wrong_file_is_refused_by_field_without_quoting_secrets() {
         (cluster(&format!("{valid}, username: u, password: hunter2")), "either `token_id`"),
         (cluster(&format!("{valid}, token_secret_file: /f")), "not both"),
         (cluster(&format!("{valid}, ca_file: /f, insecure: true")), "would ignore the CA"),
-        (cluster(&format!("{valid}, insecure: perhaps")), "line 1"),
+        (cluster(&format!("{valid}, insecure: perhaps")), "clusters[0].insecure: write true"),
+        // Unquoted, YAML would drop the range that is to be left out.
+        (format!("{CONFIG}features:\n network:\n  ip_sort_order: !10.0.0.0/8"), "in quotes"),
         (format!("{CONFIG}features: {{provider: capi}}"), "features.provider"),
         (format!("{CONFIG}features: {{network: {{mode: agent}}}}"), "features.network.mode"),
     ] {
