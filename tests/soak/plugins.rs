@@ -160,7 +160,7 @@ fn provider(version: &str, flaw: Option<Flaw>) -> (Value, Value) {
     let mut manifest = json!({"source": "builtin:talos", "order": 25, "nodeSelector": selector});
     let mut config = json!({"global": {"clusterName": version}});
     match flaw {
-        Some(Flaw::Config) => config["clusters"] = json!([]),
+        Some(Flaw::Config) => config["global"]["preferIPv6"] = "sometimes".into(),
         Some(Flaw::Grant) => manifest["roles"] = json!(["instances", "lifecycle"]),
         Some(Flaw::Trial) => manifest["nodeSelector"] = format!("{POOL_LABEL}=none").into(),
         Some(Flaw::Code) | None => {}
