@@ -141,6 +141,36 @@ async fn a_version_that_would_do_harm_is_refused_until_it_is_granted_or_forced()
 }
 
 #[tokio::test]
+async fn a_harmful_version_passes_neither_under_a_new_leader_nor_in_an_outage() {
+    let (cluster, mut host) = running(TALOS_GRANT).await;
+    cluster.apply_plugin("team", RULES, &rule("labels: {team: red}"), None).await;
+    cluster.wait_label("w1", "team", "red").await;
+    let invalid = rule("labels: {team: '{{ if .Hostname }}not valid{{ end }}'}");
+    cluster.apply_plugin("team", RULES, &invalid, None).await;
+    cluster.apply_plugin("talos", &format!("{TALOS}\nnodeSelector: pool=edge"), "", None).await;
+    let wait_verdicts = async |host: &Host, verdict: &str| {
+        for plugin in ["talos", "team"] {
+            let labels = [("plugin", plugin), ("result", verdict)];
+            eventually(&format!("{plugin} to be {verdict}"), async || {
+                host.metrics().await.get("wasm_ccm_plugin_swaps_total", &labels)
+            })
+            .await;
+        }
+    };
+    wait_verdicts(&host, "refused").await;
+
+    for (fault, verdict) in [(None, "refused"), (Some(Fault::unavailable()), "deferred")] {
+        host.terminate().await;
+        fault.into_iter().for_each(|fault| cluster.talos.inject(fault));
+        host = cluster.host().host_config_map().start();
+        wait_verdicts(&host, verdict).await;
+    }
+    cluster.talos.clear_faults();
+    cluster.join("w3").await;
+    cluster.wait_label("w3", "team", "red").await;
+}
+
+#[tokio::test]
 async fn fifty_swaps_of_the_provider_leave_no_joining_node_out_or_wrongly_labelled() {
     let (cluster, host) = running(&TALOS_GRANT.replace("builtin:talos", "any")).await;
     let history = cluster.record_nodes().await;

@@ -35,13 +35,19 @@ pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
     let mut nodes: Vec<_> = all.iter().filter(described).cloned().collect();
     nodes.sort_by_key(|node| (!node.is_initialized(), !candidate.selects(node)));
     let open = nodes.iter().filter(|node| node.is_initialized()).count();
-    if open == 0 && could_evict_unseen(leader, &before, candidate, &all) {
-        return Finding::Deferred(
-            "no provider has described the nodes that it might taint".to_owned(),
-        );
+    let replaces = before.get(&candidate.name).is_some_and(|entry| entry.running.is_some());
+    if open == 0 && facts_may_follow(leader, &before, &all) {
+        if !candidate.grant.taints.is_empty() {
+            return Finding::Deferred(
+                "no provider has described the nodes that it might taint".to_owned(),
+            );
+        }
+        // Else a version that was refused would pass under a new leader, or in an outage.
+        if replaces && nodes.is_empty() && before.with_role(Role::Instances).next().is_some() {
+            return Finding::Deferred("no provider has described a node to try it on".to_owned());
+        }
     }
 
-    let replaces = before.get(&candidate.name).is_some_and(|entry| entry.running.is_some());
     let mut evicting = Vec::new();
     let (first, rest) = nodes.split_at(nodes.len().min(FIRST_FEW));
     for (stage, nodes) in [first, rest].into_iter().enumerate() {
@@ -84,13 +90,8 @@ pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
     evictions(&evicting, open, &before)
 }
 
-/// Whether open Nodes may yet be claimed, and then get taints that no trial has seen.
-fn could_evict_unseen(
-    leader: &Leader,
-    plugins: &PluginSet,
-    candidate: &Entry,
-    nodes: &[Arc<Node>],
-) -> bool {
+/// Whether open Nodes may yet be claimed, and then get what no trial has seen.
+fn facts_may_follow(leader: &Leader, plugins: &PluginSet, nodes: &[Arc<Node>]) -> bool {
     let troubled = |provider: &Entry| {
         provider.running.as_ref().is_none_or(|running| running.trouble().is_some())
     };
@@ -101,7 +102,5 @@ fn could_evict_unseen(
         node.is_initialized()
             && (cloud_down || no_provider || partial || !leader.knowledge.has_heard(node))
     };
-    asks_providers(&leader.settings)
-        && !candidate.grant.taints.is_empty()
-        && nodes.iter().any(unknown)
+    asks_providers(&leader.settings) && nodes.iter().any(unknown)
 }

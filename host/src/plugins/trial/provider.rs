@@ -12,6 +12,7 @@ use crate::leader::Leader;
 use crate::node::Node;
 use crate::nodes::answers::Answers;
 use crate::nodes::machine::Verdict;
+use crate::nodes::resolve::Claim;
 use crate::nodes::shadow::{self, Shadowed};
 use crate::plugins::set::{Entry, PluginSet, Running};
 use crate::sandbox::contract::{Failure, Purpose, Query, Route, Target};
@@ -27,7 +28,7 @@ pub async fn run(leader: &Leader, plugins: &PluginSet, candidate: &Entry) -> Fin
     }
     let after = before.with(candidate.clone());
     let old = plugins.get(&candidate.name).filter(|entry| entry.running.is_some());
-    let sample = sample(leader, candidate, plugins.config.swap.sample_size);
+    let sample = sample(leader, candidate, old, plugins.config.swap.sample_size);
 
     let descriptions = async {
         // With nothing running, nothing can get worse, and new nodes are waiting.
@@ -62,12 +63,17 @@ pub async fn run(leader: &Leader, plugins: &PluginSet, candidate: &Entry) -> Fin
 
 /// Spread evenly over the Nodes that tell most: those that it would stop selecting, then Ready
 /// ones that it serves now, then other Ready ones, then the rest.
-fn sample(leader: &Leader, candidate: &Entry, size: usize) -> Vec<Arc<Node>> {
+fn sample(leader: &Leader, candidate: &Entry, old: Option<&Entry>, size: usize) -> Vec<Arc<Node>> {
     let mut ranks: [Vec<Arc<Node>>; 4] = Default::default();
     for node in leader.nodes.list() {
-        let serves = leader.knowledge.claim(&node).is_some_and(|claim| {
-            claim.describer == candidate.name || claim.judge.as_ref() == Some(&candidate.name)
-        });
+        let serves = match leader.knowledge.claim(&node).filter(|claim| !claim.partial) {
+            Some(claim) => has_part_in(&claim, candidate),
+            // A new leader has no claims yet, and may get none while a cloud is down.
+            None => {
+                old.is_some_and(|old| old.selects(&node))
+                    && (!leader.knowledge.has_heard(&node) || has_served(&candidate.name, &node))
+            }
+        };
         let rank = match (serves, candidate.selects(&node), node.ready) {
             (true, false, _) => 0,
             (true, true, true) => 1,
@@ -87,6 +93,26 @@ fn sample(leader: &Leader, candidate: &Entry, size: usize) -> Vec<Arc<Node>> {
     sample
 }
 
+fn has_part_in(claim: &Claim, provider: &Entry) -> bool {
+    claim.describer == provider.name || claim.judge.as_ref() == Some(&provider.name)
+}
+
+/// By the Node's own record, which outlasts leaders and outages.
+fn has_served(provider: &Text, node: &Node) -> bool {
+    node.managed().plugins.contains_key(provider)
+}
+
+/// Whether the candidate would let go of a Node that it has served, and nobody would take its place.
+fn abandons(Shadowed { node, resolution, .. }: &Shadowed, candidate: &Entry) -> bool {
+    let passes_on = !candidate.selects(node) || (node.ready && resolution.failures.is_empty());
+    let is_taken = resolution.claim.as_ref().is_some_and(|claim| {
+        has_part_in(claim, candidate)
+            || claim.judge.is_some()
+            || !has_served(&claim.describer, node)
+    });
+    has_served(&candidate.name, node) && passes_on && !is_taken
+}
+
 async fn describe(nodes: &[Arc<Node>], plugins: &PluginSet) -> BTreeMap<Text, Shadowed> {
     let mut results = BTreeMap::new();
     let unasked = nodes.iter().map(|node| (node.clone(), Answers::default())).collect();
@@ -99,6 +125,16 @@ async fn describe(nodes: &[Arc<Node>], plugins: &PluginSet) -> BTreeMap<Text, Sh
 
 fn compare(was: &Shadowed, would_be: &Shadowed, candidate: &Entry, replaces: bool) -> Finding {
     let subject = format!("the node {}", was.node.name);
+    if let Some((failing, failure)) = was.resolution.failures.first()
+        && replaces
+        && was.resolution.claim.as_ref().is_none_or(|claim| claim.partial)
+        && abandons(would_be, candidate)
+    {
+        return Finding::Deferred(format!(
+            "it may disown {subject}, which cannot be checked while {failing} fails: {}",
+            failure.message
+        ));
+    }
     let Some(claim) = &was.resolution.claim else { return Finding::Passed };
     if let Some(failure) = failure_of(would_be, candidate) {
         let failed_before = replaces && failure_of(was, candidate).is_some();
