@@ -32,12 +32,7 @@ pub async fn lane(world: &World, mut rng: Rng, victims: &[Serial]) {
         let from = now();
         let detail = match kind {
             Kind::Good(plugin) => swap_and_wait(world, plugin).await,
-            // It stays applied, through whatever restarts come, until the next good one.
-            Kind::Broken(plugin) => {
-                let [flaw, ..] =
-                    shuffled(&mut rng, [Flaw::Config, Flaw::Code, Flaw::Grant, Flaw::Trial]);
-                plugins::swap(world, plugin, Some(flaw)).await
-            }
+            Kind::Broken(plugin) => break_twice(world, &mut rng, plugin).await,
             Kind::Misbehave => misbehave(world, &mut rng, victims).await,
         };
         record(world, name, &detail, from, Effect::Other);
@@ -57,6 +52,15 @@ async fn swap_and_wait(world: &World, plugin: Swapped) -> String {
     })
     .await;
     version
+}
+
+/// The second version stays applied, through whatever restarts come, until the next good one.
+async fn break_twice(world: &World, rng: &mut Rng, plugin: Swapped) -> String {
+    let [at_load, ..] = shuffled(rng, [Flaw::Config, Flaw::Code, Flaw::Grant]);
+    let [first, second] = shuffled(rng, [at_load, Flaw::Trial]);
+    plugins::swap(world, plugin, Some(first)).await;
+    pause(between(rng, 1.0, 4.0)).await;
+    plugins::swap(world, plugin, Some(second)).await
 }
 
 async fn misbehave(world: &World, rng: &mut Rng, victims: &[Serial]) -> String {
