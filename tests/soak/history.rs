@@ -36,6 +36,8 @@ pub struct History {
     // What etcd stored, in its order.
     pub versions: Vec<NodeVersion>,
     pub renewals: Vec<Renewal>,
+    /// The config of each plugin version that a leader saved as good.
+    pub saved: Vec<(Time, String)>,
     /// How often an Event of each reason was stored.
     pub events: BTreeMap<String, usize>,
     pub revision: u64,

@@ -1,7 +1,7 @@
 //! Invariant 8: a swap is all or nothing. That the last good version runs is judged in each calm.
 
 use super::{Verdict, first_unmet};
-use crate::history::{History, NodeVersion};
+use crate::history::{History, NodeVersion, clock};
 use crate::settings::{FORBIDDEN_TAINT, POLICY_LABELS, PROVIDER_LABEL};
 
 pub fn check(history: &History) -> Verdict {
@@ -16,7 +16,12 @@ pub fn check(history: &History) -> Verdict {
             let problem = problem(history, node, old, new)?;
             Some(format!("{} got {key}={new}, {problem}", history.locate(node)))
         })
-        .witness("broken versions", history.swaps.iter().filter(|swap| !swap.is_good).count())
+        .judge("broken versions", history.swaps.iter().filter(|swap| !swap.is_good), |swap| {
+            let quoted = format!("{:?}", swap.version);
+            let (at, _) = history.saved.iter().find(|(_, config)| config.contains(&quoted))?;
+            Some(format!("{} the broken version {} was saved as good", clock(*at), swap.version))
+        })
+        .witness("saved versions", history.saved.len())
 }
 
 fn problem(

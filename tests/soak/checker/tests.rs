@@ -91,6 +91,7 @@ fn sound() -> (History, Snapshot) {
     let renewal =
         |holder: &'static str| move |at: u8| Renewal { holder: holder.into(), at: at.into() };
     history.renewals = (0..=5).map(renewal("a")).chain((12..=30).map(renewal("b"))).collect();
+    history.saved.push((13.0, r#"{"left": "v1"}"#.into()));
     history.identities = [("a".into(), 0), ("b".into(), 1)].into();
     history.events.insert("PolicyFailed".into(), 1);
     history.faults = vec![
@@ -321,6 +322,7 @@ fn half_a_swap() {
             ("another version", |h, _| {
                 h.versions[SWAPPED].labels.extend([(POLICY_LABELS[1], "v0".into())])
             }),
+            ("saved as good", |h, _| h.saved.push((20.0, r#"{"left": "v2"}"#.into()))),
             ("older", |h, _| h.versions.push(h.versions[OPENED].clone())),
             ("last good version", |h, _| set_policy(&mut h.versions[SWAPPED], "v0")),
         ],

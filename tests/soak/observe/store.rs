@@ -76,6 +76,12 @@ fn note(world: &World, event: &Value) {
             let holder = text(&spec["holderIdentity"]).to_owned();
             history.renewals.push(Renewal { holder, at: time_of(&spec["renewTime"]) });
         }
+        (["configmaps", ..], false) => {
+            let map = object();
+            if map["metadata"]["labels"]["wasm-ccm.io/kind"] == "saved" {
+                history.saved.push((now(), text(&map["data"]["config"]).to_owned()));
+            }
+        }
         (["events", ..], false) => {
             *history.events.entry(text(&object()["reason"]).to_owned()).or_default() += 1;
         }
