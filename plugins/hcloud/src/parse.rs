@@ -8,10 +8,11 @@ pub fn text(text: &str) -> Parsed<String> {
     Ok(text.to_owned())
 }
 
+/// Also in YAML's spellings, since the config is read as text.
 pub fn boolean(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
-        "1" | "t" | "true" => Ok(true),
-        "0" | "f" | "false" => Ok(false),
+        "1" | "t" | "true" | "y" | "yes" | "on" => Ok(true),
+        "0" | "f" | "false" | "n" | "no" | "off" => Ok(false),
         _ => Err(format!("{text:?} is neither true nor false")),
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::Value;
 use wasm_ccm_sdk::{Family, config, settings};
 
 use crate::balancers;
@@ -47,17 +46,12 @@ pub struct Variables(BTreeMap<String, String>);
 impl Variables {
     fn read(text: &str) -> Parsed<Self> {
         config::refuse_foreign(text, &[])?;
-        let entries: BTreeMap<String, Value> = config::yaml(text)?;
-        let entries = entries.into_iter().map(|(name, value)| {
-            check_name(&name)?;
-            match value {
-                Value::String(text) => Ok((name, text)),
-                Value::Null => Ok((name, String::new())),
-                Value::Bool(_) | Value::Number(_) => Ok((name, value.to_string())),
-                _ => Err(format!("{name}: give one value, not a list or a map")),
-            }
-        });
-        entries.collect::<Parsed<_>>().map(Self)
+        // As text: by its YAML type, the network `1.10` would become `1.1`, and `no` `false`.
+        let entries: BTreeMap<String, Option<String>> = config::yaml(text)?;
+        entries.keys().try_for_each(|name| check_name(name))?;
+        Ok(Self(
+            entries.into_iter().map(|(name, value)| (name, value.unwrap_or_default())).collect(),
+        ))
     }
 
     /// An empty value counts as unset, so the config can withdraw a variable.
@@ -80,11 +74,17 @@ fn check_name(name: &str) -> Parsed<()> {
     if variables().chain(WITHOUT_EFFECT).any(|known| known == name) {
         return Ok(());
     }
+    // Without a space after the colon, a token would be repeated as a part of its name.
+    let (name, joined) =
+        name.split_once([':', '=']).map_or((name, false), |(name, _)| (name, true));
     if SECRETS.contains(&name.trim_end_matches("_FILE")) {
         return Err(format!(
             "{name}: credentials do not belong in the config: set the variable on the host, \
              or bind it to a Secret under `secrets` in this plugin's grant"
         ));
+    }
+    if joined {
+        return Err(format!("{name}: put a colon and a space before its value"));
     }
     let nearest = config::nearest(name, variables())
         .or_else(|| config::nearest(&format!("HCLOUD_{name}"), variables()));

@@ -92,6 +92,9 @@ fn a_wrong_setting_is_refused_with_its_name_and_the_fix() {
     for (config, expected) in [
         ("network: a", "did you mean `HCLOUD_NETWORK`?"),
         ("HCLOUD_TOKEN: hunter2", "HCLOUD_TOKEN: credentials do not belong"),
+        ("{HCLOUD_TOKEN:hunter2}", "HCLOUD_TOKEN: credentials do not belong"),
+        ("{HCLOUD_NETWORK:a}", "HCLOUD_NETWORK: put a colon and a space"),
+        ("HCLOUD_NETWORK: [a]", "HCLOUD_NETWORK: write one value"),
         ("ROBOT_ENABLED: maybe", "ROBOT_ENABLED: \"maybe\" is neither"),
         ("HCLOUD_INSTANCES_ADDRESS_FAMILY: both", "one of ipv4, ipv6, dualstack"),
         ("HCLOUD_LOAD_BALANCERS_HEALTH_CHECK_TIMEOUT: 10", "_TIMEOUT: \"10\" is not a duration"),
@@ -100,6 +103,16 @@ fn a_wrong_setting_is_refused_with_its_name_and_the_fix() {
     ] {
         let error = Hcloud::new(config).and_then(|plugin| plugin.setup()).unwrap_err();
         assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_setting_is_read_as_it_was_written() {
+    FakeHost::install();
+    for network in ["4711", "1.10", "007", "1e3", "no"] {
+        let config = format!("HCLOUD_NETWORK: {network}\nROBOT_ENABLED: yes\nHCLOUD_ENDPOINT:\n");
+        let settings = crate::settings::Settings::read(&config).unwrap();
+        assert_eq!((settings.network.as_deref(), settings.robot.is_some()), (Some(network), true));
     }
 }
 
