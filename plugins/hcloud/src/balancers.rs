@@ -172,9 +172,13 @@ fn adopt_or_create(api: &Api, service: &Service, spec: &Spec) -> Result<LoadBala
 }
 
 fn remove(api: &Api, service: &Service) -> Result<(), Error> {
-    let balancers: Vec<LoadBalancer> = owned(api, "load_balancers", service)?;
+    // The token may change between any two requests, so a balancer counts as missing only if it
+    // is so both before and after a check of the project.
+    let list = || owned::<LoadBalancer>(api, "load_balancers", service);
+    let mut balancers = list()?;
     if balancers.is_empty() {
         check_project(api, service)?;
+        balancers = list()?;
     }
     for mut balancer in balancers {
         let request = if balancer.protection.delete {
@@ -188,8 +192,12 @@ fn remove(api: &Api, service: &Service) -> Result<(), Error> {
             api::change("DELETE", balancer.path(), &Value::Null)
         };
         match api.apply(request) {
-            Err(error) if !error.is("not_found") => return Err(error),
-            _ => {}
+            Err(error) if error.is("not_found") => {
+                let message =
+                    format!("balancer {:?} was listed, but then not found", balancer.name);
+                return Err(Failure::retryable(message).into());
+            }
+            result => drop(result?),
         }
     }
     certificates::remove_all(api, service)

@@ -6,7 +6,7 @@ mod routes;
 
 use std::time::Duration;
 
-use wasm_ccm_sdk::http::Response;
+use wasm_ccm_sdk::http::{Request, Response};
 use wasm_ccm_sdk::testing::FakeHost;
 use wasm_ccm_sdk::{Diagnostics, Failure, Node, Plugin};
 use wasm_ccm_sim::hcloud::{self as sim, Network, Project, Server, TOKEN};
@@ -37,6 +37,17 @@ fn node(id: u64) -> Node {
     }
 }
 
+fn exchange(cloud: &sim::Hcloud, request: &Request) -> Result<Response, Failure> {
+    let root = if request.endpoint == robot::ENDPOINT { "robot" } else { "v1" };
+    let path = format!("/{root}/{}", request.path);
+    let request = sim::Request::new(&request.method, &path, request.query.clone(), &request.body);
+    let answer = cloud.exchange(request).ok_or(Failure::retryable("no reply"))?;
+    let mut response = Response::with_json(answer.status, &answer.body);
+    let headers = answer.headers.iter();
+    response.headers.extend(headers.map(|(k, v)| (k.to_string(), v.to_str().unwrap().into())));
+    Ok(response)
+}
+
 impl World {
     /// A project with the network `pods` and the servers 1 to `servers`.
     fn new(config: &str, servers: u64) -> Self {
@@ -45,19 +56,7 @@ impl World {
         cloud.add_network(Network::new(NETWORK, "pods"));
         (1..=servers).for_each(|id| cloud.add_server(server(id)));
         let api = cloud.clone();
-        host.on_http(move |request| {
-            let root = if request.endpoint == robot::ENDPOINT { "robot" } else { "v1" };
-            let path = format!("/{root}/{}", request.path);
-            let request =
-                sim::Request::new(&request.method, &path, request.query.clone(), &request.body);
-            let answer = api.exchange(request).ok_or(Failure::retryable("no reply"))?;
-            let mut response = Response::with_json(answer.status, &answer.body);
-            let headers = answer.headers.iter();
-            response
-                .headers
-                .extend(headers.map(|(k, v)| (k.to_string(), v.to_str().unwrap().into())));
-            Ok(response)
-        });
+        host.on_http(move |request| exchange(&api, request));
         Self { host, cloud, plugin: Hcloud::new(config).unwrap() }
     }
 

@@ -255,6 +255,26 @@ fn with_a_token_for_another_project_nothing_is_created_or_called_deleted() {
 }
 
 #[test]
+fn a_token_that_changes_in_the_middle_of_a_deletion_leaks_no_balancer() {
+    for wrong_request in 0..3 {
+        let world = World::new(CONFIG, 1);
+        let service = service(&[80], "");
+        world.converge(&service, &[node(1)]);
+        let (cloud, mut requests) = (world.cloud.clone(), 0..);
+        world.host.on_http(move |request| {
+            match requests.next() == Some(wrong_request) {
+                true => cloud.add_project(TOKEN, Project::default()),
+                false => cloud.rotate_token(TOKEN),
+            }
+            exchange(&cloud, request)
+        });
+        let is_done = || world.call().delete(&service) == Ok(Progress::Done);
+        assert!(is_done() || is_done());
+        assert_eq!(world.cloud.balancers(), [], "with request {wrong_request} astray");
+    }
+}
+
+#[test]
 fn robot_targets_stay_while_robot_cannot_be_asked() {
     let world = World::new(&format!("{CONFIG}\nROBOT_ENABLED: true"), 1);
     world.cloud.edit(|project| project.robot_servers.insert(5, RobotServer::new(5, "r1")));
