@@ -54,6 +54,9 @@ impl Leader {
 
 /// Runs the controllers until this is dropped, which stops them all.
 pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, registry: Registry) {
+    if term.has_predecessor {
+        registry.catch_up().await;
+    }
     let (knowledge, wakeups) = Knowledge::new();
     let leader = Leader { term, settings, nodes, plugins: registry.plugins(), knowledge };
     registry.lead(leader.clone());

@@ -170,6 +170,82 @@ async fn a_harmful_version_passes_neither_under_a_new_leader_nor_in_an_outage() 
     cluster.wait_label("w3", "team", "red").await;
 }
 
+/// The API server cannot reach this webhook, and answers 500 to every save.
+const FAIL_SAVES: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: fail-saves}
+webhooks:
+- name: fail.example.com
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig: {service: {namespace: default, name: missing}}
+  objectSelector: {matchLabels: {wasm-ccm.io/kind: saved}}
+  rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
+";
+
+#[tokio::test]
+async fn a_version_runs_only_once_it_is_saved_so_that_no_successor_undoes_it() {
+    let (cluster, _host) = running(TALOS_GRANT).await;
+    cluster.apply_plugin("team", RULES, &rule("labels: {team: red}"), None).await;
+    cluster.wait_label("w1", "team", "red").await;
+    cluster.kubectl().args(["apply", "-f", "-"]).stdin(FAIL_SAVES).ok().await;
+    let probe = json!({"apiVersion": "v1", "kind": "ConfigMap",
+        "metadata": {"name": "probe", "labels": {"wasm-ccm.io/kind": "saved"}}});
+    eventually("the webhook to apply", async || {
+        let create = cluster.kubectl().args(["create", "--dry-run=server", "-f", "-"]);
+        create.stdin(probe.to_string()).run().await.stderr.contains("webhook")
+    })
+    .await;
+
+    cluster.apply_plugin("team", RULES, &rule("labels: {team: blue}"), None).await;
+    cluster.wait_event("team", "PluginDeferred", "cannot be saved").await;
+    cluster.join("w3").await;
+    assert_eq!(cluster.wait_open("w3").await.label("team"), Some("red"));
+    cluster.kubectl().args(["delete", "-f", "-"]).stdin(FAIL_SAVES).ok().await;
+    cluster.wait_label("w3", "team", "blue").await;
+}
+
+#[tokio::test]
+async fn a_successor_whose_watches_are_behind_does_not_bring_back_an_older_version() {
+    let (cluster, leader) = running(TALOS_GRANT).await;
+    cluster.apply_plugin("team", RULES, &rule("labels: {team: red}"), None).await;
+    cluster.wait_label("w1", "team", "red").await;
+    let set_rights = async |resources: &[&str]| {
+        let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]);
+        let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+            "metadata": {"name": "next"}, "rules": rules});
+        cluster.kubectl().args(["apply", "-f", "-"]).stdin(role.to_string()).ok().await;
+    };
+    set_rights(&["*"]).await;
+    let binding = "create clusterrolebinding next --clusterrole=next --user=next";
+    cluster.kubectl().args(binding.split(' ')).ok().await;
+    let proxy = Proxy::start(cluster.address()).await;
+    let identity = cluster.user("next", "ccm").via(proxy.address());
+    let next = cluster.host().host_config_map().identity(identity).start();
+    next.wait_log("standing by").await;
+    let running = [("plugin", "team"), ("state", "running")];
+    let runs = async || next.metrics().await.get("wasm_ccm_plugin_state", &running) == Some(1.0);
+    eventually("the standby to run the first version", runs).await;
+
+    set_rights(&["nodes", "nodes/status", "leases", "events"]).await;
+    eventually("its watches of ConfigMaps to fail", async || {
+        proxy.cut();
+        next.get("/readyz").await.body.matches("configmaps is forbidden").count() >= 2
+    })
+    .await;
+    cluster.apply_plugin("team", RULES, &rule("labels: {team: blue}"), None).await;
+    cluster.wait_label("w1", "team", "blue").await;
+    let history = cluster.record_nodes().await;
+    leader.terminate().await;
+    next.wait_log("wait for a list of the plugins").await;
+
+    set_rights(&["*"]).await;
+    cluster.join("w3").await;
+    assert_eq!(cluster.wait_open("w3").await.label("team"), Some("blue"));
+    assert!(history.versions("w1").await.iter().all(|node| node.label("team") == Some("blue")));
+}
+
 #[tokio::test]
 async fn fifty_swaps_of_the_provider_leave_no_joining_node_out_or_wrongly_labelled() {
     let (cluster, host) = running(&TALOS_GRANT.replace("builtin:talos", "any")).await;

@@ -107,6 +107,7 @@ impl Loader {
             roles,
             grant: grant.clone(),
             running: Some(Arc::new(running)),
+            version: Some(version.digest.clone()),
             problem: None,
             loading_until: None,
         };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tokio::sync::{Notify, mpsc, watch};
@@ -15,6 +16,7 @@ use super::saved::{self, Saved};
 use super::set::{Entry, PluginSet};
 use super::slot::{self, FIRST_LOAD, Slot, Surroundings, Wanted};
 use super::version::{self, Version};
+use crate::backoff::Backoff;
 use crate::cluster::watch::{Change, Store};
 use crate::config::HostConfig;
 use crate::config_map::{self, ConfigMap};
@@ -29,6 +31,8 @@ pub struct Registry {
     pub loader: Loader,
     set: watch::Sender<Arc<PluginSet>>,
     leader: watch::Sender<Option<Leader>>,
+    /// The plugins' ConfigMaps and what is saved for them, if there is a plugin namespace.
+    stores: Option<(Store<ConfigMap>, Saved)>,
 }
 
 /// Where the wanted plugins come from.
@@ -177,8 +181,12 @@ impl Registry {
         if let Some(saved) = &saved {
             saved.store.synced().await;
         }
-        let registry =
-            Self { loader, set: watch::Sender::default(), leader: watch::Sender::new(None) };
+        let registry = Self {
+            loader,
+            set: watch::Sender::default(),
+            leader: watch::Sender::new(None),
+            stores: sources.maps.clone().zip(saved.clone()),
+        };
         let around = Surroundings {
             loader: registry.loader.clone(),
             saved,
@@ -195,6 +203,32 @@ impl Registry {
 
     pub fn plugins(&self) -> watch::Receiver<Arc<PluginSet>> {
         self.set.subscribe()
+    }
+
+    /// Returns once this replica runs what its predecessor accepted. Its watches may have been
+    /// behind, and an older version would undo the newer one's work.
+    pub async fn catch_up(&self) {
+        let Some((maps, saved)) = &self.stores else { return };
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+        while let Err(error) = tokio::try_join!(maps.refresh(), saved.store.refresh()) {
+            tracing::warn!("the controllers wait for a list of the plugins: {error:#}");
+            tokio::time::sleep(backoff.next_delay()).await;
+        }
+        let is_current = |set: &PluginSet, name: &str| {
+            let accepted = saved.status(name).and_then(|status| status.current);
+            set.get(name).is_some_and(|entry| {
+                entry
+                    .version
+                    .as_deref()
+                    .zip(accepted)
+                    .is_none_or(|(runs, accepted)| runs == accepted)
+            })
+        };
+        let mut set = self.plugins();
+        let current =
+            set.wait_for(|set| maps.list().iter().all(|map| is_current(set, &map.metadata.name)));
+        // A version that cannot be loaded here must not hold up all the others.
+        let _ = tokio::time::timeout(FIRST_LOAD, current).await;
     }
 
     /// Tries out and saves new versions for as long as the leader's fence is open.

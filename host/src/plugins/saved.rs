@@ -103,6 +103,11 @@ pub(super) fn plugin_of(map: &ConfigMap) -> Option<&str> {
     map.metadata.annotations.get(PLUGIN_ANNOTATION).map(String::as_str)
 }
 
+/// A write that may succeed if it is repeated, unlike one that the API server forbids.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Interrupted(String);
+
 #[derive(Clone)]
 pub(super) struct Saved {
     pub store: Store<ConfigMap>,
@@ -219,8 +224,22 @@ impl Saved {
         body: &serde_json::Value,
     ) -> anyhow::Result<()> {
         let written = config_map::send(client, method, &self.namespace, name, Some(body)).await;
-        self.store.observe(written.map_err(|error| anyhow!(client::describe(&error)))?);
-        Ok(())
+        let error = match written {
+            Ok(map) => {
+                self.store.observe(map);
+                return Ok(());
+            }
+            Err(error) => error,
+        };
+        let (code, problem) = (client::status_code(&error), client::describe(&error));
+        if code == Some(409) {
+            // The watch is behind, perhaps by a write of our own whose reply was lost.
+            let _ = self.store.refresh().await;
+        }
+        match code {
+            None | Some(401 | 409 | 429 | 500..) => Err(Interrupted(problem).into()),
+            Some(_) => Err(anyhow!(problem)),
+        }
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Entry {
     pub roles: BTreeSet<Role>,
     pub grant: Arc<Grant>,
     pub running: Option<Arc<Running>>,
+    /// The digest of the version that runs.
+    pub version: Option<Arc<str>>,
     /// Why no version runs.
     pub problem: Option<String>,
     /// Set during the first load, or while `running` may be out of date: until then, Nodes wait for
@@ -129,6 +131,7 @@ impl Entry {
             roles,
             grant,
             running: None,
+            version: None,
             problem: Some(problem),
             loading_until: None,
         }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::load::{Loaded, Loader};
 use super::metrics::{self, Series};
-use super::saved::{Saved, State, Status};
+use super::saved::{Interrupted, Saved, State, Status};
 use super::set::{Entry, PluginSet};
 use super::trial::{self, Finding};
 use super::version::{FORCE_ANNOTATION, Version};
@@ -117,7 +117,7 @@ impl Slot {
             let round = async {
                 self.converge().await;
                 self.publish();
-                self.save(self.status(), self.good.clone()).await;
+                let _ = self.save(self.status(), self.good.clone()).await;
                 let retries = [&self.stopped, &self.held_back]
                     .into_iter()
                     .flatten()
@@ -199,7 +199,14 @@ impl Slot {
             leader.term.fence.guard(trial::run(&leader, &candidate.entry)).await
         };
         let (state, problem, wait) = match finding {
-            Ok(Finding::Passed) => return self.accept(candidate).await,
+            Ok(Finding::Passed) => match self.accept(candidate).await {
+                Ok(()) => return,
+                Err(problem) => (
+                    State::Deferred,
+                    format!("it cannot be saved: {problem}"),
+                    self.backoff.next_delay(),
+                ),
+            },
             Ok(Finding::Deferred(problem)) => (State::Deferred, problem, self.backoff.next_delay()),
             Ok(Finding::Refused(problem)) => (State::Refused, problem, NEXT_TRIAL),
             Err(_) => return,
@@ -303,7 +310,7 @@ impl Slot {
         self.held_back = Some(setback);
     }
 
-    async fn accept(&mut self, candidate: Loaded) {
+    async fn accept(&mut self, candidate: Loaded) -> Result<(), Interrupted> {
         let previous = self.good.as_ref().map(|good| good.digest.to_string());
         // Saved first, so that a successor does not undo what this version is about to write.
         let saved = Status {
@@ -311,11 +318,14 @@ impl Slot {
             previous: previous.clone(),
             ..self.status()
         };
-        self.save(
-            Status { state: State::Loading, error: None, ..saved },
-            Some(candidate.version.clone()),
-        )
-        .await;
+        let saved = Status { state: State::Loading, error: None, ..saved };
+        let written = self.save(saved, Some(candidate.version.clone())).await;
+        // Where saving is forbidden, swaps must still work.
+        if let Some(interrupted) = written.err().and_then(|error| error.downcast().ok())
+            && !(self.by_flag || self.running.is_none() || candidate.version.is_forced())
+        {
+            return Err(interrupted);
+        }
         metrics::swap(self.name(), "accepted");
         let loaded = format!(
             "version {} ({}) is running",
@@ -327,6 +337,7 @@ impl Slot {
         (self.previous, self.good) = (previous, Some(candidate.version.clone()));
         (self.running, self.candidate, self.stopped, self.held_back) =
             (Some(candidate), None, None, None);
+        Ok(())
     }
 
     /// Hands the controllers what runs now.

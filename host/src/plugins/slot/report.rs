@@ -65,17 +65,21 @@ impl Slot {
         }
     }
 
-    /// A failure is tried again in the next round, and stops nothing.
-    pub(super) async fn save(&mut self, status: Status, current: Option<Version>) {
+    /// A failure is tried again in the next round.
+    pub(super) async fn save(
+        &mut self,
+        status: Status,
+        current: Option<Version>,
+    ) -> anyhow::Result<()> {
         let (Some(saved), Some(leader)) = (&self.around.saved, self.leader().filter(|_| self.led))
         else {
-            return;
+            return Ok(());
         };
         let current = current.filter(|_| !self.by_flag);
         let written = saved
             .write(&leader.term.client, &status, current.as_ref(), &self.wanted.version.map)
             .await;
-        let problem = written.err().map(|error| error.to_string());
+        let problem = written.as_ref().err().map(|error| error.to_string());
         if let Some(problem) = problem.as_ref().filter(|_| problem != self.save_problem) {
             tracing::warn!(
                 plugin = self.name(),
@@ -83,5 +87,6 @@ impl Slot {
             );
         }
         self.save_problem = problem;
+        written
     }
 }
