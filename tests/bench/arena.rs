@@ -86,15 +86,11 @@ impl Arena {
 
     /// Boots these machines and registers their Nodes, with 30 images each.
     pub async fn join(&self, indices: Range<usize>) {
-        // Building each Node anew would take a debug build longer than the run itself.
-        const NAME: &str = "the-name";
-        const IP: &str = "192.0.2.1";
-        let node = TestNode::new(NAME).ip(IP).with_images();
-        let node = if self.cloud == Cloud::Talos { node.talos() } else { node };
-        let template = serde_json::to_string(&node.build()).expect("a Node in JSON");
         let register = |index| {
             let (name, ip) = (node_name(index), node_ip(index));
-            let body = template.replace(NAME, &name).replace(IP, &ip);
+            let node = TestNode::new(&name).ip(&ip).with_images();
+            let node = if self.cloud == Cloud::Talos { node.talos() } else { node };
+            let body = serde_json::to_string(&node.build()).expect("a Node in JSON");
             self.boot(&name, ip);
             self.write(Method::POST, String::new(), "application/json", body)
         };

@@ -3,11 +3,13 @@
 mod arena;
 mod chart;
 mod contender;
-#[path = "../e2e/fixtures.rs"]
-mod fixtures;
+#[path = "../../host/build/member.rs"]
+mod member;
 mod report;
 mod scenarios;
 mod sightings;
+#[path = "../../host/src/builtin/toolchain.rs"]
+mod toolchain;
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -67,6 +69,15 @@ struct Bench {
     host: PathBuf,
     /// Holds the host's compiled plugins.
     cache: TempDir,
+    target: PathBuf,
+}
+
+impl Bench {
+    /// Builds the package `wasm-ccm-NAME` as a release builds its own plugins.
+    fn component(&self, name: &str) -> Vec<u8> {
+        member::build(support::repository(), &self.target.join("plugins"), name, "plugin")
+            .expect("build a plugin")
+    }
 }
 
 fn count() -> RangedU64ValueParser<usize> {
@@ -79,9 +90,9 @@ fn main() -> anyhow::Result<()> {
     if std::env::var_os(ISOLATED).is_none() {
         return Err(isolate(&program)).context("cannot run unshare, which util-linux provides");
     }
-    // This program is TARGET/debug/examples/bench.
+    // This program is TARGET/release/bench.
     let target =
-        program.ancestors().nth(3).context("this program is outside a target directory")?;
+        program.ancestors().nth(2).context("this program is outside a target directory")?;
     tokio::runtime::Runtime::new()?.block_on(run(args, target))
 }
 
@@ -108,7 +119,7 @@ async fn run(args: Args, target: &Path) -> anyhow::Result<()> {
     // Not a scratch directory, which may forbid mapping code.
     let cache = tempfile::tempdir_in(target).context("cannot make a plugin cache")?;
     let mut report = Report::default();
-    scenarios::run(&Bench { args, host, cache }, &mut report).await;
+    scenarios::run(&Bench { args, host, cache, target: target.into() }, &mut report).await;
 
     println!("{}", report.table());
     std::fs::write(&chart, chart::draw(&report))

@@ -8,11 +8,11 @@ use flate2::write::GzEncoder;
 use wasm_ccm_harness::{Host, eventually};
 
 use super::settled_mebibytes;
+use crate::Bench;
 use crate::arena::{Arena, Cloud};
 use crate::contender::{self, OURS};
 use crate::report::Report;
 use crate::sightings::Sightings;
-use crate::{Bench, fixtures};
 
 const TALOS: &str = "source: builtin:talos";
 const RULES: &str = "source: builtin:rules";
@@ -27,8 +27,7 @@ grants:
 ";
 
 pub async fn run(bench: &Bench, report: &mut Report) {
-    let (policy, unruly) =
-        (fixtures::component("capacity").await, fixtures::component("unruly").await);
+    let [policy, unruly, talos] = ["capacity", "unruly", "talos"].map(|name| bench.component(name));
     let nodes = bench.args.few;
     let arena = Arena::start(Cloud::Talos).await;
     arena.plane.set_host_config(GRANTS).await;
@@ -58,7 +57,6 @@ pub async fn run(bench: &Bench, report: &mut Report) {
     }
 
     let swaps = bench.args.swaps;
-    let talos = wasm_ccm::builtin::code("talos").expect("a built-in").unpack().expect("its code");
     let memory = format!("swap: resident memory over {swaps} swaps of the provider, MiB");
     report.add(&memory, "before", settled_mebibytes(&host).await);
     for swap in 1..=swaps {
