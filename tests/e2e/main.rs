@@ -18,6 +18,7 @@ mod lifecycle;
 mod nodes;
 mod oci;
 mod package;
+mod politeness;
 mod proxmox;
 mod rules;
 mod sandbox;

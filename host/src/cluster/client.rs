@@ -112,11 +112,11 @@ impl Api {
             let reply = reply.map_err(|error| {
                 format!("cannot reach the API server at {}: {}", self.host, root_cause(&*error))
             })?;
-            match retry_delay(&reply) {
-                Some(delay) if Instant::now() + 2 * delay < deadline => {
-                    tokio::time::sleep(delay).await;
-                }
-                _ => return Ok(reply),
+            let Some(delay) = retry_delay(&reply) else { return Ok(reply) };
+            // Also without time for another try, or the caller would send its next request at once.
+            tokio::time::sleep_until(deadline.min(Instant::now() + delay)).await;
+            if Instant::now() + delay >= deadline {
+                return Ok(reply);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The client against a socket that gives canned replies.
 
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
 use super::*;
@@ -16,7 +16,7 @@ async fn listen(token_file: Option<String>) -> (TcpListener, kube::Client) {
     (listener, from_config(config, &ApiSettings::default()).unwrap())
 }
 
-/// Answers one request with `status` and returns the request's head.
+/// Answers one request with `status`, and returns the request's head once the client has hung up.
 async fn answer(listener: &TcpListener, status: &str) -> String {
     let mut socket = BufReader::new(listener.accept().await.unwrap().0);
     let mut head = String::new();
@@ -25,6 +25,7 @@ async fn answer(listener: &TcpListener, status: &str) -> String {
     }
     let reply = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 2\r\n\r\nok");
     socket.write_all(reply.as_bytes()).await.unwrap();
+    socket.read_to_end(&mut Vec::new()).await.unwrap();
     head
 }
 
@@ -43,10 +44,18 @@ async fn a_throttled_request_is_repeated_no_sooner_than_asked() {
     });
     assert_eq!(reply.unwrap(), "ok");
     assert!(start.elapsed() >= Duration::from_secs(1));
+}
 
-    let for_long = answer(&listener, "429 Busy\r\nretry-after: 4000000000");
-    let (reply, _) = tokio::join!(call(&client, Method::GET), for_long);
+#[tokio::test]
+async fn a_pause_that_outlasts_the_deadline_is_kept_until_then() {
+    let (listener, client) = listen(None).await;
+    let start = Instant::now();
+    let (reply, ()) = tokio::join!(call(&client, Method::GET), async {
+        answer(&listener, "429 Busy\r\nretry-after: 4000000000").await;
+        tokio::time::pause();
+    });
     assert_eq!(status_code(&reply.unwrap_err()), Some(429));
+    assert!(start.elapsed() >= DEADLINE);
 }
 
 #[tokio::test]
