@@ -109,6 +109,9 @@ async fn write_barely(cloud: Cloud, nodes: usize) -> Duration {
             OPENED_LABEL: "medium",
             "topology.kubernetes.io/region": "region",
             "topology.kubernetes.io/zone": "zone",
+            "beta.kubernetes.io/instance-type": "medium",
+            "failure-domain.beta.kubernetes.io/region": "region",
+            "failure-domain.beta.kubernetes.io/zone": "zone",
         });
         let spec = json!({"providerID": format!("bare:///{name}"), "taints": null});
         let patch = json!({"metadata": {"labels": labels}, "spec": spec});
