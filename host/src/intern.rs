@@ -4,16 +4,17 @@ use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::ops::Deref;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
+use arcstr::ArcStr;
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// An immutable string that is cheap to clone.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Text(Arc<str>);
+/// An immutable string that is cheap to clone, and half the size of an `Arc<str>`.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Text(ArcStr);
 
-static POOL: LazyLock<Mutex<HashSet<Arc<str>>>> = LazyLock::new(Mutex::default);
+static POOL: LazyLock<Mutex<HashSet<ArcStr>>> = LazyLock::new(Mutex::default);
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
@@ -23,19 +24,13 @@ impl From<&str> for Text {
         }
         if pool.len() == pool.capacity() {
             // Sweep instead of growing. The reserve keeps sweeps a constant share of the inserts.
-            pool.retain(|text| Arc::strong_count(text) > 1);
+            pool.retain(|text| ArcStr::strong_count(text) > Some(1));
             let live = pool.len();
             pool.reserve(live / 4 + 64);
         }
-        let shared = Arc::<str>::from(text);
+        let shared = ArcStr::from(text);
         pool.insert(shared.clone());
         Self(shared)
-    }
-}
-
-impl Default for Text {
-    fn default() -> Self {
-        "".into()
     }
 }
 
@@ -68,6 +63,12 @@ impl fmt::Display for Text {
 impl fmt::Debug for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+impl Serialize for Text {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self)
     }
 }
 
@@ -148,9 +149,9 @@ mod tests {
     #[test]
     fn equal_strings_share_memory_and_unused_ones_are_let_go() {
         let kept = Text::from("kept");
-        let dropped = Arc::downgrade(&Text::from("dropped at once").0);
+        drop(Text::from("dropped at once"));
         (0..200_000).for_each(|number| drop(Text::from(number.to_string().as_str())));
-        assert!(Arc::ptr_eq(&kept.0, &Text::from("kept").0));
-        assert!(dropped.upgrade().is_none());
+        assert!(ArcStr::ptr_eq(&kept.0, &Text::from("kept").0));
+        assert!(!POOL.lock().contains("dropped at once"));
     }
 }

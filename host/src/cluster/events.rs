@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::client::{describe, is_fenced, status_code};
 use crate::backoff::Backoff;
+use crate::intern::Text;
 use crate::metrics::{self, CounterVec};
 
 /// Of each type; enough for every Node of the largest cluster at once.
@@ -37,13 +38,40 @@ pub struct Recorder {
     warnings: mpsc::Sender<Box<Entry>>,
 }
 
+/// Small, since one for each Node waits out a burst of joins.
 struct Entry {
     source: &'static str,
     kind: &'static str,
-    object: ObjectReference,
-    reason: String,
-    message: String,
+    object: Subject,
+    reason: Text,
+    message: Text,
     series: Series,
+}
+
+/// What identifies an object in an [`ObjectReference`].
+#[derive(Hash)]
+struct Subject {
+    api_version: Option<Text>,
+    kind: Option<Text>,
+    namespace: Option<Text>,
+    name: Option<Text>,
+    uid: Option<Text>,
+}
+
+impl Subject {
+    fn of(object: &ObjectReference) -> Self {
+        let [api_version, kind, namespace, name, uid] =
+            [&object.api_version, &object.kind, &object.namespace, &object.name, &object.uid]
+                .map(|field| field.as_deref().map(Text::from));
+        Self { api_version, kind, namespace, name, uid }
+    }
+
+    fn reference(&self) -> ObjectReference {
+        let [api_version, kind, namespace, name, uid] =
+            [&self.api_version, &self.kind, &self.namespace, &self.name, &self.uid]
+                .map(|field| field.as_deref().map(String::from));
+        ObjectReference { api_version, kind, namespace, name, uid, ..Default::default() }
+    }
 }
 
 /// The occurrences of one message, which share one Event.
@@ -73,7 +101,7 @@ impl Recorder {
                     DROPPED.with(&["refused"]).inc();
                     let error = Some(describe(&error));
                     if error != last_error {
-                        tracing::warn!(error, reason = entry.reason, "cannot write an Event");
+                        tracing::warn!(error, reason = &*entry.reason, "cannot write an Event");
                     }
                     last_error = error;
                 }
@@ -100,12 +128,13 @@ impl Recorder {
         message: &str,
     ) {
         let message = crate::text::printable(message);
-        let topic = (&object.kind, &object.namespace, &object.name, &object.uid, source, reason);
-        let Some(series) = self.history.lock().admit((topic, kind), &message) else {
+        let object = Subject::of(object);
+        let topic = (&object, source, reason, kind);
+        let Some(series) = self.history.lock().admit(topic, &message) else {
             DROPPED.with(&["rate"]).inc();
             return;
         };
-        let (object, reason) = (object.clone(), reason.to_owned());
+        let (reason, message) = (reason.into(), message.as_str().into());
         if queue
             .try_send(Box::new(Entry { source, kind, object, reason, message, series }))
             .is_err()
@@ -188,10 +217,10 @@ impl Entry {
         }
         let event = Event {
             metadata: ObjectMeta { name: Some(name), ..Default::default() },
-            involved_object: self.object.clone(),
+            involved_object: self.object.reference(),
             type_: Some(self.kind.into()),
-            reason: Some(self.reason.clone()),
-            message: Some(self.message.clone()),
+            reason: Some(self.reason.to_string()),
+            message: Some(self.message.to_string()),
             source: Some(EventSource { component: Some(self.source.into()), host: None }),
             reporting_component: Some(self.source.into()),
             count: Some(count),
