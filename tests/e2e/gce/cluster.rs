@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
-use wasm_ccm_sim::gce::Vm;
+use wasm_ccm_sim::gce::{Fault, Vm};
 
 use super::*;
 
@@ -13,6 +13,8 @@ async fn upstreams_flags_give_a_node_in_a_second_zone_its_id_range_and_route() {
     let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
     let vm = gce.add(Vm::new("w2", C));
     plane.register(TestNode::new("w2").not_ready()).await;
+    // The first route is accepted, and only its operation says that it was not made.
+    gce.inject(Fault::failed_operation(503, "backendError").on("/routes").times(1));
     let flags = "--leader-elect=true --use-service-account-credentials --allocate-node-cidrs=true \
         --cluster-cidr=10.244.0.0/16 --configure-cloud-routes=true --v=2";
     let host = gce_host(&plane, &gce, "").args(flags.split(' ')).start();
@@ -36,6 +38,7 @@ async fn upstreams_flags_give_a_node_in_a_second_zone_its_id_range_and_route() {
     let is_routed =
         |node: &Node| node.condition("NetworkUnavailable").is_some_and(|c| c.status == "False");
     plane.wait_node("w2", "a route", is_routed).await;
+    plane.wait_event("w2", "FailedToCreateRoute", "backendError").await;
     assert_eq!(gce.routes(), [("10.244.0.0/24".into(), "w2".into())].into());
     host.terminate().await;
 

@@ -262,11 +262,6 @@ impl ControlPlane {
         self.start_apiserver().await;
     }
 
-    /// Lends the running API server, for its CPU time or its log.
-    pub fn with_apiserver<T>(&self, read: impl FnOnce(&Process) -> T) -> T {
-        read(self.apiserver.lock().as_ref().expect("the API server is stopped"))
-    }
-
     fn apiserver_command(&self) -> Cmd {
         let file = |name: &str| self.dir().join(name);
         let mut command = go_server("kube-apiserver")

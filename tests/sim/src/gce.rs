@@ -204,11 +204,6 @@ impl Gce {
         self.cloud.lock().quotas.insert(kind.to_owned(), limit);
     }
 
-    /// Answers 403 `rateLimitExceeded` beyond this many requests in one clock minute.
-    pub fn set_rate_limit(&self, per_minute: Option<usize>) {
-        self.cloud.lock().rate_limit = per_minute;
-    }
-
     /// Carries out `count` more writes, loses the reply to the last, and then answers 503 to
     /// everything until [`Gce::resume`]: to the cloud, the controller died at that write.
     pub fn stop_after_writes(&self, count: usize) {

@@ -72,11 +72,8 @@ pub struct Cloud {
     pub tokens: Tokens,
     pub faults: Vec<Fault>,
     pub quotas: BTreeMap<String, usize>,
-    pub rate_limit: Option<usize>,
     pub writes_left: Option<usize>,
     pub log: Vec<Logged>,
-    /// The clock minute of the last request, and how many came in it.
-    rate: (i64, usize),
 }
 
 impl Cloud {
@@ -122,7 +119,6 @@ impl Cloud {
         if !trusted {
             self.tokens.check(request)?;
         }
-        self.count_against_rate_limit()?;
         let mut faults = self.faults.iter_mut().filter(|f| !matches!(f.effect, Effect::Delay(_)));
         let reply = match faults.find_map(|f| f.hits(request).then(|| f.effect.clone())) {
             Some(Effect::Refuse(error)) => Err(error),
@@ -138,16 +134,6 @@ impl Cloud {
             Some(fields) => mask::apply(fields, &reply),
             None => Ok(reply),
         }
-    }
-
-    fn count_against_rate_limit(&mut self) -> Result<(), Error> {
-        let Some(limit) = self.rate_limit else { return Ok(()) };
-        let minute = self.store.now().as_second() / 60;
-        self.rate = (minute, if self.rate.0 == minute { self.rate.1 + 1 } else { 1 });
-        if self.rate.1 > limit {
-            return Err(Error::new(403, "rateLimitExceeded", "Rate Limit Exceeded"));
-        }
-        Ok(())
     }
 
     fn dispatch(&mut self, request: &Request, injected: Option<Error>) -> Result<Value, Error> {
