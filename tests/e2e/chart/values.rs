@@ -51,13 +51,10 @@ fn the_schema_has_exactly_the_fields_of_the_host_config() {
         let Some(fields) = schema["properties"].as_object() else { return };
         let config = path.iter().rev().fold(json!({"zzz": 0}), |inner, key| json!({*key: inner}));
         let error = HostConfig::parse(&config.to_string()).unwrap_err();
-        let (_, expected) = error.split_once(", expected ").unwrap();
+        let (_, expected) = error.split_once("use one of ").unwrap();
         // The chart fills in `grants` and `secrets` from other values.
-        let others = ["one", "of", "or", "at", "line", "column", "grants", "secrets"];
-        let known: BTreeSet<_> = expected
-            .split(|c: char| !c.is_alphabetic())
-            .filter(|word| !word.is_empty() && !others.contains(word))
-            .collect();
+        let known: BTreeSet<_> =
+            expected.split(", ").filter(|name| !["grants", "secrets"].contains(name)).collect();
         assert_eq!(known, fields.keys().map(String::as_str).collect(), "{path:?}");
         for (name, field) in fields {
             compare(field, &[path, &[name.as_str()]].concat());
