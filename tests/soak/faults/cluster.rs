@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::{between, record, shuffled};
-use crate::history::{Effect, Replica, Time, now};
+use crate::history::{Effect, Probe, Replica, Time, now};
 use crate::replicas::deny_leases;
 use crate::settings::{LEASE_DURATION, RENEW_DEADLINE, REPLICAS};
 use crate::support::{Fault, Signal};
@@ -110,8 +110,12 @@ async fn strike(
         }
         Kind::RestartApiServer => {
             plane.stop_apiserver();
+            // Over a silenced connection a replica would learn of it only much later.
+            replicas.proxies.iter().for_each(|proxy| proxy.cut());
             let stopped = now();
             pause(LEASE_DURATION).await;
+            let is_late = |probe: &Probe| probe.from > stopped + RENEW_DEADLINE;
+            within(60.0, || world.history().probes.last().is_some_and(is_late)).await;
             record(world, name, "all", stopped, Effect::ApiServerDown);
             return plane.start_apiserver().await;
         }
