@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fastrand::Rng;
 
 use crate::history::{Pool, Serial, now};
-use crate::settings::{BUDGET, FORBIDDEN_LABEL, FORBIDDEN_TAINT};
+use crate::settings::{BUDGET, CONFIRM_AFTER, FORBIDDEN_LABEL, FORBIDDEN_TAINT, GRACE_PERIOD};
 use crate::world::{World, pause};
 
 /// Beside the Nodes that stay for the whole soak.
@@ -61,7 +61,6 @@ impl<'a> Churn<'a> {
 
     /// Takes steps until `done`, and leaves nothing half done.
     pub async fn run(&mut self, done: &AtomicBool) {
-        self.lose_many_machines().await;
         services::retire_oldest(self.world, false).await;
         while !done.load(Ordering::Relaxed) {
             self.step().await;
@@ -124,12 +123,13 @@ impl<'a> Churn<'a> {
         nodes::destroy(self.world, serial);
     }
 
-    /// More than the deletion budget allows at once.
-    async fn lose_many_machines(&mut self) {
+    /// More than the deletion budget allows at once. Returns when the first Nodes are due.
+    pub async fn lose_many_machines(&mut self) {
         let mut judged = self.churned.clone();
         judged.retain(|serial| self.world.history().members[serial].pool != Pool::Metal);
         judged.into_iter().take(2 * BUDGET + 1).for_each(|serial| self.destroy(serial));
         self.notice_the_dead().await;
+        pause(GRACE_PERIOD + CONFIRM_AFTER).await;
     }
 
     /// Marks the Nodes of destroyed machines not Ready, and removes those that no host may.

@@ -218,6 +218,7 @@ impl NodeVersion {
 pub struct Renewal {
     /// Empty once it is released.
     pub holder: String,
+    pub revision: u64,
     /// When its writer made it.
     pub at: Time,
 }
@@ -239,7 +240,8 @@ pub enum WriteKind {
         /// The `resourceVersion` that it carried.
         based_on: Option<u64>,
         assigns_range: bool,
-        changed_nothing: bool,
+        /// The version that it left, if it succeeded.
+        result: Option<u64>,
     },
     NodeDelete {
         based_on: Option<u64>,

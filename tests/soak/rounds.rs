@@ -21,6 +21,8 @@ pub async fn run(world: &World, seed: u64, length: Duration) {
     println!("The cluster settled in {:.0?}", settle(world).await);
     let mut told = Vec::new();
     for round in 1.. {
+        // Before the faults, since each new leader may spend a whole budget.
+        churn.lose_many_machines().await;
         let done = AtomicBool::new(false);
         tokio::join!(churn.run(&done), async {
             faults::round(world, &mut rng, &victims).await;

@@ -8,7 +8,9 @@ use crate::settings::{FOREIGN_TAINT, JOIN_TAINT, POOL_LABEL, ZONE_LABEL};
 pub fn check(history: &History) -> Verdict {
     let changes = history.steps().filter_map(|(before, after)| Some((before?, after)));
     let patches = history.writes.iter().filter_map(|write| match write.kind {
-        WriteKind::NodePatch { changed_nothing, .. } => Some((write, changed_nothing)),
+        WriteKind::NodePatch { based_on, result, .. } => {
+            Some((write, result.is_some() && result == based_on))
+        }
         _ => None,
     });
     Verdict::default()

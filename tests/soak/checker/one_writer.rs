@@ -39,7 +39,7 @@ pub fn check(history: &History) -> Verdict {
 /// For each replica, when it renewed and until when that let it write.
 fn deadlines(history: &History) -> [Vec<(Time, Time)>; 3] {
     let mut deadlines: [Vec<_>; 3] = Default::default();
-    for (index, Renewal { holder, at }) in history.renewals.iter().enumerate() {
+    for (index, Renewal { holder, at, .. }) in history.renewals.iter().enumerate() {
         let release = history.renewals.get(index + 1).filter(|next| next.holder.is_empty());
         let deadline = release.map_or(Time::MAX, |it| it.at).min(at + RENEW_DEADLINE);
         if let Some(replica) = history.identities.get(holder) {

@@ -28,7 +28,7 @@ fn write(replica: Replica, at: Time, kind: WriteKind) -> Write {
 }
 
 fn patch(based_on: Option<u64>) -> WriteKind {
-    WriteKind::NodePatch { based_on, assigns_range: true, changed_nothing: false }
+    WriteKind::NodePatch { based_on, assigns_range: true, result: None }
 }
 
 fn fault(effect: Effect, from: Time, until: Time) -> Injected {
@@ -88,8 +88,9 @@ fn sound() -> (History, Snapshot) {
     let swap =
         |version: &str, is_good| Swap { label: POLICY_LABELS[0], version: version.into(), is_good };
     history.swaps = vec![swap("v0", true), swap("v1", true), swap("v2", false)];
-    let renewal =
-        |holder: &'static str| move |at: u8| Renewal { holder: holder.into(), at: at.into() };
+    let renewal = |holder: &'static str| {
+        move |at: u8| Renewal { holder: holder.into(), revision: at.into(), at: at.into() }
+    };
     history.renewals = (0..=5).map(renewal("a")).chain((12..=30).map(renewal("b"))).collect();
     history.saved.push((13.0, r#"{"left": "v1"}"#.into()));
     history.identities = [("a".into(), 0), ("b".into(), 1)].into();
@@ -104,6 +105,11 @@ fn sound() -> (History, Snapshot) {
         // Caught in the pause.
         write(0, 15.1, patch(Some(1))),
         write(1, 25.0, WriteKind::NodeDelete { based_on: Some(2), carries_uid: true }),
+        write(
+            1,
+            13.0,
+            WriteKind::NodePatch { based_on: Some(1), assigns_range: true, result: Some(50) },
+        ),
         write(1, 26.0, WriteKind::Cloud(Some(Doomed::RouteOf("n2".into())))),
     ];
     let probe =
@@ -190,7 +196,7 @@ fn a_node_that_loses_keys_or_does_not_converge() {
                 h.writes[0].kind = WriteKind::NodePatch {
                     based_on: Some(1),
                     assigns_range: false,
-                    changed_nothing: true,
+                    result: Some(1),
                 };
             }),
             ("that was removed", |h, _| drop(h.versions[SWAPPED].labels.remove(POLICY_LABELS[1]))),
@@ -253,6 +259,7 @@ fn a_shared_pod_address() {
             ("overlaps that of n1", |h, _| assign(h, "10.244.1.128/25")),
             ("overlaps that of n1", |h, _| assign(h, "10.244.0.0/23")),
             ("outside", |h, _| assign(h, "10.96.0.0/24")),
+            ("version of n2 had moved", |h, _| h.versions[GOES_OPENED].ranges.clear()),
             ("no version", |h, _| h.writes[0].kind = patch(None)),
         ],
     );
@@ -275,7 +282,7 @@ fn a_second_writer() {
             ("after its deadline", |h, _| h.writes[1].kind = patch(Some(50))),
             ("after its deadline", |h, _| h.faults[0].effect = Effect::Holds(1)),
             ("after its deadline", |h, _| {
-                h.renewals.insert(6, Renewal { holder: String::new(), at: 5.1 });
+                h.renewals.insert(6, Renewal { holder: String::new(), revision: 6, at: 5.1 });
                 h.writes.push(write(0, 8.0, WriteKind::Object));
             }),
             ("taken after 3.0 s", |h, _| h.renewals[6].at = 8.0),

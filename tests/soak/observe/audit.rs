@@ -76,7 +76,7 @@ fn note(history: &mut History, entry: &AuditEntry) {
                 assigns_range: ["podCIDR", "podCIDRs"]
                     .iter()
                     .any(|key| !request["spec"][key].is_null()),
-                changed_nothing: entry.code == 200 && result == based_on,
+                result,
             }
         }
         _ => WriteKind::Object,

@@ -74,7 +74,7 @@ fn note(world: &World, event: &Value) {
         (["leases", _, LEASE], false) => {
             let spec = &object()["spec"];
             let holder = text(&spec["holderIdentity"]).to_owned();
-            history.renewals.push(Renewal { holder, at: time_of(&spec["renewTime"]) });
+            history.renewals.push(Renewal { holder, revision, at: time_of(&spec["renewTime"]) });
         }
         (["configmaps", ..], false) => {
             let map = object();
