@@ -247,6 +247,25 @@ async fn a_successor_whose_watches_are_behind_does_not_bring_back_an_older_versi
 }
 
 #[tokio::test]
+async fn a_provider_is_not_refused_for_a_difference_that_does_not_last() {
+    let plane = ControlPlane::start().await;
+    let unruly = fixtures::component("unruly").await;
+    plane.set_host_config("grants: {cloud: {trust: [any], roles: [instances]}}").await;
+    plane.apply_plugin("cloud", "", "stumble=first", Some(&unruly)).await;
+    let host = host(&plane).host_config_map().start();
+    plane.register(TestNode::new("w1")).await;
+    plane.wait_open("w1").await;
+
+    // Its first two answers are wrong, and one trial asks twice.
+    plane.apply_plugin("cloud", "", "stumble=again", Some(&unruly)).await;
+    let swaps = async |result| {
+        host.metrics().await.sum("wasm_ccm_plugin_swaps_total", &[("result", result)])
+    };
+    eventually("a verdict", async || swaps("accepted").await + swaps("refused").await == 2.0).await;
+    assert_eq!(swaps("refused").await, 0.0);
+}
+
+#[tokio::test]
 async fn fifty_swaps_of_the_provider_leave_no_joining_node_out_or_wrongly_labelled() {
     let (cluster, host) = running(&TALOS_GRANT.replace("builtin:talos", "any")).await;
     let history = cluster.record_nodes().await;

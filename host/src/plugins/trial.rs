@@ -25,6 +25,10 @@ pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
     let mut finding = Finding::Passed;
     if candidate.is_provider() || plugins.get(&candidate.name).is_some_and(Entry::is_provider) {
         finding = provider::run(leader, &plugins, candidate).await;
+        // The two versions ask at different moments, and the cloud may have changed in between.
+        if matches!(finding, Finding::Refused(_)) {
+            finding = provider::run(leader, &plugins, candidate).await;
+        }
     }
     if finding == Finding::Passed && candidate.has(Role::Policy) {
         finding = policy::run(leader, candidate).await;

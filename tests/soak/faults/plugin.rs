@@ -8,8 +8,9 @@ use crate::history::{Effect, Serial, now};
 use crate::plugins::{self, Flaw, Swapped};
 use crate::world::{World, pause, within};
 
-/// How long a good version may take to show. It outlasts any run of other faults.
-const PATIENCE: f64 = 120.0;
+/// How long a good version may take to show. It outlasts a round of other faults, and the host's
+/// wait for a second trial after that.
+const PATIENCE: f64 = 300.0;
 
 #[derive(Clone, Copy)]
 pub enum Kind {
