@@ -11,9 +11,7 @@ mod sightings;
 #[path = "../../host/src/builtin/toolchain.rs"]
 mod toolchain;
 
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use clap::Parser;
@@ -24,9 +22,6 @@ use wasm_ccm_harness as support;
 use crate::contender::Peer;
 use crate::report::Report;
 use crate::scenarios::Scenario;
-
-/// Set in the run that has a network namespace of its own.
-const ISOLATED: &str = "WASM_CCM_BENCH_ISOLATED";
 
 /// Measures wasm-ccm, and any Go CCM beside it. docs/performance.md has the method.
 #[derive(Parser)]
@@ -84,34 +79,15 @@ fn count() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=50_000)
 }
 
-fn main() -> anyhow::Result<()> {
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
+    // The Go CCMs have addresses built in.
+    support::start_over_isolated().await?;
     let program = std::env::current_exe().context("cannot find this program's own file")?;
-    if std::env::var_os(ISOLATED).is_none() {
-        return Err(isolate(&program)).context("cannot run unshare, which util-linux provides");
-    }
     // This program is TARGET/release/bench.
     let target =
         program.ancestors().nth(2).context("this program is outside a target directory")?;
-    tokio::runtime::Runtime::new()?.block_on(run(args, target))
-}
-
-/// Starts over where only loopback exists, since the Go CCMs have addresses built in.
-fn isolate(program: &Path) -> std::io::Error {
-    let is_root = rustix::process::geteuid().is_root();
-    Command::new("unshare")
-        .args((!is_root).then_some("--map-root-user"))
-        .args(["--net", "--"])
-        .arg(program)
-        .args(std::env::args_os().skip(1))
-        .env(ISOLATED, "1")
-        .exec()
-}
-
-async fn run(args: Args, target: &Path) -> anyhow::Result<()> {
-    let links = support::tool("ip").args(["-oneline", "link", "show", "up"]).ok().await;
-    ensure!(links.is_empty(), "this is not a new network namespace: unset {ISOLATED}");
-    support::tool("ip").args(["link", "set", "lo", "up"]).ok().await;
 
     let host = args.host.clone().unwrap_or_else(|| target.join("release/wasm-ccm"));
     ensure!(host.is_file(), "{} is missing: run `./dev build`, or pass --host", host.display());
