@@ -150,6 +150,11 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager-proxmox]
     verbs: [get, list, watch, update]
+  # The ledger: what the guard and the deletion budget must remember across restarts.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [wasm-ccm-cloud-controller-manager-proxmox]
+    verbs: [get, list, watch, update, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

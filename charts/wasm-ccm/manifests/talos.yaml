@@ -204,6 +204,11 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager-talos]
     verbs: [get, list, watch, update]
+  # The ledger: what the guard and the deletion budget must remember across restarts.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [wasm-ccm-cloud-controller-manager-talos]
+    verbs: [get, list, watch, update, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -79,6 +79,11 @@
   resources: [leases]
   resourceNames: [{{ include "wasm-ccm.lease" . }}]
   verbs: [get, list, watch, update]
+# The ledger: what the guard and the deletion budget must remember across restarts.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [wasm-ccm-{{ include "wasm-ccm.lease" . }}]
+  verbs: [get, list, watch, update, patch]
 {{- end -}}
 
 {{- define "wasm-ccm.rules.client-ca" -}}
