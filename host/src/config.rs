@@ -30,6 +30,9 @@ pub struct HostConfig {
     pub nodes: NodeConfig,
     #[serde(deserialize_with = "yaml::section")]
     pub swap: SwapConfig,
+    /// The IDs of held changes that may go on.
+    #[serde(deserialize_with = "yaml::section")]
+    pub approve: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -51,7 +54,7 @@ impl Default for NodeConfig {
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct SwapConfig {
-    /// The share of nodes that a new version may give a `NoExecute` taint.
+    /// The share of nodes that a plugin may give a `NoExecute` taint.
     pub max_no_execute_percent: u8,
     /// How many Nodes a new version of a provider is tried on.
     pub sample_size: usize,

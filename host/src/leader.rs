@@ -8,6 +8,8 @@ use tokio::task::JoinSet;
 use crate::cluster::watch::Store;
 use crate::config::HostConfig;
 use crate::election::Term;
+use crate::guard::{self, Guard};
+use crate::ledger::Ledger;
 use crate::metrics::{self, GaugeVec};
 use crate::node::Node;
 use crate::nodes::answers::Answers;
@@ -35,6 +37,9 @@ pub struct Leader {
     /// Changes with every swap, and with the host config.
     pub plugins: watch::Receiver<Arc<PluginSet>>,
     pub knowledge: Knowledge,
+    /// Current.
+    pub ledger: Ledger,
+    pub guard: Guard,
 }
 
 impl Leader {
@@ -54,16 +59,22 @@ impl Leader {
 
 /// Runs the controllers until this is dropped, which stops them all.
 pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, registry: Registry) {
-    if term.has_predecessor {
-        registry.catch_up().await;
-    }
+    let ledger = registry.ledger.clone();
+    tokio::join!(ledger.open(&term.client), async {
+        if term.has_predecessor {
+            registry.catch_up().await;
+        }
+    });
     let (knowledge, wakeups) = Knowledge::new();
-    let leader = Leader { term, settings, nodes, plugins: registry.plugins(), knowledge };
+    let plugins = registry.plugins();
+    let guard = Guard::new(ledger.clone(), nodes.clone(), plugins.clone());
+    let leader = Leader { term, settings, nodes, plugins, knowledge, ledger, guard };
     registry.lead(leader.clone());
     let _shown = Shown::new(leader.settings.clone());
 
     let mut controllers = JoinSet::new();
     controllers.spawn(nodes::controller::run(leader.clone(), wakeups));
+    controllers.spawn(guard::run(leader.guard.clone(), leader.term.clone()));
     controllers.spawn(query::serve(leader.clone(), registry.loader.clone()));
     let enabled = |controller| leader.settings.controllers.contains(&controller);
     if enabled(Controller::Lifecycle) {

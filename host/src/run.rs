@@ -10,8 +10,10 @@ use tokio_util::sync::CancellationToken;
 use crate::commands::{Format, Output};
 use crate::election::Term;
 use crate::fence::Fence;
+use crate::guard::Guard;
 use crate::health::Health;
 use crate::leader::Leader;
+use crate::ledger::Ledger;
 use crate::nodes::knowledge::Knowledge;
 use crate::plugins::load::Loader;
 use crate::plugins::registry::{Registry, Sources};
@@ -78,11 +80,16 @@ pub async fn onlooker(settings: Settings) -> anyhow::Result<Leader> {
     let plugins = Sources::open(&settings, &client, config, &health)?
         .load_once(&Loader::new(&settings, &client)?)
         .await?;
+    let plugins = tokio::sync::watch::channel(Arc::new(plugins)).1;
+    let ledger = Ledger::watch(client.clone(), settings.lease.clone());
+    let _ = tokio::time::timeout(Duration::from_secs(15), ledger.catch_up(&client)).await;
     Ok(Leader {
+        guard: Guard::new(ledger.clone(), nodes.clone(), plugins.clone()),
+        ledger,
         term: Term::new(&client, Fence::never_open(), false),
         settings: Arc::new(settings),
         nodes,
-        plugins: tokio::sync::watch::channel(Arc::new(plugins)).1,
+        plugins,
         knowledge: Knowledge::new().0,
     })
 }

@@ -13,6 +13,8 @@ pub struct Settings {
     pub serving: ServingSettings,
     /// `None` with `--leader-elect=false`, and in a dry run.
     pub election: Option<ElectionSettings>,
+    /// The election's Lease, which names the install even where there is no election.
+    pub lease: LeaseName,
     pub logging: LoggingSettings,
     /// Those to start: every flag that switches a controller on or off is already applied.
     pub controllers: BTreeSet<Controller>,
@@ -100,6 +102,12 @@ pub struct ServingSettings {
     /// Whether to leave the cluster's client CA unread.
     pub skip_client_ca_lookup: bool,
     pub always_allow_paths: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct LeaseName {
+    pub namespace: String,
+    pub name: String,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -9,8 +9,8 @@ use super::flags::{ApiFlags, ElectionFlags, Flags, RangeFlags, ServingFlags};
 use crate::builtin::drop_in::{self, Defaults};
 use crate::commands::object_name;
 use crate::settings::{
-    AllocatorType, ApiSettings, Controller, ElectionSettings, IpamSettings, LoggingSettings,
-    RateLimit, ServingSettings, Settings,
+    AllocatorType, ApiSettings, Controller, ElectionSettings, IpamSettings, LeaseName,
+    LoggingSettings, RateLimit, ServingSettings, Settings,
 };
 
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -27,6 +27,10 @@ pub fn settings(flags: Flags, notices: &mut Vec<String>) -> Result<Settings, Str
     Ok(Settings {
         api: api(flags.api)?,
         serving: serving(flags.serving, dry_run)?,
+        lease: LeaseName {
+            namespace: flags.election.leader_elect_resource_namespace.clone(),
+            name: flags.election.leader_elect_resource_name.clone(),
+        },
         election: election(flags.election)?.filter(|_| !dry_run),
         logging: LoggingSettings { verbosity: flags.v, format: flags.logging_format },
         controllers,

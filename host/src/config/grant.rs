@@ -68,6 +68,8 @@ impl fmt::Display for Override {
 pub struct Grant {
     /// The code that may use this grant: `builtin:NAME`, `sha256:DIGEST` or `any`.
     pub trust: Vec<String>,
+    /// Code that stops at once, even as the last good version, and whatever `trust` says.
+    pub revoke: Vec<String>,
     pub roles: BTreeSet<Role>,
     /// URLs under which its endpoints may lie; `*` alone allows all.
     pub urls: Vec<String>,
@@ -88,6 +90,8 @@ pub struct Grant {
     pub overrides: BTreeSet<Override>,
     /// Whether new nodes wait for this plugin, also while it is missing or broken.
     pub required: bool,
+    /// The share of the Nodes that it may disrupt before the rest is held.
+    pub max_disrupted_percent: Option<u8>,
     /// Registries, or repositories in them, from which its code may be pulled.
     pub registries: Vec<String>,
     /// A `kubernetes.io/dockerconfigjson` Secret in the host's namespace, for those pulls.
@@ -99,6 +103,7 @@ impl Default for Grant {
     fn default() -> Self {
         Self {
             trust: Vec::new(),
+            revoke: Vec::new(),
             roles: BTreeSet::from([Role::Policy]),
             urls: Vec::new(),
             credentials: Vec::new(),
@@ -110,6 +115,7 @@ impl Default for Grant {
             taints: Vec::new(),
             overrides: BTreeSet::new(),
             required: false,
+            max_disrupted_percent: None,
             registries: Vec::new(),
             pull_secret: None,
             limits: Limits::default(),
@@ -150,8 +156,12 @@ impl Grant {
                 || entry.strip_prefix("builtin:").is_some_and(|name| !name.is_empty())
                 || entry.strip_prefix("sha256:").is_some_and(is_digest)
         };
-        if let Some(entry) = self.trust.iter().find(|entry| !is_source(entry)) {
-            return Err(format!("trust has {entry:?}: write builtin:NAME, sha256:DIGEST or any"));
+        for (field, list) in [("trust", &self.trust), ("revoke", &self.revoke)] {
+            if let Some(entry) = list.iter().find(|entry| !is_source(entry)) {
+                return Err(format!(
+                    "{field} has {entry:?}: write builtin:NAME, sha256:DIGEST or any"
+                ));
+            }
         }
         let provides = self.roles.iter().any(|role| *role != Role::Policy);
         let has_credentials = !self.credentials.is_empty() || !self.secrets.is_empty();
@@ -162,6 +172,9 @@ impl Grant {
         }
         for url in &self.urls {
             UrlPattern::parse(url).map_err(|problem| format!("urls: {problem}"))?;
+        }
+        if self.max_disrupted_percent.is_some_and(|percent| percent > 100) {
+            return Err("maxDisruptedPercent must be from 0 to 100".to_owned());
         }
         if self.limits.deadline.is_zero() || self.limits.memory == 0 {
             return Err("limits must have a deadline and memory above zero".to_owned());

@@ -2,9 +2,12 @@
 
 /// The prefix of every key that the host keeps for itself.
 pub const OWN_DOMAIN: &str = "wasm-ccm.io";
+/// On every object that the host or its commands make: `status`, `saved`, `query` or `ledger`.
+pub const KIND_LABEL: &str = "wasm-ccm.io/kind";
 /// The annotation that holds a Node's [`Managed`](super::managed::Managed) record.
 pub const MANAGED: &str = "wasm-ccm.io/managed";
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
+pub const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";

@@ -22,7 +22,12 @@ pub fn plugins(
     host: &HostConfig,
     had_rules: bool,
 ) -> Vec<(Version, Arc<Grant>)> {
+    // A grant narrows the provider's roles, so that it can stand beside another provider.
+    let written = host.grant(provider);
+    let narrows = written.roles.iter().any(|role| *role != Role::Policy);
     let provider_grant = Grant {
+        roles: if narrows { written.roles.clone() } else { Role::ALL.into() },
+        required: written.required,
         labels: vec![PROVIDER_LABELS.to_owned()],
         annotations: Vec::new(),
         taints: Vec::new(),
@@ -48,8 +53,12 @@ fn plugin(
     map.data.insert(MANIFEST_KEY.to_owned(), format!("source: builtin:{builtin}\norder: 0\n"));
     map.data.insert(CONFIG_KEY.to_owned(), config.to_owned());
     let written = host.grant(name);
-    let grant =
-        Grant { limits: written.limits.clone(), secrets: written.secrets.clone(), ..implied };
+    let grant = Grant {
+        limits: written.limits.clone(),
+        secrets: written.secrets.clone(),
+        max_disrupted_percent: written.max_disrupted_percent,
+        ..implied
+    };
     (Version::new(Arc::new(map)), Arc::new(grant))
 }
 

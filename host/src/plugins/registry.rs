@@ -22,6 +22,7 @@ use crate::config::HostConfig;
 use crate::config_map::{self, ConfigMap};
 use crate::health::Health;
 use crate::leader::Leader;
+use crate::ledger::Ledger;
 use crate::sandbox::LoadError;
 use crate::settings::Settings;
 use crate::text_file;
@@ -29,6 +30,7 @@ use crate::text_file;
 #[derive(Clone)]
 pub struct Registry {
     pub loader: Loader,
+    pub ledger: Ledger,
     set: watch::Sender<Arc<PluginSet>>,
     leader: watch::Sender<Option<Leader>>,
     /// The plugins' ConfigMaps and what is saved for them, if there is a plugin namespace.
@@ -172,6 +174,7 @@ impl Registry {
         health: &Health,
     ) -> anyhow::Result<Self> {
         let loader = Loader::new(settings, client)?;
+        let ledger = Ledger::watch(client.clone(), settings.lease.clone());
         let saved = settings
             .plugin_namespace
             .as_ref()
@@ -183,6 +186,7 @@ impl Registry {
         }
         let registry = Self {
             loader,
+            ledger,
             set: watch::Sender::default(),
             leader: watch::Sender::new(None),
             stores: sources.maps.clone().zip(saved.clone()),

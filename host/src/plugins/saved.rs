@@ -13,9 +13,8 @@ use crate::cluster::client;
 use crate::cluster::watch::Store;
 use crate::config::grant::Role;
 use crate::config_map::{self, ConfigMap};
+pub use crate::node::keys::KIND_LABEL;
 
-/// On every ConfigMap that the host or its commands make: `status`, `saved` or `query`.
-pub const KIND_LABEL: &str = "wasm-ccm.io/kind";
 /// The plugin that a status or a saved version belongs to.
 const PLUGIN_ANNOTATION: &str = "wasm-ccm.io/plugin";
 /// On a status: `WANTED TARGET`, two version digests. TARGET runs while the ConfigMap holds WANTED.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use ring::digest::{SHA256, digest};
 use tokio::time::Instant;
 
 use super::manifest::Manifest;
@@ -162,6 +163,15 @@ impl Entry {
     pub fn updates_topology(&self) -> bool {
         let options = self.running.iter().flat_map(|running| &running.plugin.setup().options);
         options.into_iter().any(|(key, value)| key == "update-topology" && value == "true")
+    }
+
+    /// Changes with every edit of the plugin or of the keys that it is granted. `None` while no
+    /// version runs.
+    pub fn fingerprint(&self) -> Option<String> {
+        let Grant { labels, annotations, taints, roles, .. } = &*self.grant;
+        let edited = (self.version.as_ref()?, labels, annotations, taints, roles);
+        let hash = digest(&SHA256, &serde_json::to_vec(&edited).ok()?);
+        Some(hex::encode(&hash.as_ref()[..6]))
     }
 
     pub fn why_not_running(&self) -> Failure {

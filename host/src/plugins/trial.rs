@@ -38,7 +38,7 @@ pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
 
 impl Finding {
     /// A cloud's passing error proves nothing about the version; any other failure does.
-    fn of_failure(subject: &str, failure: &Failure) -> Self {
+    pub fn of_failure(subject: &str, failure: &Failure) -> Self {
         let problem = format!("it fails on {subject}: {}", failure.message);
         match failure.kind {
             FailureKind::Retryable | FailureKind::Throttled => Self::Deferred(problem),
@@ -47,7 +47,7 @@ impl Finding {
     }
 
     /// The graver of the two, else the first.
-    fn and(self, other: Self) -> Self {
+    pub fn and(self, other: Self) -> Self {
         match (&self, &other) {
             (Self::Passed, _) | (Self::Deferred(_), Self::Refused(_)) => other,
             _ => self,
