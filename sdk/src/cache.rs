@@ -1,4 +1,7 @@
 //! Values that the calls of one plugin version share. Any of them may vanish early.
+//!
+//! A lookup that confirms a deletion, with a `max_age` of zero, sees only what it has written
+//! itself. What it must still know belongs in [`notes`].
 
 use std::time::Duration;
 
@@ -23,6 +26,30 @@ pub fn set<T: Serialize>(key: &str, value: &T, lifetime: Duration) {
 /// Forgets a value.
 pub fn remove(key: &str) {
     host::cache::remove(key);
+}
+
+/// What a plugin knows of its own doings: a request budget, a pause after a refused login.
+///
+/// Every call sees these. Never keep an answer of the cloud here that could make a machine look gone.
+pub mod notes {
+    use super::{DeserializeOwned, Duration, Serialize};
+
+    pub(crate) const PREFIX: &str = "wasm-ccm.io/note/";
+
+    /// The note, unless it has expired or is of another type.
+    pub fn get<T: DeserializeOwned>(key: &str) -> Option<T> {
+        super::get(&format!("{PREFIX}{key}"))
+    }
+
+    /// Keeps a note for at most `lifetime`.
+    pub fn set<T: Serialize>(key: &str, value: &T, lifetime: Duration) {
+        super::set(&format!("{PREFIX}{key}"), value, lifetime);
+    }
+
+    /// Forgets a note.
+    pub fn remove(key: &str) {
+        super::remove(&format!("{PREFIX}{key}"));
+    }
 }
 
 /// Waits until no other call holds `name`, and holds it until the result is dropped.
@@ -52,7 +79,9 @@ pub fn shared<T: Serialize + DeserializeOwned>(
 ) -> Result<T, Failure> {
     const LONGEST_USE: Duration = Duration::from_secs(3600);
     let oldest = clock::now_ms().saturating_sub(millis(max_age).into());
-    let cached = || get::<(u64, T)>(key).filter(|(began, _)| *began > oldest);
+    // A time in the future is from before the clock was set back, and tells no age.
+    let is_recent = |began: u64| oldest < began && began <= clock::now_ms();
+    let cached = || get::<(u64, T)>(key).filter(|(began, _)| is_recent(*began));
     if let Some((_, value)) = cached() {
         return Ok(value);
     }
@@ -80,5 +109,23 @@ mod tests {
         clock::sleep(2 * minute);
         assert!(shared::<u8>("list", minute, || Err(Failure::retryable("down"))).is_err());
         assert_eq!(shared("list", minute, || Ok(4)), Ok(4));
+    }
+
+    #[test]
+    fn a_value_from_before_the_clock_was_set_back_is_fetched_again() {
+        let _host = FakeHost::install();
+        let minute = Duration::from_secs(60);
+        set("list", &(clock::now_ms() + 600_000, 1), 60 * minute);
+        assert_eq!(shared("list", minute, || Ok(2)), Ok(2));
+    }
+
+    #[test]
+    fn only_notes_outlast_the_cache() {
+        let host = FakeHost::install();
+        set("a", &1, Duration::MAX);
+        notes::set("a", &2, Duration::MAX);
+        assert_eq!((get("a"), notes::get("a")), (Some(1), Some(2)));
+        host.expire_cache();
+        assert_eq!((get::<u8>("a"), notes::get("a")), (None, Some(2)));
     }
 }

@@ -1,10 +1,29 @@
 //! Reading a plugin's config, with errors that say what to fix.
 
+// Inside a plugin the host does the converting.
+#[cfg_attr(target_arch = "wasm32", allow(dead_code))]
 mod yaml;
 
 use std::collections::BTreeMap;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
+
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use self::yaml::to_json;
+
+/// Reads the plugin's config, be it YAML or JSON, through the host's parser. That keeps the
+/// component several times smaller than [`yaml()`] does.
+///
+/// An empty config is an empty map. The error names the field, and may quote its value.
+pub fn read<T: DeserializeOwned>() -> Result<T, String> {
+    let json = crate::host::config_json::get()?;
+    let mut parser = serde_json::Deserializer::from_str(&json);
+    serde_path_to_error::deserialize(&mut parser).map_err(|error| {
+        // The place is one in the JSON, which the operator may never have seen.
+        let place = format!(" at line {} column {}", error.inner().line(), error.inner().column());
+        error.to_string().trim_end_matches(&place).to_owned()
+    })
+}
 
 /// Reads YAML or JSON. A file with nothing but comments is the default.
 ///
@@ -103,6 +122,30 @@ mod tests {
             assert_eq!(yaml(text).as_ref(), Ok(&expected), "{text:?}");
         }
         assert_eq!(yaml("# nothing\n"), Ok(Config::default()));
+    }
+
+    #[test]
+    fn a_config_that_the_host_parses_may_be_yaml_or_json() {
+        let host = crate::testing::FakeHost::install();
+        let read = |text: &str| {
+            host.config(text);
+            read::<Config>()
+        };
+        let hosts = vec![BTreeMap::from([("1".to_owned(), 2)])];
+        let expected = Config { region: "no".into(), hosts, insecure: true, ..Config::default() };
+        for text in [
+            "hosts:\n- \"1\": 2\ninsecure: true\nregion: \"no\"\n",
+            "\u{feff}# a\r\nregion: 'no'\r\nhosts: [{1: 2}]\r\ninsecure: true\r\n",
+            "{\n\t\"region\": \"no\", \"hosts\": [{\"1\": 2}], \"insecure\": true}",
+        ] {
+            assert_eq!(read(text).as_ref(), Ok(&expected), "{text:?}");
+        }
+        assert_eq!(read("# nothing\n"), Ok(Config::default()));
+        assert_eq!(
+            read("region: a\nhosts: [{a: b}]").unwrap_err(),
+            r#"hosts[0].a: invalid type: string "b", expected u8"#
+        );
+        assert!(read("region: a\nregion: b").unwrap_err().starts_with("line 2: `region` is set"));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! HTTP and JSON over the endpoints that the plugin's [`Setup`](crate::Setup) asked for.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -106,14 +107,14 @@ impl Response {
     /// The failure that this status usually means, with the cloud's own words as `detail`.
     pub fn failure(&self, detail: &str) -> Failure {
         let message = format!("HTTP {} {detail}", self.status).trim_end().to_owned();
+        let seconds = self.header("retry-after").and_then(|value| value.trim().parse().ok());
+        let delay = seconds.map(Duration::from_secs);
         match self.status {
             401 | 403 => Failure::unauthorized(message),
-            429 => {
-                let seconds =
-                    self.header("retry-after").and_then(|value| value.trim().parse().ok());
-                Failure::throttled(message, Duration::from_secs(seconds.unwrap_or(5)))
+            429 => Failure::throttled(message, delay.unwrap_or(Duration::from_secs(5))),
+            408 | 409 | 412 | 423 | 500.. => {
+                Failure { retry_after_ms: delay.map(millis), ..Failure::retryable(message) }
             }
-            408 | 409 | 412 | 423 | 500.. => Failure::retryable(message),
             _ => Failure::permanent(message),
         }
     }
@@ -128,6 +129,32 @@ impl Response {
     /// The body as text.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
+    }
+}
+
+/// Stops a list that would never end. Make one for each list that is read.
+#[derive(Debug, Default)]
+pub struct Paging {
+    markers: BTreeSet<String>,
+}
+
+impl Paging {
+    const MOST_PAGES: usize = 200;
+
+    /// Call it before asking for a further page. `marker` is what differs from page to page in a
+    /// list that moves on: the next page's token, or the ID of this page's last item.
+    pub fn next_page(&mut self, marker: impl ToString) -> Result<(), Failure> {
+        let problem = if !self.markers.insert(marker.to_string()) {
+            "it repeats a page".to_owned()
+        } else if self.markers.len() >= Self::MOST_PAGES {
+            format!("it has more than {} pages", Self::MOST_PAGES)
+        } else {
+            return Ok(());
+        };
+        // Reading it again at once would cost as many requests.
+        let delay = Duration::from_millis(250) * self.markers.len() as u32;
+        let failure = Failure::retryable(format!("the list does not end: {problem}"));
+        Err(Failure { retry_after_ms: Some(millis(delay)), ..failure })
     }
 }
 
@@ -164,6 +191,24 @@ mod tests {
     #[test]
     fn a_name_stays_inside_its_segment() {
         assert_eq!(segment("a/b?c#d é.x"), "a%2Fb%3Fc%23d%20%C3%A9.x");
+    }
+
+    #[test]
+    fn a_list_that_does_not_end_is_given_up() {
+        let last_page = |marker: fn(u32) -> u32| {
+            let mut paging = Paging::default();
+            (1..).find(|page| paging.next_page(marker(*page)).is_err())
+        };
+        assert_eq!(last_page(|_| 7), Some(2));
+        assert_eq!(last_page(|page| page % 3), Some(4));
+        assert_eq!(last_page(|page| page), Some(200));
+    }
+
+    #[test]
+    fn a_server_error_keeps_its_retry_after() {
+        let mut response = Response::with_json(502, &json!({}));
+        response.headers.push(("retry-after".into(), "30".into()));
+        assert_eq!(response.failure("").retry_after_ms, Some(30_000));
     }
 
     #[test]

@@ -50,6 +50,7 @@ mod records;
 mod roles;
 pub mod settings;
 mod setup;
+pub mod taints;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 

@@ -111,6 +111,11 @@ impl FakeHost {
         })
     }
 
+    /// Leaves of the cache what a lookup with a `max_age` of zero finds in it: the notes.
+    pub fn expire_cache(&self) -> &Self {
+        self.edit(|state| state.cache.retain(|key, _| key.starts_with(crate::cache::notes::PREFIX)))
+    }
+
     /// Forgets what a restart of the host would: the cache and every back-off.
     pub fn restart(&self) -> &Self {
         self.advance(Duration::ZERO).edit(|state| {

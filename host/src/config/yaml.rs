@@ -13,6 +13,11 @@ pub fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
     reader::read(&text::normalize(text)).map_err(|problem| text::printable(&problem))
 }
 
+/// A plugin's config as JSON.
+pub fn to_json(text: &str) -> Result<String, String> {
+    reader::to_json(text).map_err(|problem| text::printable(&problem))
+}
+
 /// For `#[serde(deserialize_with)]` on a section, whose every line may be commented out.
 pub fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,

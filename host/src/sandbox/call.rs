@@ -1,7 +1,7 @@
 //! One call into a plugin: a fresh instance, its limits, and the words for how it went wrong.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -34,6 +34,7 @@ pub struct Version {
     pub compiled: Compiled,
     pub name: String,
     pub config: String,
+    pub config_json: OnceLock<Result<String, String>>,
     pub options: Pairs,
     pub variables: Variables,
     pub limits: Limits,
@@ -106,6 +107,7 @@ impl Version {
             compiled: compiled.clone(),
             name: inputs.name.clone(),
             config: normalize(&inputs.config),
+            config_json: OnceLock::new(),
             options: others.chain([name.clone()]).collect(),
             variables,
             cache: Mutex::new(Cache::new(limits.cache_size)),

@@ -39,4 +39,14 @@ impl Failure {
     pub fn permanent(message: impl Into<String>) -> Self {
         Self::new(FailureKind::Permanent, message)
     }
+
+    /// Whether a credential could not be read, as opposed to having been refused. It may yet arrive.
+    pub fn lacks_credential(&self) -> bool {
+        self.kind == FailureKind::Unauthorized && self.retry_after_ms.is_some()
+    }
+
+    /// Of a call that failed as a whole: false if it has spent requests, as its parts would again.
+    pub fn may_retry_at_once(&self) -> bool {
+        self.retry_after_ms.is_none()
+    }
 }

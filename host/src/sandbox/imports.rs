@@ -10,10 +10,13 @@ use wasmtime::{Engine, Result, ensure, format_err};
 
 use super::call::{Call, Exceeded, Reach};
 use super::contract::bindings::FullPlugin;
-use super::contract::bindings::wasm_ccm::plugin::{cache, clock, grpc, http, log, settings, types};
+use super::contract::bindings::wasm_ccm::plugin::{
+    cache, clock, config_json, grpc, http, log, settings, types,
+};
 use super::contract::{Failure, Pairs};
 use super::size_text;
 use super::tidy::DELAY_LIMIT_MS;
+use crate::config::yaml;
 
 const PARALLEL_REQUEST_LIMIT: usize = 16;
 const LOCK_LIMIT: usize = 64;
@@ -140,6 +143,13 @@ impl settings::Host for Call {
             Some(reach) => Ok(reach.transport.facts(&endpoint).await),
             None => Ok(Pairs::new()),
         }
+    }
+}
+
+impl config_json::Host for Call {
+    async fn get(&mut self) -> Result<Result<String, String>> {
+        let version = &self.version;
+        Ok(version.config_json.get_or_init(|| yaml::to_json(&version.config)).clone())
     }
 }
 

@@ -9,6 +9,8 @@ use crate::text::printable;
 /// The longest wait that a plugin can ask for: an hour.
 pub const DELAY_LIMIT_MS: u32 = 3_600_000;
 const WARNING_LIMIT: usize = 16;
+/// Among a balancer's warnings are its notes to the host, up to one for each Node.
+const BALANCER_WARNING_LIMIT: usize = 8192;
 const BATCH_LIMIT: u32 = 1000;
 const CONCURRENCY_LIMIT: u32 = 64;
 
@@ -124,7 +126,7 @@ impl Tidy for Ensured {
     fn tidy(&mut self) {
         match self {
             Ensured::Ready(balancer) => {
-                balancer.warnings.truncate(WARNING_LIMIT);
+                balancer.warnings.truncate(BALANCER_WARNING_LIMIT);
                 for warning in &mut balancer.warnings {
                     warning.reason.tidy();
                     warning.message.tidy();

@@ -1,19 +1,19 @@
 // Labels each node as spot or on-demand, and with the cloud tags that the config names.
 
-import { config as configText } from "wasm-ccm:plugin/settings@1.0.0";
+import { get as configJson } from "wasm-ccm:plugin/config-json@1.0.0";
 
 const LABEL_VALUE = /^([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?$/;
 
 /**
- * Every call runs in a fresh instance, so each reads the config.
+ * Every call runs in a fresh instance, so each reads the config. It may be written as YAML or JSON.
  * @returns {{ domain: string, tags: string[] }}
  */
 function readConfig() {
   try {
-    return { domain: "example.com", tags: [], ...JSON.parse(configText() || "{}") };
+    return { domain: "example.com", tags: [], ...JSON.parse(configJson()) };
   } catch (error) {
     // A thrown string becomes the error of `configure`.
-    throw `the config must be JSON with \`domain\` and \`tags\`: ${error}`;
+    throw `the config must have \`domain\` and \`tags\`: ${error}`;
   }
 }
 

@@ -1,7 +1,7 @@
 // Finds each node's machine in an inventory that answers `GET URL/machines/NAME` with JSON.
 
+import { get as configJson } from "wasm-ccm:plugin/config-json@1.0.0";
 import { sendAll } from "wasm-ccm:plugin/http@1.0.0";
-import { config as configText } from "wasm-ccm:plugin/settings@1.0.0";
 
 /** @typedef {import("wasm-ccm:plugin/instances@1.0.0").Verdict} Verdict */
 
@@ -70,12 +70,13 @@ function find(node) {
 /** @returns {{ url: string, tokenFrom?: string }} */
 function readConfig() {
   try {
-    const config = JSON.parse(configText());
+    // The operator may write YAML or JSON.
+    const config = JSON.parse(configJson());
     if (!config.url) throw new Error("it has none");
     return config;
   } catch (error) {
     // A thrown string becomes the error of `configure`.
-    throw `the config must be JSON with a \`url\`: ${error}`;
+    throw `the config must have a \`url\`: ${error}`;
   }
 }
 

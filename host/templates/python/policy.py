@@ -8,7 +8,7 @@ from componentize_py_types import Err, Ok, Result
 from wit_world import exports
 from wit_world.exports.plugin import Description, Setup
 from wit_world.exports.policy import Outcome, Subject
-from wit_world.imports import settings
+from wit_world.imports import config_json
 from wit_world.imports.types import Failure, Instance
 
 LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
@@ -21,11 +21,11 @@ class Config:
 
 
 def read_config() -> Config:
-    """Every call runs in a fresh instance, so each reads the config."""
+    """Every call runs in a fresh instance, so each reads the config. It may be written as YAML or JSON."""
     try:
-        return Config(**json.loads(settings.config() or "{}"))
+        return Config(**json.loads(config_json.get()))
     except (TypeError, ValueError) as error:
-        raise Err(f"the config must be JSON with `domain` and `tags`: {error}") from error
+        raise Err(f"the config must have `domain` and `tags`: {error}") from error
 
 
 def decide(config: Config, instance: Instance) -> Outcome:

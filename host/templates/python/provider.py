@@ -8,7 +8,7 @@ from componentize_py_types import Err
 from wit_world import exports
 from wit_world.exports import instances
 from wit_world.exports.plugin import Credential, Description, Endpoint, Secret, Setup
-from wit_world.imports import http, settings
+from wit_world.imports import config_json, http
 from wit_world.imports.types import Address, AddressKind, Failure, FailureKind, Instance, Node, Power
 
 ENDPOINT = "inventory"
@@ -66,10 +66,11 @@ class Plugin(exports.Plugin):
 
     def configure(self) -> Setup:
         try:
-            config = json.loads(settings.config())
+            # The operator may write YAML or JSON.
+            config = json.loads(config_json.get())
             url, source = config["url"], config.get("tokenFrom")
         except (KeyError, TypeError, ValueError) as error:
-            raise Err(f"the config must be JSON with a `url`: {error}") from error
+            raise Err(f"the config must have a `url`: {error}") from error
         # The host reads the token and adds it to each request; this code never sees it.
         credential = Credential("bearer", [Secret("token", [source])], options=[]) if source else None
         endpoint = Endpoint(ENDPOINT, [url], credential, options=[])

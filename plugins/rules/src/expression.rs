@@ -2,6 +2,7 @@
 
 mod check;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -16,11 +17,17 @@ use crate::{names, pattern};
 
 const MAX_LENGTH: usize = 4096;
 const MAX_DEPTH: u16 = 32;
+const MAX_LOOP_STEPS: usize = 100_000;
 const NODE_FIELDS: [&str; 6] = ["name", "osImage", "labels", "annotations", "taints", "addresses"];
 /// Beside those in [`facts::NAMES`].
 const INSTANCE_MAPS: [&str; 2] = ["tags", "facts"];
 /// Gives a macro the keys of a map in a fixed order. No expression can spell this name.
 const IN_ORDER: &str = "@in_order";
+
+thread_local! {
+    /// How many items the macros of the running expression have been given.
+    static LOOP_STEPS: Cell<usize> = const { Cell::new(0) };
+}
 
 pub struct Expression(IdedExpr);
 
@@ -45,7 +52,7 @@ impl Expression {
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
-        match scope.resolve(&self.0).map_err(describe)? {
+        match self.resolve(scope)? {
             Value::Bool(holds) => Ok(holds),
             other => Err(format!("it gives a {}, not true or false", other.type_of())),
         }
@@ -53,7 +60,17 @@ impl Expression {
 
     /// None if the expression gives null or an empty optional.
     pub fn text(&self, scope: &Scope) -> Result<Option<String>, String> {
-        as_text(&scope.resolve(&self.0).map_err(describe)?)
+        as_text(&self.resolve(scope)?)
+    }
+
+    fn resolve(&self, scope: &Scope) -> Result<Value, String> {
+        LOOP_STEPS.set(0);
+        let value = scope.resolve(&self.0);
+        // Not left to the error, which `exists` and `||` may swallow.
+        if LOOP_STEPS.get() > MAX_LOOP_STEPS {
+            return Err(format!("its macros take over {MAX_LOOP_STEPS} steps: nest fewer of them"));
+        }
+        value.map_err(describe)
     }
 }
 
@@ -122,7 +139,18 @@ fn find<'a>(text: &'a str, pattern: &str) -> Result<Option<&'a str>, ExecutionEr
 }
 
 /// A map's own order differs from call to call, and a value built from it would never settle.
+///
+/// Every macro's range passes here, so this is also where their steps are counted.
 fn in_order(range: Value) -> Result<Value, ExecutionError> {
+    let steps = match &range {
+        Value::List(list) => list.len(),
+        Value::Map(map) => map.map.len(),
+        _ => 0,
+    };
+    LOOP_STEPS.set(LOOP_STEPS.get().saturating_add(steps));
+    if LOOP_STEPS.get() > MAX_LOOP_STEPS {
+        return Err(ExecutionError::function_error(IN_ORDER, "too many steps"));
+    }
     let Value::Map(map) = range else { return Ok(range) };
     let mut keys: Vec<_> = map.map.keys().collect();
     keys.sort();

@@ -1,22 +1,10 @@
 //! What Kubernetes accepts as a key, a label value and a taint.
 
-use wasm_ccm_sdk::{Effect, Taint};
+use wasm_ccm_sdk::{Effect, Taint, taints};
 
 use crate::mistake::{shorten, unknown};
 
 const EFFECTS: [Effect; 3] = [Effect::NoSchedule, Effect::PreferNoSchedule, Effect::NoExecute];
-
-/// Kubernetes and the host set and remove these by the node's condition.
-const RESERVED_TAINTS: [&str; 8] = [
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-    "node.kubernetes.io/memory-pressure",
-    "node.kubernetes.io/disk-pressure",
-    "node.kubernetes.io/network-unavailable",
-    "node.kubernetes.io/pid-pressure",
-    "node.cloudprovider.kubernetes.io/uninitialized",
-    "node.cloudprovider.kubernetes.io/shutdown",
-];
 
 const NAME_RULE: &str =
     "at most 63 letters, digits, `-`, `_` or `.`, with a letter or digit at both ends";
@@ -59,7 +47,7 @@ pub fn check_label_value(value: &str) -> Result<(), String> {
 }
 
 pub fn check_taint_key(key: &str) -> Result<(), String> {
-    if RESERVED_TAINTS.contains(&key) {
+    if taints::RESERVED.contains(&key) {
         return Err("Kubernetes manages this taint; choose a key of your own".to_owned());
     }
     check_key(key)

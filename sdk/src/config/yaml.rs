@@ -1,6 +1,6 @@
 //! Reads the YAML that operators write. The host compiles this file too, so both refuse alike.
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 use serde_saphyr::{Error, UserMessageFormatter};
 
@@ -24,6 +24,17 @@ pub fn read<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
         return Err("there is more than one YAML document: remove the `---` between them".into());
     }
     Ok(documents.pop().unwrap_or_default())
+}
+
+/// The same config as JSON. JSON stays as it is, and an empty config is an empty object.
+pub fn to_json(text: &str) -> Result<String, String> {
+    if serde_json::from_str::<IgnoredAny>(text).is_ok() {
+        return Ok(text.to_owned());
+    }
+    Ok(match read(text)? {
+        serde_json::Value::Null => "{}".to_owned(),
+        value => value.to_string(),
+    })
 }
 
 /// A key, less any value that a missing space has joined to it, as in `{password:secret}`.

@@ -27,6 +27,12 @@ pub mod settings {
     }
 }
 
+pub mod config_json {
+    pub fn get() -> Result<String, String> {
+        crate::config::to_json(&super::settings::config())
+    }
+}
+
 pub mod http {
     use std::time::Duration;
 

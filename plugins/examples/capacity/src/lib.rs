@@ -1,7 +1,7 @@
 //! Labels each node as spot or on-demand, and with the cloud tags that the config names.
 
 use serde::Deserialize;
-use wasm_ccm_sdk::{Description, Failure, Instance, Node, Outcome, Plugin, Policy};
+use wasm_ccm_sdk::{Description, Failure, Instance, Node, Outcome, Plugin, Policy, config};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,10 +19,8 @@ impl Plugin for Labels {
         Description::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), summary)
     }
 
-    // `wasm_ccm_sdk::config::yaml` reads YAML too, but makes the component several times larger.
-    fn new(config: &str) -> Result<Self, String> {
-        serde_json::from_str(config)
-            .map_err(|error| format!("the config must be JSON with `domain` and `tags`: {error}"))
+    fn new(_text: &str) -> Result<Self, String> {
+        config::read().map_err(|error| format!("the config must have `domain` and `tags`: {error}"))
     }
 }
 
@@ -33,7 +31,9 @@ impl Policy for Labels {
         let mut outcome = Outcome::default().label(key("capacity"), capacity);
         for tag in &self.tags {
             match instance.fact(&format!("tags.{tag}")) {
-                Some(value) if is_label_value(value) => outcome = outcome.label(key(tag), value),
+                Some(value) if config::is_label_value(value) => {
+                    outcome = outcome.label(key(tag), value)
+                }
                 // One wrong label would cost the node all of this policy's labels.
                 Some(_) => {
                     outcome.warnings.push(format!("the tag {tag} is not a valid label value"))
@@ -45,22 +45,18 @@ impl Policy for Labels {
     }
 }
 
-fn is_label_value(value: &str) -> bool {
-    const PUNCTUATION: [char; 3] = ['-', '_', '.'];
-    value.len() <= 63
-        && value.trim_matches(PUNCTUATION) == value
-        && value.chars().all(|c| c.is_ascii_alphanumeric() || PUNCTUATION.contains(&c))
-}
-
 wasm_ccm_sdk::export_plugin!(Labels: policy);
 
 #[cfg(test)]
 mod tests {
+    use wasm_ccm_sdk::testing::FakeHost;
+
     use super::*;
 
     #[test]
     fn a_tag_that_is_no_label_value_gives_a_warning_instead() {
-        let plugin = Labels::new(r#"{"domain": "example.com", "tags": ["team"]}"#).unwrap();
+        FakeHost::install().config("domain: example.com\ntags:\n- team\n");
+        let plugin = Labels::new("").unwrap();
         let mut instance = Instance::new("example://1");
         instance.add_fact("tags.team", "R&D");
         let outcome = plugin.evaluate(&Node::new("w1"), &instance).unwrap();

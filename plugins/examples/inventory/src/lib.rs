@@ -7,7 +7,7 @@ use serde::Deserialize;
 use wasm_ccm_sdk::http::{self, Request};
 use wasm_ccm_sdk::{
     Address, AddressKind, Credential, Description, Endpoint, Failure, Instance, Instances, Node,
-    Plugin, Query, Setup, Verdict,
+    Plugin, Query, Setup, Verdict, config,
 };
 
 const ENDPOINT: &str = "inventory";
@@ -39,10 +39,8 @@ impl Plugin for Inventory {
         Description::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), summary)
     }
 
-    // `wasm_ccm_sdk::config::yaml` reads YAML too, but makes the component several times larger.
-    fn new(config: &str) -> Result<Self, String> {
-        serde_json::from_str(config)
-            .map_err(|error| format!("the config must be JSON with a `url`: {error}"))
+    fn new(_text: &str) -> Result<Self, String> {
+        config::read().map_err(|error| format!("the config must have a `url`: {error}"))
     }
 
     fn setup(&self) -> Result<Setup, String> {

@@ -36,6 +36,18 @@ fn a_value_built_from_a_map_is_the_same_every_time() {
 }
 
 #[test]
+fn nested_macros_stop_at_their_limit_of_steps() {
+    let nested = |depth: usize| {
+        format!("{}true{}", "[0,1,2,3,4,5,6,7,8,9].all(x, ".repeat(depth), ")".repeat(depth))
+    };
+    assert_eq!(value(&nested(4)), Ok(Some("true".into())));
+    for expression in [nested(12), format!("{} || true", nested(6))] {
+        let error = value(&expression).unwrap_err();
+        assert!(error.contains("over 100000 steps"), "{error}");
+    }
+}
+
+#[test]
 fn a_condition_narrows_the_selector() {
     let applies = |operator: &str, when: &str| {
         let selector = format!("[{{matchExpressions: [{{key: zone, operator: {operator}}}]}}]");

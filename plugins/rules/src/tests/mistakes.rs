@@ -32,6 +32,7 @@ fn a_mistake_is_refused_at_load_with_its_line_and_the_fix() {
         ("labels: {a: {cell: node.name}}", "did you mean `cel`?"),
         ("taints: {a: 'b:NoSchedul'}", "did you mean `NoSchedule`?"),
         ("taints: {node.kubernetes.io/unreachable: NoExecute}", "Kubernetes manages"),
+        ("taints: {node.kubernetes.io/out-of-service: NoExecute}", "Kubernetes manages"),
         ("keepTaints: always", "true or false"),
         ("platformMetadata: {Zoen: a}", "did you mean `Zone`?"),
         ("features: {publicIpDiscovery: true}", "did you mean `publicIPDiscovery`?"),
