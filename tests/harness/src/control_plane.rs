@@ -7,12 +7,16 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use parking_lot::Mutex;
-use serde_json::Value;
 
+use crate::identity::{Trust, User};
 use crate::pki::{self, Authority};
 use crate::{Cmd, Identity, Port, Process, Scratch, audit, eventually, tool};
 
 pub(crate) const ADMIN_TOKEN: &str = "admin-token";
+
+/// Under this name the API server keeps its first certificate, so that [`ControlPlane::client`]
+/// outlasts a rotation of the authority.
+const STABLE_NAME: &str = "kubernetes.default.svc";
 
 /// Groups that no CCM touches; each costs start-up time.
 const UNUSED_APIS: &str =
@@ -46,11 +50,10 @@ impl ControlPlaneBuilder {
     pub async fn start(self) -> ControlPlane {
         let scratch = Arc::new(Scratch::create());
         let authority = Authority::generate();
-        let (root, server) = (authority.credential(), authority.server());
-        scratch.write("ca.crt", &root.certificate);
-        scratch.write("ca.key", &root.key);
-        scratch.write("server.crt", server.certificate);
-        scratch.write("server.key", server.key);
+        authority.write_files(&scratch);
+        let stable = authority.server();
+        scratch.write("stable.crt", stable.certificate);
+        scratch.write("stable.key", stable.key);
         let token_key = pki::new_key();
         scratch.write("service-accounts.key", token_key.serialize_pem());
         scratch.write("service-accounts.pub", token_key.public_key_pem());
@@ -61,19 +64,18 @@ impl ControlPlaneBuilder {
         let api_port = Port::reserve();
         let admin = Identity {
             scratch,
-            authority: root.certificate,
+            trust: Arc::new(Mutex::new(Trust { authority, kubeconfigs: Vec::new() })),
             server: api_port.address(),
-            user: Value::Null,
+            user: User::Certificate { name: "admin".into(), group: "system:masters".into() },
         };
-        let admin = admin.with_certificate(&authority.client("admin", "system:masters"));
+        let by_token = Identity { user: User::Token(ADMIN_TOKEN.into()), ..admin.clone() };
         let plane = ControlPlane {
             apiserver: Mutex::default(),
             etcd: Mutex::default(),
             options: self,
-            client: admin.client().await,
+            client: by_token.client_for(Some(STABLE_NAME)).await,
             kubeconfig: admin.kubeconfig(),
             admin,
-            authority,
             api_port,
             etcd_port: Port::reserve(),
             etcd_peer_port: Port::reserve(),
@@ -108,10 +110,9 @@ pub struct ControlPlane {
     client: kube::Client,
     kubeconfig: PathBuf,
     pub(crate) admin: Identity,
-    pub(crate) authority: Authority,
     api_port: Port,
     etcd_port: Port,
-    etcd_peer_port: Port,
+    pub(crate) etcd_peer_port: Port,
 }
 
 impl ControlPlane {
@@ -142,8 +143,8 @@ impl ControlPlane {
     }
 
     /// The authority of the serving certificate, of client certificates and of signed CSRs.
-    pub fn ca_pem(&self) -> &str {
-        &self.admin.authority
+    pub fn ca_pem(&self) -> String {
+        self.admin.trust.lock().authority.credential().certificate
     }
 
     /// A directory that lasts as long as the control plane.
@@ -264,7 +265,9 @@ impl ControlPlane {
 
     fn apiserver_command(&self) -> Cmd {
         let file = |name: &str| self.dir().join(name);
+        let stable = ["stable.crt", "stable.key"].map(|name| file(name).display().to_string());
         let mut command = go_server("kube-apiserver")
+            .arg(format!("--tls-sni-cert-key={}:{STABLE_NAME}", stable.join(",")))
             .arg(format!("--etcd-servers=http://{}", self.etcd_port.address()))
             .arg(format!("--secure-port={}", self.api_port.number()))
             .arg(format!("--runtime-config={UNUSED_APIS}"))

@@ -9,19 +9,31 @@ use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Api;
 use kube::config::KubeConfigOptions;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::pki::Credential;
+use crate::pki::Authority;
 use crate::{ControlPlane, Scratch};
+
+/// A cluster's current authority, and the kubeconfigs to write again when that changes.
+pub(crate) struct Trust {
+    pub authority: Authority,
+    pub kubeconfigs: Vec<(String, SocketAddr, User)>,
+}
+
+#[derive(Clone)]
+pub(crate) enum User {
+    Certificate { name: String, group: String },
+    Token(String),
+}
 
 /// Credentials for one control plane.
 #[derive(Clone)]
 pub struct Identity {
     pub(crate) scratch: Arc<Scratch>,
-    pub(crate) authority: String,
+    pub(crate) trust: Arc<Mutex<Trust>>,
     pub(crate) server: SocketAddr,
-    /// The `user` section of a kubeconfig.
-    pub(crate) user: Value,
+    pub(crate) user: User,
 }
 
 impl Identity {
@@ -31,40 +43,55 @@ impl Identity {
         self
     }
 
-    /// Writes a kubeconfig that lasts as long as the control plane.
+    /// Writes a kubeconfig that lasts as long as the control plane, and follows
+    /// [`ControlPlane::rotate_ca`].
     pub fn kubeconfig(&self) -> PathBuf {
-        self.scratch
-            .write(&format!("kubeconfig-{:08x}", fastrand::u32(..)), self.document().to_string())
+        let name = format!("kubeconfig-{:08x}", fastrand::u32(..));
+        let mut trust = self.trust.lock();
+        trust.kubeconfigs.push((name.clone(), self.server, self.user.clone()));
+        self.scratch.write(&name, trust.kubeconfig(self.server, &self.user).to_string())
     }
 
+    /// A client for the authority as it is now.
     pub async fn client(&self) -> kube::Client {
+        self.client_for(None).await
+    }
+
+    pub(crate) async fn client_for(&self, server_name: Option<&str>) -> kube::Client {
         crate::pki::install_tls_provider();
-        let kubeconfig = serde_json::from_value(self.document()).expect("a valid kubeconfig");
+        let document = self.trust.lock().kubeconfig(self.server, &self.user);
+        let kubeconfig = serde_json::from_value(document).expect("a valid kubeconfig");
         let config =
             kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
         let mut config = config.expect("a usable kubeconfig");
         config.proxy_url = None;
+        config.tls_server_name = server_name.map(str::to_owned);
         kube::Client::try_from(config).expect("build a client")
     }
+}
 
-    pub(crate) fn with_certificate(mut self, credential: &Credential) -> Self {
-        self.user = json!({
-            "client-certificate-data": BASE64_STANDARD.encode(&credential.certificate),
-            "client-key-data": BASE64_STANDARD.encode(&credential.key),
-        });
-        self
-    }
-
-    fn document(&self) -> Value {
+impl Trust {
+    pub fn kubeconfig(&self, server: SocketAddr, user: &User) -> Value {
+        let user = match user {
+            User::Token(token) => json!({"token": token}),
+            User::Certificate { name, group } => {
+                let credential = self.authority.client(name, group);
+                json!({
+                    "client-certificate-data": BASE64_STANDARD.encode(credential.certificate),
+                    "client-key-data": BASE64_STANDARD.encode(credential.key),
+                })
+            }
+        };
+        let authority = self.authority.credential().certificate;
         json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "test",
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "users": [{"name": "test", "user": self.user}],
+            "users": [{"name": "test", "user": user}],
             "clusters": [{"name": "test", "cluster": {
-                "server": format!("https://{}", self.server),
-                "certificate-authority-data": BASE64_STANDARD.encode(&self.authority),
+                "server": format!("https://{server}"),
+                "certificate-authority-data": BASE64_STANDARD.encode(authority),
             }}],
         })
     }
@@ -78,7 +105,10 @@ impl ControlPlane {
 
     /// Any user, by client certificate. The group `system:masters` may do anything.
     pub fn user(&self, name: &str, group: &str) -> Identity {
-        self.admin().with_certificate(&self.authority.client(name, group))
+        Identity {
+            user: User::Certificate { name: name.into(), group: group.into() },
+            ..self.admin()
+        }
     }
 
     /// A node's own credentials, limited by the Node authorizer and NodeRestriction.
@@ -88,7 +118,7 @@ impl ControlPlane {
 
     /// Whoever presents this token. One that the server does not know gets 401.
     pub fn bearer(&self, token: &str) -> Identity {
-        Identity { user: json!({"token": token}), ..self.admin() }
+        Identity { user: User::Token(token.into()), ..self.admin() }
     }
 
     /// A token of an existing ServiceAccount.

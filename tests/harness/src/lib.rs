@@ -5,6 +5,7 @@
 
 mod audit;
 mod control_plane;
+mod disruptions;
 mod history;
 mod host;
 mod identity;
@@ -24,6 +25,7 @@ mod wait;
 
 pub use audit::AuditEntry;
 pub use control_plane::{ControlPlane, ControlPlaneBuilder};
+pub use disruptions::{Snapshot, crash_loop};
 pub use history::NodeHistory;
 pub use host::{Host, HostBuilder, Reply, plugin_cache};
 pub use identity::Identity;

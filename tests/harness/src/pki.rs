@@ -5,6 +5,8 @@ use rcgen::{
     ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
 };
 
+use crate::Scratch;
+
 pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 /// A certificate and its key, in PEM.
@@ -23,6 +25,14 @@ impl Authority {
 
     pub fn credential(&self) -> Credential {
         Credential { certificate: self.0.pem(), key: self.0.key().serialize_pem() }
+    }
+
+    /// The files from which the API server and the signer read their certificates.
+    pub fn write_files(&self, directory: &Scratch) {
+        for (name, credential) in [("ca", self.credential()), ("server", self.server())] {
+            directory.write(&format!("{name}.crt"), credential.certificate);
+            directory.write(&format!("{name}.key"), credential.key);
+        }
     }
 
     pub fn server(&self) -> Credential {

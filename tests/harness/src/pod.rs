@@ -38,7 +38,7 @@ impl ControlPlane {
             )
             .await;
         for (file, contents) in
-            [("token", token.as_str()), ("ca.crt", self.ca_pem()), ("namespace", namespace)]
+            [("token", token.as_str()), ("ca.crt", &self.ca_pem()), ("namespace", namespace)]
         {
             stage(&format!("{ACCOUNT_DIRECTORY}/{file}"), contents.as_bytes());
         }
