@@ -1,8 +1,13 @@
 //! Approves the serving certificates of kubelets, for names that their provider vouches for.
 
+mod accounts;
 mod config;
 pub mod controller;
 mod decision;
+mod index;
+mod object;
+mod preview;
 mod request;
 
 pub use config::CsrConfig;
+pub use preview::preview;

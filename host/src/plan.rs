@@ -17,7 +17,7 @@ use crate::plugins::trial::{self, Finding};
 use crate::plugins::version::Version;
 use crate::sandbox::LoadError;
 use crate::settings::Controller;
-use crate::{lifecycle, routes, services};
+use crate::{csr, lifecycle, routes, services};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -67,7 +67,7 @@ pub struct Change {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OtherPlan {
-    /// `node`, `route` or `service`.
+    /// `node`, `route`, `csr` or `service`.
     pub kind: String,
     pub name: String,
     pub change: String,
@@ -247,6 +247,11 @@ async fn others(leader: &Leader, plugins: &PluginSet) -> Vec<OtherPlan> {
             .await
             .into_iter()
             .for_each(|(name, change)| add("route", &name, change));
+    }
+    if enabled(Controller::Csr) {
+        for (name, decision) in csr::preview(leader, plugins).await {
+            add("csr", &name, decision);
+        }
     }
     if enabled(Controller::Service) {
         match services::plan::all(&leader.term.client, plugins, &all).await {

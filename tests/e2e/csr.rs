@@ -1,6 +1,7 @@
 //! Kubelet serving certificates, asked for with a node's own credentials.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{
@@ -48,6 +49,11 @@ fn approver<'a>(cluster: &'a TalosCluster, controllers: &str) -> HostBuilder<'a>
 
 /// Asks as `who`, with the subject that the kubelet of `node` would give.
 pub async fn ask(who: &Identity, name: &str, node: &str, names: &[&str]) {
+    let api = Api::<Csr>::all(who.client().await);
+    api.create(&Default::default(), &request(name, node, names)).await.unwrap();
+}
+
+fn request(name: &str, node: &str, names: &[&str]) -> Csr {
     let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
     let mut params = CertificateParams::new(names).unwrap();
     params.distinguished_name = DistinguishedName::new();
@@ -62,7 +68,7 @@ pub async fn ask(who: &Identity, name: &str, node: &str, names: &[&str]) {
             "request": ByteString(pem.into()),
         },
     }));
-    Api::<Csr>::all(who.client().await).create(&Default::default(), &csr.unwrap()).await.unwrap();
+    csr.unwrap()
 }
 
 async fn status(plane: &ControlPlane, name: &str) -> CertificateSigningRequestStatus {
@@ -197,4 +203,68 @@ async fn a_kubelet_gets_no_certificate_for_what_is_not_its_own() {
     for name in ["by-hand", "its-name", "its-ip", "shared", "after-lying"] {
         assert_eq!(decision(&plane, name).await, None, "{name}");
     }
+}
+
+#[tokio::test]
+async fn a_dry_run_shows_each_decision_and_writes_none() {
+    let plane = TalosCluster::start().await;
+    for (name, ip) in [("w1", "192.168.0.1"), ("w2", "192.168.0.2")] {
+        plane.talos.add(Machine::new(name).ip(ip).ip("192.168.9.1"));
+        plane.register(TestNode::new(name).talos().ip(ip)).await;
+    }
+    let cases = [
+        ("honest", "192.168.0.1", "honest: approve"),
+        ("greedy", "kubernetes.default", "greedy: deny: the name \"kubernetes.default\""),
+        ("shared", "192.168.9.1", "shared: wait: the IP 192.168.9.1 also belongs to the Node w2"),
+    ];
+    for (name, asked, _) in cases {
+        ask(&plane.kubelet("w1"), name, "w1", &["w1", asked]).await;
+    }
+    let host = approver(&plane, "node-csr-approval").arg("--dry-run").start();
+    assert!(host.wait_exit().await.success());
+    for (name, _, line) in cases {
+        assert!(host.logs().contains(line), "{line}");
+        assert_eq!(decision(&plane, name).await, None);
+    }
+}
+
+#[tokio::test]
+async fn ten_times_the_open_requests_cost_at_most_fifteen_times_the_cpu() {
+    const PER_NODE: usize = 10;
+    let plane = TalosCluster::start().await;
+    let host = approver(&plane, "node-csr-approval").arg("--leader-elect=false").start();
+    let (mut nodes, mut costs) = (0, Vec::new());
+    for requests in [300, 3000] {
+        let names: Vec<_> = (nodes..nodes + requests / PER_NODE).map(|n| format!("w{n}")).collect();
+        nodes += names.len();
+        for name in &names {
+            plane.join(name).await;
+        }
+        // Its approval shows that the provider has spoken of the Nodes before it.
+        let last = names.last().unwrap();
+        ask(&plane.kubelet(last), last, last, &[last]).await;
+        wait_decision(&plane, last, "Approved").await;
+        let approved = async || host.metrics().await.sum("wasm_ccm_csr_decisions_total", &[]);
+        let logged = || host.logs().matches("every name belongs to").count();
+        eventually("that approval to be logged", async || logged() as f64 == approved().await)
+            .await;
+
+        // Paused, so that all are open at once.
+        host.signal(Signal::STOP);
+        let (goal, before) = (logged() + requests, host.cpu_time());
+        for node in &names {
+            let api = &Api::<Csr>::all(plane.kubelet(node).client().await);
+            let create = async |number| {
+                let csr = request(&format!("{node}-{number}"), node, &[node]);
+                api.create(&Default::default(), &csr).await.unwrap();
+            };
+            futures::future::join_all((0..PER_NODE).map(create)).await;
+        }
+        host.signal(Signal::CONT);
+        eventually_within(Duration::from_secs(900), "all approvals", async || logged() >= goal)
+            .await;
+        costs.push(host.cpu_time() - before);
+    }
+    println!("CPU for 300 and 3,000 requests: {costs:?}");
+    assert!(costs[1] <= 15 * costs[0], "{costs:?}");
 }

@@ -1,7 +1,6 @@
-//! Looks at the open requests again whenever one of them, a Node or a provider's answer changes.
+//! Looks at an open request again whenever a Node that its decision rests on changes.
 
-use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -9,32 +8,29 @@ use k8s_openapi::api::certificates::v1::{
     CertificateSigningRequest, CertificateSigningRequestCondition,
 };
 use kube::Resource;
-use serde::Deserialize;
-use tokio::time::Instant;
+use tokio::time::{Instant, MissedTickBehavior};
 
-use super::decision::{Account, Decision, Limits, Wait, decide};
-use super::request::Request;
-use crate::agenda::sleep_until;
+use super::accounts::{Account, Accounts};
+use super::decision::{Decision, Limits, Wait, decide};
+use super::index::Index;
+use super::object::{self, Csr, Open};
+use crate::agenda::{Agenda, sleep_until};
 use crate::backoff::Backoff;
 use crate::cluster::client::{describe, status_code};
-use crate::cluster::watch::{self, Change, Query, Store, Watched};
+use crate::cluster::watch::{Change, Store};
+use crate::config::HostConfig;
+use crate::intern::Text;
 use crate::leader::Leader;
 use crate::metrics::{self, CounterVec, GaugeVec};
 use crate::node::Node;
 use crate::text;
 
 const SOURCE: &str = "node-csr-approval";
-const PATH: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
-const SIGNER: &str = "kubernetes.io/kubelet-serving";
 
-/// Decisions are written in small rounds, so that none is old when it lands.
-const WRITES_PER_ROUND: usize = 32;
-/// Between rounds, so that a busy cluster does not keep the requests that wait under review.
-const REST: Duration = Duration::from_millis(100);
-/// Nothing announces that providers have failed to find a Node, so what waits is also looked at
-/// again by the clock: soon while its providers have yet to answer, else later.
-const SOON: Duration = Duration::from_secs(1);
-const LATER: Duration = Duration::from_secs(30);
+/// Requests are decided in small rounds, so that no decision is old when it lands.
+const PER_ROUND: usize = 32;
+/// Nothing announces that providers have failed to find a Node, so that is polled for.
+const POLL: Duration = Duration::from_millis(250);
 /// How long a new leader waits for the providers to speak of every Node before it decides anything.
 const FIRST_ANSWERS: Duration = Duration::from_secs(30);
 /// However many requests a kubelet makes, its provider is asked no more often for them.
@@ -54,51 +50,10 @@ static PENDING: LazyLock<GaugeVec> = LazyLock::new(|| {
     metrics::gauge("wasm_ccm_csr_pending", "Kubelet certificate requests that wait.", &[])
 });
 
-#[derive(Deserialize)]
-#[serde(from = "CertificateSigningRequest")]
-struct Csr {
-    name: String,
-    resource_version: String,
-    /// While it is undecided, if a node made it.
-    open: Option<Arc<Open>>,
-}
-
-struct Open {
-    /// Whole, since an approval is an update and the Talos CCM's role may not `get`.
-    object: CertificateSigningRequest,
-    request: Request,
-}
-
-impl From<CertificateSigningRequest> for Csr {
-    fn from(object: CertificateSigningRequest) -> Self {
-        let name = object.metadata.name.clone().unwrap_or_default();
-        let resource_version = object.metadata.resource_version.clone().unwrap_or_default();
-        let mut conditions =
-            object.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let is_ours = object.spec.signer_name == SIGNER
-            && !conditions.any(|it| matches!(it.type_.as_str(), "Approved" | "Denied" | "Failed"));
-        let request = is_ours.then(|| Request::read(&object.spec)).flatten();
-        Self {
-            name,
-            resource_version,
-            open: request.map(|request| Arc::new(Open { object, request })),
-        }
-    }
-}
-
-impl Watched for Csr {
-    fn key(&self) -> &str {
-        &self.name
-    }
-
-    fn resource_version(&self) -> &str {
-        &self.resource_version
-    }
-}
-
 /// What has been done about one open request.
 struct Progress {
     open: Arc<Open>,
+    waits: Option<Wait>,
     announced: Option<Wait>,
     writing: Retry,
     asking: Retry,
@@ -121,37 +76,63 @@ impl Retry {
 
 struct Controller {
     leader: Leader,
+    config: Arc<HostConfig>,
     csrs: Store<Csr>,
+    accounts: Accounts,
+    /// The Nodes of which the providers have yet to speak.
+    unheard: BTreeSet<Text>,
     /// By the request's name.
     progress: HashMap<String, Progress>,
+    agenda: Agenda<String>,
+    /// For each Node, the requests that it has made or that it contests.
+    dependents: Index<String>,
+    /// How many requests wait.
+    waiting: usize,
     /// When each Node's provider was last asked again.
-    asked: HashMap<String, Instant>,
-    wake_at: Option<Instant>,
+    asked: HashMap<Text, Instant>,
 }
 
 /// Runs for the whole term.
 pub async fn run(leader: Leader) {
-    let field_selector = Some(format!("spec.signerName={SIGNER}"));
-    let query = Query { path: PATH.into(), label_selector: None, field_selector };
-    let csrs = watch::watch::<Csr>(leader.term.client.clone(), query, None);
+    let csrs = object::watch_all(leader.term.client.clone());
     let _ = tokio::time::timeout(FIRST_ANSWERS, hear_of_every_node(&leader)).await;
     let (mut requests, mut nodes) = (csrs.subscribe(), leader.nodes.subscribe());
-    let (mut claims, mut config) = (leader.knowledge.subscribe(), leader.plugins.clone());
-    let (progress, asked) = Default::default();
-    let mut controller = Controller { leader, csrs, progress, asked, wake_at: None };
+    let (mut claims, mut plugins) = (leader.knowledge.subscribe(), leader.plugins.clone());
+    let mut polls = tokio::time::interval(POLL);
+    polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut controller = Controller {
+        config: leader.config(),
+        leader,
+        csrs,
+        accounts: Accounts::default(),
+        unheard: BTreeSet::new(),
+        progress: HashMap::new(),
+        agenda: Agenda::default(),
+        dependents: Index::default(),
+        waiting: 0,
+        asked: HashMap::new(),
+    };
     loop {
-        tokio::select! {
-            Some(change) = requests.recv() => controller.request_changed(change),
-            Some(change) = nodes.recv() => if is_heartbeat(&change) { continue },
-            Some(_) = claims.recv() => {}
-            Ok(()) = config.changed() => {}
-            () = sleep_until(controller.wake_at) => {}
-        }
+        // All that has arrived is seen first, since any Node may contest a name.
         while let Ok(change) = requests.try_recv() {
             controller.request_changed(change);
         }
-        while nodes.try_recv().is_ok() || claims.try_recv().is_ok() {}
+        while let Ok(change) = nodes.try_recv() {
+            controller.node_changed(change);
+        }
+        while let Ok(name) = claims.try_recv() {
+            controller.read_account(&name);
+        }
         controller.round().await;
+        tokio::select! {
+            () = tokio::task::yield_now(), if controller.agenda.depth() > 0 => {}
+            Some(change) = requests.recv() => controller.request_changed(change),
+            Some(change) = nodes.recv() => controller.node_changed(change),
+            Some(name) = claims.recv() => controller.read_account(&name),
+            Ok(()) = plugins.changed() => {}
+            _ = polls.tick(), if !controller.unheard.is_empty() => controller.poll_unheard(),
+            () = sleep_until(controller.agenda.next_timer()) => {}
+        }
     }
 }
 
@@ -160,106 +141,142 @@ async fn hear_of_every_node(leader: &Leader) {
     for node in leader.nodes.list() {
         let is_unheard = |now: Arc<Node>| !now.deleting && !leader.knowledge.has_heard(&now);
         while leader.nodes.get(&node.name).is_some_and(is_unheard) {
-            tokio::time::sleep(REST).await;
+            tokio::time::sleep(POLL).await;
         }
     }
 }
 
-fn is_heartbeat(Change { old, new }: &Change<Node>) -> bool {
-    old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.same_but_for_version(new))
-}
-
 impl Controller {
     fn request_changed(&mut self, Change { old, new }: Change<Csr>) {
-        if let Some(progress) = old.and_then(|old| self.progress.remove(&old.name)) {
-            self.remark(&progress.open, None);
+        if let Some(old) = old {
+            self.close(&old.name);
         }
         if let Some((name, open)) = new.and_then(|new| Some((new.name.clone(), new.open.clone()?)))
         {
             let writing = Retry::new(Duration::from_millis(250), Duration::from_secs(60));
             let asking = Retry::new(ASKING_GAP, Duration::from_secs(3600));
-            self.progress.insert(name, Progress { open, announced: None, writing, asking });
+            self.dependents.insert(open.request.node.clone(), &name);
+            self.agenda.push(name.clone(), true);
+            self.progress
+                .insert(name, Progress { open, waits: None, announced: None, writing, asking });
+        }
+    }
+
+    fn close(&mut self, name: &str) {
+        self.set_waiting(name, None);
+        if let Some(Progress { open, .. }) = self.progress.remove(name) {
+            self.dependents.remove(&open.request.node, name);
+            self.remark(&open, None);
+        }
+    }
+
+    fn node_changed(&mut self, Change { old, new }: Change<Node>) {
+        match (old, new) {
+            (Some(old), Some(new)) if old.same_but_for_version(&new) => {}
+            (_, Some(new)) => self.read_account(&new.name),
+            (Some(old), None) => {
+                self.asked.remove(&old.name);
+                self.read_account(&old.name);
+            }
+            (None, None) => {}
+        }
+    }
+
+    fn poll_unheard(&mut self) {
+        let Leader { nodes, knowledge, .. } = &self.leader;
+        let is_heard = |name: &&Text| nodes.get(name).is_some_and(|it| knowledge.has_heard(&it));
+        let heard: Vec<Text> = self.unheard.iter().filter(is_heard).cloned().collect();
+        heard.iter().for_each(|name| self.read_account(name));
+    }
+
+    fn read_account(&mut self, name: &Text) {
+        let Leader { nodes, knowledge, .. } = &self.leader;
+        let (account, is_unheard) = nodes.get(name).map_or((None, false), |node| {
+            let (heard, claim) = (knowledge.has_heard(&node), knowledge.claim(&node));
+            let machine = claim.as_ref().map(|claim| &*claim.machine);
+            (Some(Account::new(&node, machine, heard)), !heard && !node.deleting)
+        });
+        let is_news =
+            if is_unheard { self.unheard.insert(name.clone()) } else { self.unheard.remove(name) };
+        if self.accounts.set(name, account) || is_news {
+            for request in self.dependents.get(&name.to_string()) {
+                self.agenda.push(request.clone(), false);
+            }
         }
     }
 
     async fn round(&mut self) {
-        let began = Instant::now();
-        self.wake_at = None;
-        self.asked.retain(|_, at| at.elapsed() < ASKING_GAP);
-        let (mut writes, mut waiting) = (Vec::new(), 0);
-        for (name, decision) in self.decisions(began) {
+        let (config, settings, now) =
+            (self.leader.config(), self.leader.settings.clone(), Instant::now());
+        if std::mem::replace(&mut self.config, config.clone()).csr != config.csr {
+            for name in self.progress.keys() {
+                self.agenda.push(name.clone(), false);
+            }
+        }
+        while let Some(name) = self.agenda.pop_timer(now) {
+            self.agenda.push(name, false);
+        }
+        let limits = Limits { config: &config.csr, service_cidrs: &settings.service_cidrs };
+        let mut writes = Vec::new();
+        for _ in 0..PER_ROUND {
+            let Some(name) = self.agenda.pop(true) else { break };
+            let Some(progress) = self.progress.get(&name) else { continue };
+            if progress.writing.not_before > now {
+                self.agenda.set_timer(name, progress.writing.not_before);
+                continue;
+            }
+            let decision = decide(&progress.open.request, &self.accounts, &limits);
+            self.set_waiting(&name, None);
             match decision {
-                Decision::Wait(why) => {
-                    waiting += 1;
-                    self.wait(&name, why);
-                }
+                Decision::Wait(why) => self.wait(&name, why),
                 Decision::Approve => writes.push((name, None)),
                 Decision::Deny(why) => writes.push((name, Some(text::printable(&why)))),
             }
         }
-        PENDING.with(&[]).set(waiting.into());
-        let more = writes.len() > WRITES_PER_ROUND;
-        writes.truncate(WRITES_PER_ROUND);
+        PENDING.with(&[]).set(self.waiting as f64);
         let written = writes.iter().map(|(name, denial)| self.write(name, denial.as_deref()));
         for ((name, _), done) in writes.iter().zip(futures::future::join_all(written).await) {
             if done {
-                self.progress.remove(name).inspect(|progress| self.remark(&progress.open, None));
+                self.close(name);
             } else if let Some(progress) = self.progress.get_mut(name) {
                 progress.writing.postpone();
+                self.agenda.set_timer(name.clone(), progress.writing.not_before);
             }
-        }
-        let retries = self.progress.values().map(|progress| progress.writing.not_before);
-        let retry_at = if more { Some(began) } else { retries.filter(|at| *at > began).min() };
-        self.wake_at = self.wake_at.into_iter().chain(retry_at).min();
-        if !more {
-            tokio::time::sleep(REST).await;
         }
     }
 
-    /// Of every open request that is not waiting to retry a write.
-    fn decisions(&self, now: Instant) -> Vec<(String, Decision)> {
-        let Leader { nodes, knowledge, settings, .. } = &self.leader;
-        let account = |node: &Node| {
-            let claim = knowledge.claim(node);
-            Account::new(
-                node,
-                claim.as_ref().map(|claim| &*claim.machine),
-                knowledge.has_heard(node),
-            )
-        };
-        let config = self.leader.config();
-        let limits = Limits { config: &config.csr, service_cidrs: &settings.service_cidrs };
-        let accounts = OnceCell::<Vec<Account>>::new();
-        let everyone = || {
-            accounts.get_or_init(|| nodes.list().iter().map(|it| account(it)).collect()).as_slice()
-        };
-        let due = self.progress.iter().filter(|(_, it)| it.writing.not_before <= now);
-        due.map(|(name, Progress { open, .. })| {
-            let own = nodes.get(&open.request.node).map(|node| account(&node));
-            (name.clone(), decide(&open.request, own.as_ref(), everyone, &limits))
-        })
-        .collect()
+    fn set_waiting(&mut self, name: &str, why: Option<Wait>) {
+        let Some(progress) = self.progress.get_mut(name) else { return };
+        let before = std::mem::replace(&mut progress.waits, why);
+        self.waiting += usize::from(progress.waits.is_some());
+        self.waiting -= usize::from(before.is_some());
+        if let Some(Wait::Contested { other, .. }) = &before {
+            self.dependents.remove(other, name);
+        }
+        if let Some(Wait::Contested { other, .. }) = &progress.waits {
+            self.dependents.insert(other.clone(), name);
+        }
     }
 
     fn wait(&mut self, name: &str, why: Wait) {
+        self.set_waiting(name, Some(why.clone()));
         let Some(progress) = self.progress.get_mut(name) else { return };
         let open = progress.open.clone();
-        let node = self.leader.nodes.get(&open.request.node);
-        if let (Wait::Unconfirmed(_), Some(node)) = (&why, &node) {
+        if let (Wait::Unconfirmed(_), Some(node)) =
+            (&why, self.leader.nodes.get(&open.request.node))
+        {
             // The machine may have a new address since the provider last spoke of it.
             let now = Instant::now();
             if progress.asking.not_before <= now {
                 progress.asking.postpone();
-                self.asked.entry(node.name.to_string()).or_insert_with(|| {
-                    self.leader.knowledge.ask_again(node);
-                    now
-                });
+                if self.asked.get(&node.name).is_none_or(|at| *at + ASKING_GAP <= now) {
+                    self.asked.insert(node.name.clone(), now);
+                    self.leader.knowledge.ask_again(&node);
+                }
             }
-            self.wake_at = self.wake_at.into_iter().chain([progress.asking.not_before]).min();
+            self.agenda.set_timer(name.to_owned(), progress.asking.not_before);
         }
-        let is_early = node.is_some_and(|node| !self.leader.knowledge.has_heard(&node));
-        let again = Instant::now() + if is_early { SOON } else { LATER };
-        self.wake_at = self.wake_at.into_iter().chain([again]).min();
+        let is_early = self.unheard.contains(open.request.node.as_str());
         if is_early || progress.announced.replace(why.clone()).as_ref() == Some(&why) {
             return;
         }

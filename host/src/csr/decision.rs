@@ -5,9 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::CsrConfig;
+use super::accounts::Accounts;
 use super::request::{Name, Request};
-use crate::node::Node;
-use crate::nodes::machine::Machine;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Decision {
@@ -29,58 +28,12 @@ pub enum Wait {
     Contested { name: Name, other: String },
 }
 
-/// The names and addresses of one Node.
-#[derive(Debug, Clone)]
-pub struct Account {
-    node: String,
-    deleting: bool,
-    /// False: all of it is the Node's own word, which proves nothing but can cast doubt on others.
-    vouched: bool,
-    names: Vec<Name>,
-    prefixes: Vec<IpNet>,
-}
-
-impl Account {
-    /// `machine` is the providers' answer, before any policy has added to it. `heard` says whether
-    /// they have answered or failed at all.
-    pub fn new(node: &Node, machine: Option<&Machine>, heard: bool) -> Self {
-        // The Node's name is proven by the credential that made the request.
-        let mut names = vec![Name::dns(&node.name)];
-        if let Some(machine) = machine {
-            let verified = machine.all_addresses().filter(|entry| entry.verified);
-            names.extend(verified.map(|entry| Name::from_address(&entry.address.value)));
-        } else if node.ready || !heard {
-            // A Node that is down and not found has probably passed its addresses on.
-            names.extend(node.addresses.iter().map(|it| Name::from_address(&it.value)));
-            names.extend(node.provided_ips().into_iter().flatten().map(Name::Ip));
-        }
-        Self {
-            node: node.name.to_string(),
-            deleting: node.deleting,
-            vouched: machine.is_some(),
-            names,
-            prefixes: machine.map(|machine| machine.owned_prefixes.to_vec()).unwrap_or_default(),
-        }
-    }
-
-    fn has(&self, name: &Name) -> bool {
-        self.names.contains(name)
-            || matches!(name, Name::Ip(ip) if self.prefixes.iter().any(|it| it.contains(ip)))
-    }
-}
-
 pub struct Limits<'a> {
     pub config: &'a CsrConfig,
     pub service_cidrs: &'a [IpNet],
 }
 
-/// `everyone` is asked for only when nothing else stands in the way, since it is costly.
-pub fn decide<'a>(
-    request: &Request,
-    own: Option<&Account>,
-    everyone: impl FnOnce() -> &'a [Account],
-    limits: &Limits<'_>,
-) -> Decision {
+pub fn decide(request: &Request, accounts: &Accounts, limits: &Limits<'_>) -> Decision {
     let names = match &request.names {
         Ok(names) => names,
         Err(problem) => return Decision::Deny(problem.clone()),
@@ -90,7 +43,7 @@ pub fn decide<'a>(
             return Decision::Deny(format!("{name} {why}"));
         }
     }
-    let own = match own.filter(|own| !own.deleting) {
+    let own = match accounts.get(&request.node).filter(|own| !own.deleting) {
         None => return Decision::Wait(Wait::NoNode),
         // It may be another approver's node, so the operator's limits do not deny it either.
         Some(own) if !own.vouched => return Decision::Wait(Wait::NoMachine),
@@ -105,12 +58,9 @@ pub fn decide<'a>(
         return Decision::Wait(Wait::Unconfirmed(name.clone()));
     }
     // A kubelet chooses its own provider ID, and so can pose as the machine of another Node.
-    for other in everyone().iter().filter(|other| other.node != own.node) {
-        if let Some(name) = names.iter().find(|name| other.has(name)) {
-            return Decision::Wait(Wait::Contested {
-                name: name.clone(),
-                other: other.node.clone(),
-            });
+    for name in names {
+        if let Some(other) = accounts.other_owner(name, &own.node) {
+            return Decision::Wait(Wait::Contested { name: name.clone(), other: other.to_owned() });
         }
     }
     Decision::Approve

@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::*;
 use crate::config::yaml;
-use crate::node::{Address, AddressKind};
-use crate::nodes::machine::MachineAddress;
+use crate::csr::accounts::Account;
+use crate::node::{Address, AddressKind, Node};
+use crate::nodes::machine::{Machine, MachineAddress};
 use crate::testing::seeded;
 
 /// A Node that shows `claims` in its status, and the first of them as its `--node-ip`.
@@ -47,8 +48,11 @@ fn verdict(names: &[&str], accounts: &[Account], config: &str) -> String {
     let request = Request { node: "w1".into(), names: Ok(names) };
     let (config, service_cidrs) =
         (&yaml::parse(config).unwrap(), &["10.96.0.0/12".parse().unwrap()]);
-    let own = accounts.iter().find(|account| account.node == "w1");
-    match decide(&request, own, || accounts, &Limits { config, service_cidrs }) {
+    let mut all = Accounts::default();
+    for account in accounts {
+        all.set(&account.node, Some(account.clone()));
+    }
+    match decide(&request, &all, &Limits { config, service_cidrs }) {
         Decision::Approve => "approve".into(),
         Decision::Deny(why) => format!("deny: {why}"),
         Decision::Wait(why) => format!("wait: {why}"),
@@ -99,6 +103,22 @@ fn what_is_also_another_nodes_is_never_approved() {
         let verdict = verdict(&[name], &[impostor.clone(), other], "");
         assert!(verdict.ends_with("also belongs to the Node w2"), "{name}: {verdict}");
     }
+}
+
+#[test]
+fn a_node_contests_only_what_it_has_now() {
+    let mut accounts = Accounts::default();
+    let contested = |accounts: &Accounts| {
+        ["10.0.0.2", "10.1.0.9", "w2"]
+            .map(|it| accounts.other_owner(&Name::from_address(it), "w1").is_some())
+    };
+    assert!(accounts.set("w2", Some(found("w2", &["10.0.0.2", "10.1.0.0/24"]))));
+    assert!(!accounts.set("w2", Some(found("w2", &["10.0.0.2", "10.1.0.0/24"]))));
+    assert_eq!(contested(&accounts), [true, true, true]);
+    assert!(accounts.set("w2", Some(found("w2", &["10.0.0.3"]))));
+    assert_eq!(contested(&accounts), [false, false, true]);
+    assert!(accounts.set("w2", None));
+    assert_eq!(contested(&accounts), [false, false, false]);
 }
 
 #[test]
