@@ -13,7 +13,7 @@ use crate::cluster::client;
 use crate::cluster::watch::{self, Store, Watched};
 use crate::health::Health;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ConfigMap {
     pub metadata: Metadata,
@@ -21,7 +21,7 @@ pub struct ConfigMap {
     pub binary_data: BTreeMap<String, ByteString>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,

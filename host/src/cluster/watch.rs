@@ -12,11 +12,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::contents::Contents;
+pub use self::contents::is_newer;
 use self::reflector::Reflector;
 use crate::health::Health;
 
 /// The fields of an object that the host needs, decoded straight from the API server's JSON.
-pub trait Watched: DeserializeOwned + Send + Sync + 'static {
+pub trait Watched: DeserializeOwned + PartialEq + Send + Sync + 'static {
     /// Unique in the store: `name` or `namespace/name`.
     fn key(&self) -> &str;
     fn resource_version(&self) -> &str;
@@ -28,6 +29,12 @@ pub struct Query {
     pub path: String,
     pub label_selector: Option<String>,
     pub field_selector: Option<String>,
+}
+
+impl Query {
+    fn resource(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
 }
 
 /// An addition has no `old`, and a deletion no `new`. An object that was deleted and made again
@@ -50,19 +57,43 @@ struct Shared<T> {
     contents: Mutex<Contents<T>>,
     synced: tokio::sync::watch::Sender<bool>,
     last_error: Mutex<Option<String>>,
+    health: Option<Health>,
+    /// The watch's name in logs and on `/readyz`.
+    part: String,
+}
+
+impl<T> Shared<T> {
+    fn set_health(&self, state: Result<(), String>) {
+        if let Some(health) = &self.health {
+            health.set(&self.part, state);
+        }
+    }
+}
+
+/// A watch that nobody reads any more does not bear on readiness.
+impl<T> Drop for Shared<T> {
+    fn drop(&mut self) {
+        self.set_health(Ok(()));
+    }
 }
 
 /// Starts a watch that retries for as long as a clone of its [`Store`] lives.
 ///
 /// With `health`, the host is not ready until the watch runs, nor while it fails.
 pub fn watch<T: Watched>(client: kube::Client, query: Query, health: Option<Health>) -> Store<T> {
+    let selectors = query.label_selector.iter().chain(&query.field_selector);
+    let part =
+        selectors.fold(format!("watch {}", query.resource()), |part, s| format!("{part} {s}"));
     let shared = Arc::new(Shared {
         contents: Mutex::new(Contents::new()),
         synced: tokio::sync::watch::Sender::new(false),
         last_error: Mutex::new(None),
+        health,
+        part,
     });
+    shared.set_health(Err("waiting for the API server's first answer".into()));
     let (refreshes, asked) = mpsc::unbounded_channel();
-    let task = tokio::spawn(Reflector::new(client, query, Arc::clone(&shared), health).run(asked));
+    let task = tokio::spawn(Reflector::new(client, query, Arc::clone(&shared)).run(asked));
     Store { shared, refreshes, _task: Arc::new(AbortOnDropHandle::new(task)) }
 }
 

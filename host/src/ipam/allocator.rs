@@ -72,7 +72,7 @@ pub struct Allocator {
 impl Allocator {
     /// Takes a Node's newest version. True if that made room.
     pub fn observe(&mut self, name: &str, sighting: Sighting) -> bool {
-        if self.nodes.get(name).is_some_and(|entry| entry.sighting.version == sighting.version) {
+        if self.nodes.get(name).is_some_and(|entry| entry.sighting == sighting) {
             return false;
         }
         let old = self.take(name).unwrap_or_default();

@@ -16,7 +16,7 @@ pub const OWNER: &str = "wasm-ccm.io/load-balancer";
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(from = "Whole")]
 pub struct Service {
     /// `namespace/name`.

@@ -19,7 +19,7 @@ pub struct Contents<T> {
 }
 
 /// Versions are integers on every conforming server. Where they are not, the watch's order rules.
-fn is_newer(version: &str, than: &str) -> bool {
+pub fn is_newer(version: &str, than: &str) -> bool {
     matches!((version.parse::<u128>(), than.parse::<u128>()), (Ok(a), Ok(b)) if a > b)
 }
 
@@ -39,6 +39,13 @@ impl<T: Watched> Contents<T> {
 
     pub fn position(&self) -> &str {
         &self.position
+    }
+
+    /// The position, or a later version that one of our own writes has brought.
+    pub fn newest_version(&self) -> String {
+        let versions = self.objects.values().map(|object| object.resource_version());
+        let later = |a, b| if is_newer(b, a) { b } else { a };
+        versions.fold(self.position.as_str(), later).to_owned()
     }
 
     pub fn subscribe(&mut self) -> mpsc::UnboundedReceiver<Change<T>> {
@@ -84,13 +91,11 @@ impl<T: Watched> Contents<T> {
 
     /// The stored copy if it is the same, so that a second list does not double the memory.
     pub fn share(&self, object: T) -> Arc<T> {
-        self.get(object.key())
-            .filter(|old| old.resource_version() == object.resource_version())
-            .unwrap_or_else(|| Arc::new(object))
+        self.get(object.key()).filter(|old| **old == object).unwrap_or_else(|| Arc::new(object))
     }
 
-    /// The list is the truth even where its versions are lower, as after a restore of etcd.
-    /// Only what we wrote while it was being read can be newer.
+    /// The list is the truth even where its versions are lower, or the same for other contents, as
+    /// after a restore of etcd. Only what we wrote while it was being read can be newer.
     pub fn finish_list(&mut self, mut listed: Objects<T>, version: &str) {
         for key in self.written_during_list.take().unwrap_or_default() {
             if let Some(ours) = self.get(&key).filter(|o| is_newer(o.resource_version(), version)) {
@@ -104,7 +109,7 @@ impl<T: Watched> Contents<T> {
         }
         for (key, new) in &listed {
             let old = before.remove(key);
-            if old.as_ref().is_none_or(|old| old.resource_version() != new.resource_version()) {
+            if old.as_ref().is_none_or(|old| old != new) {
                 self.announce(old, Some(Arc::clone(new)));
             }
         }

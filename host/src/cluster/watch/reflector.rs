@@ -1,5 +1,6 @@
 //! The list-then-watch protocol that fills a store.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -11,11 +12,10 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::contents::Objects;
+use super::contents::{Objects, is_newer};
 use super::{Query, Refresh, Shared, Watched};
 use crate::backoff::Backoff;
 use crate::cluster::client::describe;
-use crate::health::Health;
 use crate::metrics::{self, CounterVec};
 
 /// A page is the most JSON held at once: about 1 MiB of Nodes.
@@ -23,6 +23,10 @@ const PAGE: &str = "100";
 /// The server is asked to end each watch this soon, so that [`SILENCE`] means a dead connection.
 const WATCH_SECONDS: &str = "45";
 const SILENCE: Duration = Duration::from_secs(55);
+const FULL_WATCH: Range<Duration> = Duration::from_secs(44)..SILENCE;
+const WHOLE: &str = "application/json";
+const ONLY_METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 /// Several times the largest object that etcd stores.
 const LONGEST_EVENT: usize = 16 << 20;
 /// A watch that ended sooner did not really work, and is not reopened at once.
@@ -101,73 +105,77 @@ pub struct Reflector<T> {
     client: kube::Client,
     query: Query,
     shared: Arc<Shared<T>>,
-    health: Option<Health>,
-    resource: String,
-    /// Its name in logs and on `/readyz`.
-    part: String,
 }
 
 impl<T> Drop for Reflector<T> {
     fn drop(&mut self) {
-        if let Some(health) = &self.health {
-            health.set(&self.part, Ok(()));
-        }
+        const STOPPED: &str = "the watch has stopped";
+        *self.shared.last_error.lock() = Some(STOPPED.into());
+        self.shared.set_health(Err(STOPPED.into()));
     }
 }
 
 impl<T: Watched> Reflector<T> {
-    pub fn new(
-        client: kube::Client,
-        query: Query,
-        shared: Arc<Shared<T>>,
-        health: Option<Health>,
-    ) -> Self {
-        let resource = query.path.rsplit('/').next().unwrap_or_default().to_owned();
-        let selectors = query.label_selector.iter().chain(&query.field_selector);
-        let part = selectors.fold(format!("watch {resource}"), |part, s| format!("{part} {s}"));
-        if let Some(health) = &health {
-            health.set(&part, Err("waiting for the API server's first answer".into()));
-        }
-        Self { client, query, shared, health, resource, part }
+    pub fn new(client: kube::Client, query: Query, shared: Arc<Shared<T>>) -> Self {
+        Self { client, query, shared }
     }
 
     pub async fn run(self, mut refreshes: mpsc::UnboundedReceiver<Refresh>) {
-        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+        let mut failed_lists = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+        // Longer, since each of these costs the server a whole list.
+        let mut failed_watches = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
         let mut waiting: Vec<Refresh> = Vec::new();
-        let mut must_list = true;
         loop {
             waiting.extend(std::iter::from_fn(|| refreshes.try_recv().ok()));
-            if must_list || !waiting.is_empty() {
-                let outcome = self.list().await.map_err(|error| error.to_string());
-                must_list = outcome.is_err();
-                if let Err(reason) = &outcome {
-                    self.report(Some(reason.clone()));
-                }
-                for refresh in waiting.drain(..) {
-                    let _ = refresh.send(outcome.clone());
-                }
+            let listed = self.list().await.map_err(|error| error.to_string());
+            if let Err(reason) = &listed {
+                self.report(Some(reason.clone()));
+            }
+            for refresh in waiting.drain(..) {
+                let _ = refresh.send(listed.clone());
             }
             let watch_then_pause = async {
-                if !must_list {
-                    let started = Instant::now();
-                    let outcome = self.watch().await;
-                    if started.elapsed() >= SHORTEST_WATCH {
-                        backoff.reset();
-                    }
-                    match outcome {
-                        Ok(()) if started.elapsed() >= SHORTEST_WATCH => return,
-                        Ok(()) => {}
-                        Err(Error::Expired) => must_list = true,
-                        Err(Error::Failed(reason)) => self.report(Some(reason)),
-                    }
+                if listed.is_err() {
+                    return tokio::time::sleep(failed_lists.next_delay()).await;
                 }
-                tokio::time::sleep(backoff.next_delay()).await;
+                failed_lists.reset();
+                let started = Instant::now();
+                if let Err(Error::Failed(reason)) = self.follow().await {
+                    self.report(Some(reason));
+                }
+                if started.elapsed() >= SHORTEST_WATCH {
+                    failed_watches.reset();
+                }
+                tokio::time::sleep(failed_watches.next_delay()).await;
             };
             tokio::select! {
                 () = watch_then_pause => {}
                 Some(refresh) = refreshes.recv() => waiting.push(refresh),
             }
         }
+    }
+
+    /// Watches until only a new list can be trusted.
+    ///
+    /// After etcd has been restored, a server accepts a version from before and leaves out what it
+    /// takes us to know. Its versions may by then have passed ours, so a watch is resumed only if
+    /// the one before it ran its full time.
+    async fn follow(&self) -> Result<(), Error> {
+        loop {
+            let started = Instant::now();
+            self.watch().await?;
+            if !FULL_WATCH.contains(&started.elapsed()) || self.is_ahead_of_server().await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Behind a load balancer, one watch may end on time at a server that has not seen the restore.
+    async fn is_ahead_of_server(&self) -> Result<bool, Error> {
+        let ours = self.shared.contents.lock().newest_version();
+        let bytes = self.get(&[("limit", "1")], ONLY_METADATA).await?.collect_bytes().await?;
+        let page: Page = serde_json::from_slice(&bytes)?;
+        Ok(is_newer(&ours, &page.metadata.resource_version))
     }
 
     /// Without a `resourceVersion` the read is consistent, and its pages are one snapshot.
@@ -178,7 +186,7 @@ impl<T: Watched> Reflector<T> {
         loop {
             let mut parameters = vec![("limit", PAGE)];
             parameters.extend(next.as_deref().map(|token| ("continue", token)));
-            let bytes = self.get(&parameters).await?.collect_bytes().await?;
+            let bytes = self.get(&parameters, WHOLE).await?.collect_bytes().await?;
             let page: Page = serde_json::from_slice(&bytes)?;
             for item in page.items.unwrap_or_default() {
                 let object = match self.decode(item)? {
@@ -208,7 +216,7 @@ impl<T: Watched> Reflector<T> {
             ("timeoutSeconds", WATCH_SECONDS),
             ("resourceVersion", &position),
         ];
-        let mut body = self.get(&parameters).await?;
+        let mut body = self.get(&parameters, WHOLE).await?;
         self.report(None);
         let silent = |_| Error::Failed(format!("the API server was silent for {SILENCE:?}"));
         let mut line = Vec::new();
@@ -259,9 +267,9 @@ impl<T: Watched> Reflector<T> {
             Err(error) => error,
         };
         let metadata = Metadata::of(object)?;
-        FAILURES.with(&[&self.resource]).inc();
+        FAILURES.with(&[self.query.resource()]).inc();
         // The error's own text can quote a value, and the object may be a Secret.
-        let (resource, name, column) = (&self.resource, &metadata.name, error.column());
+        let (resource, name, column) = (self.query.resource(), &metadata.name, error.column());
         tracing::warn!(
             resource,
             name,
@@ -275,14 +283,16 @@ impl<T: Watched> Reflector<T> {
         metadata.possible_keys().iter().find_map(|key| self.shared.contents.lock().get(key))
     }
 
-    async fn get(&self, parameters: &[(&str, &str)]) -> Result<Body, Error> {
+    async fn get(&self, parameters: &[(&str, &str)], accept: &str) -> Result<Body, Error> {
         let Query { path, label_selector, field_selector } = &self.query;
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(parameters)
             .extend_pairs(label_selector.iter().map(|selector| ("labelSelector", selector)))
             .extend_pairs(field_selector.iter().map(|selector| ("fieldSelector", selector)))
             .finish();
-        let request = http::Request::get(format!("{path}?{query}")).body(Body::empty());
+        let request = http::Request::get(format!("{path}?{query}"))
+            .header(http::header::ACCEPT, accept)
+            .body(Body::empty());
         let reply = self.client.send(request.map_err(kube::Error::HttpError)?).await?;
         let code = reply.status();
         if code.is_success() {
@@ -298,15 +308,13 @@ impl<T: Watched> Reflector<T> {
     fn report(&self, error: Option<String>) {
         let before = std::mem::replace(&mut *self.shared.last_error.lock(), error.clone());
         if error.is_some() {
-            FAILURES.with(&[&self.resource]).inc();
+            FAILURES.with(&[self.query.resource()]).inc();
         }
         match &error {
             _ if error == before => {}
-            Some(reason) => tracing::warn!("cannot {}, retrying: {reason}", self.part),
-            None => tracing::info!("can {} again", self.part),
+            Some(reason) => tracing::warn!("cannot {}, retrying: {reason}", self.shared.part),
+            None => tracing::info!("can {} again", self.shared.part),
         }
-        if let Some(health) = &self.health {
-            health.set(&self.part, error.map_or(Ok(()), Err));
-        }
+        self.shared.set_health(error.map_or(Ok(()), Err));
     }
 }

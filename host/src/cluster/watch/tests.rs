@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::*;
 use crate::cluster::scripted::{self, Server, Stream};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 struct Thing {
     metadata: kube::core::ObjectMeta,
     #[serde(rename = "size")]
@@ -123,13 +123,55 @@ async fn an_expired_watch_lists_again_and_tells_only_the_differences() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_silent_watch_is_reopened_from_its_bookmark_within_a_minute() {
+async fn a_silent_watch_is_replaced_within_a_minute() {
     let mut scene = Scene::new();
     scene.list("5", &[]).await;
-    let (stream, start) = (scene.watch_from("5").await, Instant::now());
-    send(&stream, "BOOKMARK", "@40");
-    scene.watch_from("40").await;
+    let (_silent, start) = (scene.watch_from("5").await, Instant::now());
+    scene.list("6", &[]).await;
     assert!((45..60).contains(&start.elapsed().as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_ran_its_time_is_resumed_unless_the_server_is_behind_us() {
+    let mut scene = Scene::new();
+    scene.list("5", &[]).await;
+    for (from, servers) in [("5", "40"), ("40", "39")] {
+        let stream = scene.watch_from(from).await;
+        send(&stream, "BOOKMARK", "@40");
+        tokio::time::sleep(Duration::from_secs(45)).await;
+        drop(stream);
+        let check = scene.server.next().await;
+        assert!(check.uri.contains("limit=1&"), "{}", check.uri);
+        check.reply(200, &page(servers, "", &[]));
+    }
+    scene.list("39", &["a@38"]).await;
+    assert_eq!(scene.news().await, "+a@38");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_watch_is_followed_by_a_list_whose_versions_may_mean_other_things() {
+    let mut scene = Scene::new();
+    scene.list("5", &["a@4", "b@5"]).await;
+    drop(scene.watch_from("5").await);
+    scene.news().await;
+    let mut restored = page("9", "", &["a@4", "b@5"]);
+    restored["items"][1]["size"] = json!(2);
+    let call = scene.server.next().await;
+    assert!(call.uri.contains("limit=100"), "{}", call.uri);
+    call.reply(200, &restored);
+    assert_eq!(scene.news().await, "~b@5");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_has_died_is_unhealthy_for_as_long_as_it_is_needed() {
+    let mut scene = Scene::new();
+    scene.list("5", &[]).await;
+    let _stream = scene.watch_from("5").await;
+    scene.store._task.abort();
+    scene.news().await;
+    assert_eq!(scene.health.failing()["watch things a=b&c"], "the watch has stopped");
+    drop(scene.store);
+    assert!(scene.health.failing().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
