@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use crate::support::*;
-use crate::talos_cluster::TalosCluster;
+use crate::talos_cluster::{TALOS_GRANT, TalosCluster};
 
 async fn assert_alive_but_not_ready(host: &Host, reason: &str) {
     host.wait_not_ready(reason).await;
@@ -76,4 +76,64 @@ async fn a_wrong_setting_stops_the_host_at_once_and_is_named() {
     }
     assert!(wasm_ccm().arg("--help").ok().await.contains("--cloud-provider <NAME>"));
     assert!(wasm_ccm().args(["completions", "bash"]).ok().await.contains("--leader-elect"));
+}
+
+#[tokio::test]
+async fn every_cache_goes_back_with_a_restored_etcd() {
+    let plane = TalosCluster::start().await;
+    let rules = |value| format!("transformations: [{{labels: {{example.com/era: {value}}}}}]");
+    plane.set_host_config(TALOS_GRANT).await;
+    plane.apply_plugin("talos", "source: builtin:talos", "", None).await;
+    plane.apply_plugin("rules", "source: builtin:rules", &rules("old"), None).await;
+    // A new term lists everything anyway, and without an election there is none.
+    let host = plane.host().host_config_map().arg("--leader-elect=false").start();
+    plane.join("w1").await;
+    plane.wait_label("w1", "example.com/era", "old").await;
+    let snapshot = plane.snapshot_etcd().await;
+
+    for _ in 0..200 {
+        plane.heartbeat("w1").await;
+    }
+    plane.apply_plugin("rules", "source: builtin:rules", &rules("lost"), None).await;
+    plane.wait_label("w1", "example.com/era", "lost").await;
+    plane.restore_etcd(&snapshot).await;
+
+    plane.join_and_open("w2").await;
+    plane.wait_label("w2", "example.com/era", "old").await;
+    plane.apply_plugin("rules", "source: builtin:rules", &rules("new"), None).await;
+    for node in ["w1", "w2"] {
+        plane.wait_label(node, "example.com/era", "new").await;
+    }
+    host.wait_ready().await;
+}
+
+#[tokio::test]
+async fn a_rotated_authority_and_client_certificate_need_no_restart() {
+    let plane = TalosCluster::start().await;
+    let by_certificate = plane.host().cloud("talos", "").start();
+    plane.join_and_open("w1").await;
+    // As in the chart's pods: the kubeconfig stays, and the file that it names changes.
+    plane.accept_token("pod-token");
+    let kubeconfig = serde_json::json!({
+        "current-context": "pod",
+        "contexts": [{"name": "pod", "context": {"cluster": "pod", "user": "pod"}}],
+        "users": [{"name": "pod", "user": {"tokenFile": plane.write_file("token", "pod-token")}}],
+        "clusters": [{"name": "pod", "cluster": {
+            "server": format!("https://{}", plane.address()),
+            "certificate-authority": plane.dir().join("ca.crt"),
+        }}],
+    });
+    let kubeconfig = plane.write_file("pod-kubeconfig", kubeconfig.to_string());
+    let flag = format!("--kubeconfig={}", kubeconfig.display());
+    let by_file = plane.host().cloud("talos", "").arg(flag).start();
+    by_file.wait_not_ready("answered 401").await;
+
+    plane.rotate_ca().await;
+    by_file.wait_ready().await;
+    by_certificate.wait_ready().await;
+    plane.join_and_open("w2").await;
+    eventually("the secure port to check its callers again", async || {
+        by_certificate.get_with_token("/metrics", "pod-token").await.status == 200
+    })
+    .await;
 }

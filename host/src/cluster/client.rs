@@ -1,7 +1,8 @@
-//! The API client: deadlines, patience with 429, metrics, and the write fence.
+//! The API client: deadlines, patience with a busy server, metrics, and the write fence.
 
 mod connection;
 mod pacing;
+mod reloading;
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -14,11 +15,11 @@ use kube::client::Body;
 use tokio::time::Instant;
 use tower::BoxError;
 
-use self::connection::Connection;
 use self::pacing::{Lane, Pacing};
+use self::reloading::Reloading;
 use crate::fence::{Fence, Fenced};
 use crate::metrics::{self, CounterVec, HistogramVec};
-use crate::settings::ApiSettings;
+use crate::settings::{ApiSettings, RateLimit};
 
 /// For a whole reply, retries included; for a watch, until it starts.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -34,16 +35,21 @@ static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
 
 /// Fails only on a wrong kubeconfig: nothing is sent yet. Needs a Tokio runtime.
 pub fn connect(settings: &ApiSettings) -> anyhow::Result<kube::Client> {
-    from_config(super::kubeconfig::load(settings)?, settings)
+    let (rate_limit, mut settings) = (settings.rate_limit, settings.clone());
+    from_source(move || super::kubeconfig::load(&mut settings), rate_limit)
 }
 
-fn from_config(config: kube::Config, settings: &ApiSettings) -> anyhow::Result<kube::Client> {
+fn from_source(
+    mut source: impl FnMut() -> anyhow::Result<kube::Config> + Send + 'static,
+    rate_limit: Option<RateLimit>,
+) -> anyhow::Result<kube::Client> {
+    let config = source()?;
     let namespace = config.default_namespace.clone();
     let authority = config.cluster_url.authority().map_or("", |authority| authority.as_str());
     let api = Arc::new(Api {
         host: authority.rsplit('@').next().unwrap_or_default().to_owned(),
-        pacing: Pacing::new(settings.rate_limit),
-        connection: Connection::new(config)?,
+        pacing: Pacing::new(rate_limit),
+        connection: Reloading::new(config, Box::new(source))?,
     });
     let service = tower::service_fn(move |request| Arc::clone(&api).send(request));
     Ok(kube::Client::new(service, namespace))
@@ -94,7 +100,7 @@ type Reply = Response<Either<Full<Bytes>, Incoming>>;
 struct Api {
     host: String,
     pacing: Pacing,
-    connection: Connection,
+    connection: Reloading,
 }
 
 impl Api {
@@ -115,7 +121,10 @@ impl Api {
             let Some(delay) = retry_delay(&reply) else { return Ok(reply) };
             // Also without time for another try, or the caller would send its next request at once.
             tokio::time::sleep_until(deadline.min(Instant::now() + delay)).await;
-            if Instant::now() + delay >= deadline {
+            // Only a 429 says that the request was not carried out, and so lets a write be repeated.
+            let is_repeatable =
+                head.method == Method::GET || reply.status() == StatusCode::TOO_MANY_REQUESTS;
+            if !is_repeatable || Instant::now() + delay >= deadline {
                 return Ok(reply);
             }
         }
@@ -140,10 +149,12 @@ impl Api {
     }
 }
 
-/// A 429 says that the request was not carried out, so even a write is safe to repeat.
+/// How long to leave a server alone that says it is busy.
 fn retry_delay(reply: &Reply) -> Option<Duration> {
-    (reply.status() == StatusCode::TOO_MANY_REQUESTS).then(|| {
-        let asked = reply.headers().get(header::RETRY_AFTER);
+    let (status, asked) = (reply.status(), reply.headers().get(header::RETRY_AFTER));
+    let is_busy =
+        status == StatusCode::TOO_MANY_REQUESTS || (status.is_server_error() && asked.is_some());
+    is_busy.then(|| {
         let seconds = asked.and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
         Duration::from_secs(seconds.unwrap_or(1).max(1).into()).mul_f64(1.0 + fastrand::f64() / 4.0)
     })

@@ -7,12 +7,13 @@ use kube::config::{Config, Kubeconfig, KubeconfigError};
 
 use crate::settings::ApiSettings;
 
-pub fn load(settings: &ApiSettings) -> anyhow::Result<Config> {
+/// Notes the context in `settings`, so that `kubectl config use-context` does not move a later load.
+pub fn load(settings: &mut ApiSettings) -> anyhow::Result<Config> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let in_pod = variable("KUBERNETES_SERVICE_HOST").is_some();
     let home = variable("HOME").map(|home| Path::new(&home).join(".kube/config"));
-    let mut config = if let Some(file) = &settings.kubeconfig {
-        from_files(std::slice::from_ref(file), settings).context("--kubeconfig")?
+    let mut config = if let Some(file) = settings.kubeconfig.clone() {
+        from_files(&[file], settings).context("--kubeconfig")?
     } else if let Some(list) = variable("KUBECONFIG") {
         // As for kubectl, a listed file need not exist.
         let files: Vec<_> = std::env::split_paths(&list).filter(|file| file.exists()).collect();
@@ -46,7 +47,7 @@ pub fn load(settings: &ApiSettings) -> anyhow::Result<Config> {
     Ok(config)
 }
 
-fn from_files(files: &[PathBuf], settings: &ApiSettings) -> anyhow::Result<Config> {
+fn from_files(files: &[PathBuf], settings: &mut ApiSettings) -> anyhow::Result<Config> {
     let mut merged = Kubeconfig::default();
     for file in files {
         merged = Kubeconfig::read_from(file)
@@ -60,6 +61,7 @@ fn from_files(files: &[PathBuf], settings: &ApiSettings) -> anyhow::Result<Confi
         }
         merged.current_context = Some(context.clone());
     }
+    settings.context.clone_from(&merged.current_context);
     let files: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
     Config::try_from(merged)
         .map_err(|error| anyhow!("{}: {}", files.join(", "), without_content(&error)))
@@ -83,7 +85,7 @@ users: [{name: u, user: {token: hush}}]
     fn load_text(text: &str, settings: ApiSettings) -> Result<Config, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        load(&ApiSettings { kubeconfig: Some(file.path().into()), ..settings })
+        load(&mut ApiSettings { kubeconfig: Some(file.path().into()), ..settings })
             .map_err(|error| format!("{error:#}"))
     }
 

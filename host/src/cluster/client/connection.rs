@@ -38,6 +38,8 @@ impl Connection {
         if token.is_some() {
             config.auth_info.token = None;
         }
+        // The library would look at this file only once a minute, however its handshakes fail.
+        config.root_cert_file = None;
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
         let tls = config.rustls_client_config().context("the kubeconfig's certificates")?;
         let server_name = config.tls_server_name.clone().map(TryInto::try_into).transpose();

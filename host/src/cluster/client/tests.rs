@@ -13,7 +13,7 @@ async fn listen(token_file: Option<String>) -> (TcpListener, kube::Client) {
     let mut config = kube::Config::new(url.parse().unwrap());
     config.root_cert = Some(Vec::new());
     config.auth_info.token_file = token_file;
-    (listener, from_config(config, &ApiSettings::default()).unwrap())
+    (listener, from_source(move || Ok(config.clone()), None).unwrap())
 }
 
 /// Answers one request with `status`, and returns the request's head once the client has hung up.
@@ -44,6 +44,49 @@ async fn a_throttled_request_is_repeated_no_sooner_than_asked() {
     });
     assert_eq!(reply.unwrap(), "ok");
     assert!(start.elapsed() >= Duration::from_secs(1));
+}
+
+#[tokio::test]
+async fn a_server_error_with_a_pause_repeats_a_read_and_only_delays_a_write() {
+    let (listener, client) = listen(None).await;
+    let start = Instant::now();
+    let (reply, _) = tokio::join!(call(&client, Method::PATCH), async {
+        answer(&listener, "503 Busy\r\nretry-after: 1").await
+    });
+    assert_eq!(status_code(&reply.unwrap_err()), Some(503));
+    assert!(start.elapsed() >= Duration::from_secs(1));
+    let (reply, _) = tokio::join!(call(&client, Method::GET), async {
+        answer(&listener, "503 Busy\r\nretry-after: 1").await;
+        answer(&listener, "200 OK").await
+    });
+    assert_eq!(reply.unwrap(), "ok");
+    assert!(start.elapsed() >= Duration::from_secs(2));
+}
+
+#[tokio::test]
+async fn new_credentials_are_taken_up_but_never_a_broken_file_or_another_server() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let config = |address: &str, token: &str| {
+        let mut config = kube::Config::new(format!("http://{address}").parse().unwrap());
+        (config.root_cert, config.auth_info.token) = (Some(Vec::new()), Some(token.into()));
+        Ok(config)
+    };
+    let here = listener.local_addr().unwrap().to_string();
+    let mut readings = [
+        config(&here, "first"),
+        Err(anyhow::anyhow!("half written")),
+        config("127.0.0.1:1", "foreign"),
+        config(&here, "second"),
+    ]
+    .into_iter();
+    let client = from_source(move || readings.next().unwrap(), None).unwrap();
+    for token in ["first", "first", "first", "second"] {
+        let (_, head) = tokio::join!(call(&client, Method::GET), answer(&listener, "401 No"));
+        assert!(head.contains(&format!("Bearer {token}\r\n")), "{head}");
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(1)).await;
+        tokio::time::resume();
+    }
 }
 
 #[tokio::test]
