@@ -1,5 +1,7 @@
 //! What `/readyz` reports: the parts of the host that cannot work just now, and why.
 
+pub mod panics;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

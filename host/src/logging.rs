@@ -15,7 +15,7 @@ pub fn start(settings: LoggingSettings) {
     };
     let subscriber = tracing_subscriber::registry().with(lines).with(filter(settings.verbosity));
     if tracing::subscriber::set_global_default(subscriber).is_ok() {
-        std::panic::set_hook(Box::new(|panic| tracing::error!(panic = panic.to_string(), "a bug")));
+        crate::health::panics::exit_on_panic();
     }
 }
 

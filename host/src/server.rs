@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::access::{Access, Refusal};
 use crate::backoff::Backoff;
-use crate::health::Health;
+use crate::health::{Health, panics};
 use crate::metrics;
 use crate::settings::ServingSettings;
 
@@ -102,7 +102,7 @@ impl Server {
                 connections.pop_front();
             }
             let work = tokio::time::timeout(CONNECTION_DEADLINE, Arc::clone(&self).serve(stream));
-            connections.push_back(AbortOnDropHandle::new(tokio::spawn(work)));
+            connections.push_back(AbortOnDropHandle::new(tokio::spawn(panics::contained(work))));
         }
     }
 

@@ -8,6 +8,7 @@ use super::set::{Entry, Running};
 use super::version::{CODE_KEY, Version};
 use crate::config::grant::{Denial, Grant, Role};
 use crate::endpoints::Connector;
+use crate::health::panics;
 use crate::sandbox::contract::{Endpoint, Pairs};
 use crate::sandbox::{Code, Exports, Inputs, LoadError, Plugin, Sandbox};
 use crate::settings::Settings;
@@ -129,7 +130,8 @@ impl Loader {
             Source::Inline => version.code().unwrap_or_default().to_vec(),
             Source::Oci(reference) => oci::pull(name, reference, grant, &self.connector).await?,
         };
-        let code = tokio::task::spawn_blocking(|| Code::new(bytes)).await;
+        let code =
+            tokio::task::spawn_blocking(|| panics::contained_blocking(|| Code::new(bytes))).await;
         code.map_err(|error| LoadError::Unavailable(format!("cannot read {CODE_KEY}: {error}")))?
     }
 }

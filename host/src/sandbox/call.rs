@@ -130,7 +130,7 @@ impl Version {
             Some(Reach { access: Access::Write(fence), .. }) => Some(fence.clone()),
             _ => None,
         };
-        let run = self.clone().run(function, reach, body);
+        let run = crate::health::panics::contained(self.clone().run(function, reach, body));
         let task = tokio::spawn(async move {
             let Some(fence) = fence else { return run.await };
             fence.guard(run).await.map_err(|fenced| Failure::retryable(fenced.to_string()))?
