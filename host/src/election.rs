@@ -14,6 +14,7 @@ use crate::cluster::{client::fenced, events::Recorder};
 use crate::fence::{Fence, FenceKeeper};
 use crate::health::Health;
 use crate::metrics::{self, Gauge};
+use crate::node::{Node, keys};
 use crate::settings::ElectionSettings;
 
 static LEADING: LazyLock<Gauge> = LazyLock::new(|| {
@@ -40,15 +41,24 @@ impl Term {
     }
 }
 
+/// Whether some cloud-controller-manager has worked on this Node, as none has in a new cluster.
+pub fn shows_a_leader(node: &Node) -> bool {
+    (node.is_initialized() && node.provider_id.is_some())
+        || node.annotations.iter().any(|(key, _)| key.starts_with(keys::OWN_DOMAIN))
+}
+
 /// Runs `lead` for each term, drops it when the term ends, and stands by again.
 ///
 /// On `shutdown` it closes the fence, drops `lead`, releases the Lease and returns, in that
 /// order. Without `settings` there is one term, which lasts until then.
+///
+/// `nodes_show_a_leader` helps to tell a Lease that was deleted from one that never was.
 pub async fn run<F: Future<Output = ()>>(
     client: kube::Client,
     settings: Option<&ElectionSettings>,
     health: &Health,
     shutdown: CancellationToken,
+    nodes_show_a_leader: impl Fn() -> bool + Send + Sync + 'static,
     mut lead: impl FnMut(Term) -> F,
 ) {
     let Some(settings) = settings else {
@@ -61,7 +71,8 @@ pub async fn run<F: Future<Output = ()>>(
         return;
     };
     LEADING.set(0.0);
-    let mut elector = Elector::new(&client, settings.clone(), health.clone());
+    let mut elector =
+        Elector::new(&client, settings.clone(), health.clone(), Box::new(nodes_show_a_leader));
     while let Some(won) = shutdown.run_until_cancelled(elector.acquire()).await {
         let term = Term::new(&client, won.keeper.fence(), won.has_predecessor);
         elector.announce(&term.events);
@@ -72,10 +83,8 @@ pub async fn run<F: Future<Output = ()>>(
             elector
         }));
         serve_term(term, &mut lead).await;
-        elector = match renewals.await {
-            Ok(elector) => elector,
-            Err(_) => Elector::new(&client, settings.clone(), health.clone()),
-        };
+        let Ok(returned) = renewals.await else { return };
+        elector = returned;
     }
     elector.release().await;
 }

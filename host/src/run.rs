@@ -52,7 +52,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 
     let settings = Arc::new(settings);
     let lead = |term| leader::lead(term, settings.clone(), nodes.clone(), registry.clone());
-    election::run(client, settings.election.as_ref(), &health, shutdown, lead).await;
+    let cached = nodes.clone();
+    let nodes_show_a_leader = move || cached.list().iter().any(|it| election::shows_a_leader(it));
+    election::run(client, settings.election.as_ref(), &health, shutdown, nodes_show_a_leader, lead)
+        .await;
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! One writer at a time, and a quick change of writer.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
@@ -152,4 +153,37 @@ async fn a_lease_is_shared_with_client_go_in_both_directions() {
     new.wait_log("acquired lease").await;
     let record = plane.api::<Lease>().get(LEASE).await.unwrap().spec.unwrap();
     assert_eq!(record.lease_transitions, Some(2));
+}
+
+#[tokio::test]
+async fn a_fresh_replica_waits_out_a_deleted_lease_but_not_one_that_never_was() {
+    let plane = ControlPlane::builder().audit().start().await;
+    // The first renewal is due only after a third of the deadline, so the leader is slow to notice.
+    let replica = |user| {
+        host(&plane).identity(plane.user(user, "system:masters")).args([
+            "--controllers=node-ipam-controller",
+            "--allocate-node-cidrs",
+            "--cluster-cidr=10.244.0.0/16",
+            "--leader-elect-lease-duration=1h",
+            "--leader-elect-renew-deadline=30m",
+            "--leader-elect-retry-period=10m",
+        ])
+    };
+    let join = async |name: &str| {
+        plane.register(TestNode::new(name)).await;
+        plane.wait_node(name, "a range", |node| !node.pod_cidrs().is_empty()).await
+    };
+    let _first = replica("first").start();
+    let mut ranges = BTreeSet::from([join("w0").await.pod_cidrs().concat()]);
+
+    plane.delete_lease(LEASE).await;
+    let fresh = replica("fresh").start();
+    let has_settled = |log: String| log.contains("standing by") || log.contains("the leader");
+    eventually("the fresh replica to settle", async || has_settled(fresh.logs())).await;
+    assert!(!fresh.logs().contains("became the leader"));
+    let names: Vec<_> = (1..=20).map(|number| format!("w{number}")).collect();
+    for node in futures::future::join_all(names.iter().map(|name| join(name))).await {
+        assert!(ranges.insert(node.pod_cidrs().concat()), "{ranges:?}");
+    }
+    assert_eq!(node_writes(&plane, "fresh"), [""; 0]);
 }

@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::Resource;
 use kube::api::{Api, ObjectMeta, PostParams};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::doorbell::Doorbell;
-use super::record::{self, Observer, holder};
+use super::record::{self, Continuity, Observer, UNKNOWN_HOLDER, holder};
 use crate::backoff::Backoff;
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::events::Recorder;
 use crate::fence::FenceKeeper;
 use crate::health::Health;
+use crate::ledger;
 use crate::settings::ElectionSettings;
 
 const PART: &str = "leader election";
@@ -29,7 +30,10 @@ pub struct Elector {
     settings: ElectionSettings,
     identity: String,
     health: Health,
+    nodes_show_a_leader: Box<dyn Fn() -> bool + Send + Sync>,
     observer: Observer,
+    /// Set when the Lease was replaced or restored. It may then not show a leader that still writes.
+    distrusted_until: Option<Instant>,
     /// The reply to our last write, which spares the next one a read.
     written: Option<Lease>,
     /// Whether the Lease may name us. A write whose reply is lost may have been stored.
@@ -55,7 +59,12 @@ enum Outcome {
 }
 
 impl Elector {
-    pub fn new(client: &kube::Client, settings: ElectionSettings, health: Health) -> Self {
+    pub fn new(
+        client: &kube::Client,
+        settings: ElectionSettings,
+        health: Health,
+        nodes_show_a_leader: Box<dyn Fn() -> bool + Send + Sync>,
+    ) -> Self {
         let system = rustix::system::uname();
         health.set(PART, Err("waiting for the API server's first answer".into()));
         Self {
@@ -64,7 +73,9 @@ impl Elector {
             identity: format!("{}_{}", system.nodename().to_string_lossy(), uuid::Uuid::new_v4()),
             settings,
             health,
+            nodes_show_a_leader,
             observer: Observer::default(),
+            distrusted_until: None,
             written: None,
             may_hold: false,
             last_error: None,
@@ -129,7 +140,7 @@ impl Elector {
             }
         };
         let reason = match fence.guard(renewals).await {
-            Ok(()) => "the Lease no longer names this replica",
+            Ok(()) => "the Lease no longer names this replica, or is from a backup",
             Err(_) => "the Lease was not renewed in time",
         };
         drop(keeper);
@@ -188,31 +199,76 @@ impl Elector {
     }
 
     async fn claim(&mut self, leading: bool) -> kube::Result<Outcome> {
-        let lease = self.read().await?;
-        let now = Instant::now();
-        if let Some(lease) = &lease {
-            let record = lease.spec.clone().unwrap_or_default();
-            self.observer.observe(&record, now);
-            self.may_hold = holder(&record) == Some(&self.identity);
-            // Even if it is free again: another leader may have come and gone.
-            if leading && !self.may_hold {
+        let Some(lease) = self.read().await? else { return self.create(leading).await };
+        let (record, now) = (lease.spec.unwrap_or_default(), Instant::now());
+        let continuity = self.observer.follow(&lease.metadata);
+        if continuity != Continuity::Kept {
+            self.distrusted_until = Some(now + self.longest_lease());
+        }
+        self.observer.observe(&record, now);
+        self.may_hold = holder(&record) == Some(&self.identity);
+        if leading {
+            // One that is free again is not ours: another leader may have come and gone.
+            let is_ours = self.may_hold || holder(&record) == Some(UNKNOWN_HOLDER);
+            if !is_ours || continuity == Continuity::Restored {
                 return Ok(Outcome::Theirs { until: now });
             }
+        } else {
+            let until = self.observer.blocked_until(&self.identity, now).max(self.distrusted_until);
+            if let Some(until) = until.filter(|until| now < *until) {
+                return Ok(Outcome::Theirs { until });
+            }
         }
-        if let Some(until) = self.observer.blocked_until(&self.identity, now) {
-            return Ok(Outcome::Theirs { until });
+        self.take(lease.metadata).await
+    }
+
+    /// The holder of a deleted Lease goes on writing until it notices. So a candidate makes the
+    /// Lease again in the name of an unknown holder, and waits for that to expire like any other.
+    async fn create(&mut self, leading: bool) -> kube::Result<Outcome> {
+        let metadata = ObjectMeta { name: Some(self.settings.name.clone()), ..Default::default() };
+        if leading || !self.has_had_a_leader().await? {
+            return self.take(metadata).await;
         }
-        let ElectionSettings { name, lease_duration, .. } = &self.settings;
-        let old = self.observer.record();
+        let duration = self.longest_lease();
+        let spec =
+            record::claimed(self.observer.record(), UNKNOWN_HOLDER, duration, Timestamp::now());
+        self.store(metadata, spec).await?;
+        tracing::info!("the Lease is missing, so any earlier leader gets {duration:?} to stop");
+        Ok(Outcome::Theirs { until: Instant::now() + duration })
+    }
+
+    async fn has_had_a_leader(&self) -> kube::Result<bool> {
+        if self.observer.record().is_some() || (self.nodes_show_a_leader)() {
+            return Ok(true);
+        }
+        match self.leases.get_opt(&ledger::name(&self.settings.name)).await {
+            // A role that may not read the ledger has kept none.
+            Err(error) if status_code(&error) == Some(403) => Ok(false),
+            ledger => Ok(ledger?.is_some()),
+        }
+    }
+
+    /// The last holder may have run with other timings.
+    fn longest_lease(&self) -> Duration {
+        let last = self.observer.record().and_then(record::duration);
+        self.settings.lease_duration.max(last.unwrap_or_default())
+    }
+
+    async fn take(&mut self, metadata: ObjectMeta) -> kube::Result<Outcome> {
+        let (old, duration) = (self.observer.record(), self.settings.lease_duration);
         let has_predecessor = old.is_some();
-        let spec = record::claimed(old, &self.identity, *lease_duration, Timestamp::now());
-        let new = ObjectMeta { name: Some(name.clone()), ..Default::default() };
-        let metadata = lease.map_or(new, |lease| lease.metadata);
+        let spec = record::claimed(old, &self.identity, duration, Timestamp::now());
         self.may_hold = true;
-        let written = self.write(&Lease { metadata, spec: Some(spec.clone()) }).await?;
-        self.observer.observe(&spec, Instant::now());
-        self.written = Some(written);
+        self.written = Some(self.store(metadata, spec).await?);
+        self.distrusted_until = None;
         Ok(Outcome::Ours { has_predecessor })
+    }
+
+    async fn store(&mut self, metadata: ObjectMeta, spec: LeaseSpec) -> kube::Result<Lease> {
+        let written = self.write(&Lease { metadata, spec: Some(spec) }).await?;
+        self.observer.follow(&written.metadata);
+        self.observer.observe(&written.spec.clone().unwrap_or_default(), Instant::now());
+        Ok(written)
     }
 
     async fn read(&mut self) -> kube::Result<Option<Lease>> {

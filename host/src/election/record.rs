@@ -4,8 +4,27 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::LeaseSpec;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use tokio::time::Instant;
+
+use crate::cluster::watch::is_newer;
+
+/// Stands for whoever held a Lease that was deleted. A leader whose term still runs takes it back.
+pub const UNKNOWN_HOLDER: &str = "wasm-ccm.io/unknown";
+
+pub fn duration(record: &LeaseSpec) -> Option<Duration> {
+    u64::try_from(record.lease_duration_seconds?).ok().map(Duration::from_secs)
+}
+
+/// How a Lease follows from the one seen before.
+#[derive(Debug, PartialEq)]
+pub enum Continuity {
+    Kept,
+    /// It was deleted and made again.
+    Replaced,
+    /// Its version is older, so etcd has been restored.
+    Restored,
+}
 
 pub fn holder(record: &LeaseSpec) -> Option<&str> {
     record.holder_identity.as_deref().filter(|holder| !holder.is_empty())
@@ -16,10 +35,23 @@ pub fn holder(record: &LeaseSpec) -> Option<&str> {
 #[derive(Default)]
 pub struct Observer {
     seen: Option<(LeaseSpec, Instant)>,
+    /// The UID and version of the last Lease seen.
+    object: Option<[String; 2]>,
 }
 
 impl Observer {
-    /// Not for a missing Lease: its holder goes on writing until it notices, so its time stands.
+    pub fn follow(&mut self, lease: &ObjectMeta) -> Continuity {
+        let [uid, version] =
+            [&lease.uid, &lease.resource_version].map(|field| field.clone().unwrap_or_default());
+        let continuity = match &self.object {
+            Some([_, last]) if is_newer(last, &version) => Continuity::Restored,
+            Some([last, _]) if *last != uid => Continuity::Replaced,
+            _ => Continuity::Kept,
+        };
+        self.object = Some([uid, version]);
+        continuity
+    }
+
     pub fn observe(&mut self, record: &LeaseSpec, now: Instant) {
         if self.record() != Some(record) {
             self.seen = Some((record.clone(), now));
@@ -34,8 +66,7 @@ impl Observer {
     pub fn blocked_until(&self, candidate: &str, now: Instant) -> Option<Instant> {
         let (record, since) = self.seen.as_ref()?;
         holder(record).filter(|holder| *holder != candidate)?;
-        let seconds = u64::try_from(record.lease_duration_seconds?).ok()?;
-        Some(*since + Duration::from_secs(seconds)).filter(|end| now < *end)
+        Some(*since + duration(record)?).filter(|end| now < *end)
     }
 }
 

@@ -20,6 +20,8 @@ struct Cluster {
     lease: Option<Value>,
     version: u64,
     may_watch: bool,
+    has_ledger: bool,
+    has_served_nodes: bool,
     watches: Vec<Stream>,
 }
 
@@ -36,6 +38,10 @@ impl Cluster {
         let is_watch = call.uri.contains("watch=true");
         match (&call.method, &self.lease) {
             _ if call.uri.contains("/events") || (is_watch && !self.may_watch) => call.fail(403),
+            _ if call.uri.contains("/wasm-ccm-ccm") => match self.has_ledger {
+                true => call.reply(200, &json!({"metadata": {}})),
+                false => call.reply(404, &json!({"code": 404, "reason": "NotFound"})),
+            },
             _ if is_watch => self.watches.push(call.stream(200)),
             (&Method::GET, Some(lease)) => call.reply(200, lease),
             (&Method::GET, None) => call.reply(404, &json!({"code": 404, "reason": "NotFound"})),
@@ -60,6 +66,7 @@ struct Replica {
 
 impl Replica {
     fn start(cluster: &Arc<Mutex<Cluster>>) -> Self {
+        let has_served_nodes = cluster.lock().has_served_nodes;
         let ((client, mut server), cluster) = (scripted::server(), Arc::clone(cluster));
         let (connected, mut link) = watch::channel(true);
         tokio::spawn(async move {
@@ -85,7 +92,7 @@ impl Replica {
                 begun.send(term).unwrap();
                 std::future::pending()
             };
-            run(client, Some(&settings), &its_health, stop, lead).await;
+            run(client, Some(&settings), &its_health, stop, move || has_served_nodes, lead).await;
         });
         Self { terms, connected, health, shutdown, task }
     }
@@ -161,4 +168,47 @@ async fn a_lease_given_to_another_ends_the_term_and_is_not_released() {
     leader.shutdown.cancel();
     leader.task.await.unwrap();
     assert_eq!(cluster.lock().lease.as_ref().unwrap()["spec"]["holderIdentity"], "other");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_lease_is_taken_at_once_only_where_nobody_has_led() {
+    for (has_ledger, has_served_nodes, seconds) in
+        [(false, false, 0), (true, false, 15), (false, true, 15)]
+    {
+        let cluster = Cluster { has_ledger, has_served_nodes, ..Default::default() };
+        let start = Instant::now();
+        let term = Replica::start(&Arc::new(Mutex::new(cluster))).leads().await;
+        assert_eq!((start.elapsed().as_secs(), term.has_predecessor), (seconds, seconds > 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_was_cut_off_does_not_take_a_deleted_lease_for_an_expired_one() {
+    let (cluster, leader, term, mut standby) = pair(false).await;
+    standby.connected.send_replace(false);
+    sleep(60 * SECOND).await;
+    leader.connected.send_replace(false);
+    cluster.lock().lease = None;
+    standby.connected.send_replace(true);
+    standby.leads().await;
+    assert!(term.fence.check().is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_from_a_backup_ends_the_term_and_is_not_believed_to_be_free() {
+    for holder_then in [None, Some("")] {
+        let (cluster, mut leader, term, mut standby) = pair(false).await;
+        let mut backup = cluster.lock().lease.clone().unwrap();
+        if let Some(holder) = holder_then {
+            backup["spec"]["holderIdentity"] = json!(holder);
+        }
+        backup["metadata"]["resourceVersion"] = json!("1");
+        cluster.lock().lease = Some(backup);
+        sleep(14 * SECOND).await;
+        assert!(term.fence.check().is_err() && standby.terms.is_empty() && leader.terms.is_empty());
+        tokio::select! {
+            _ = leader.leads() => {}
+            _ = standby.leads() => {}
+        }
+    }
 }
