@@ -1,7 +1,9 @@
 //! What becomes of Nodes and routes when machines stop or vanish.
 
+use k8s_openapi::api::core::v1::Event;
 use serde_json::json;
 use wasm_ccm_sim::gce::{Fault, Gce, Vm};
+use wasm_ccm_sim::hcloud::{self, Hcloud, Server};
 
 use crate::support::*;
 
@@ -97,7 +99,8 @@ async fn many_vanished_machines_trip_the_budget_and_a_recreated_one_is_another_m
     let flags =
         [&format!("--host-config={}", config.display()), "--node-status-update-frequency=500ms"];
     let host = gce_host(&plane, &gce).args(flags).start();
-    let reborn = join(&plane, &gce, TestNode::new("reborn"), "reborn").await;
+    // No kubelet on the second machine takes this Node up.
+    let reborn = join(&plane, &gce, TestNode::new("reborn").not_ready(), "reborn").await;
     for name in ["w1", "w2", "w3", "w4", "w5"] {
         let vm = join(&plane, &gce, TestNode::new(name), name).await;
         gce.destroy(&vm);
@@ -110,7 +113,6 @@ async fn many_vanished_machines_trip_the_budget_and_a_recreated_one_is_another_m
     plane.wait_event("w5", "DeletionBudgetExhausted", "lifecycle.budget").await;
 
     let addresses = plane.node("reborn").await.addresses();
-    gce.destroy(&reborn);
     gce.add(Vm::new("reborn", "us-central1-c"));
     plane.wait_event("reborn", "MachineReplaced", &reborn.id.to_string()).await;
     assert_eq!(plane.node("reborn").await.addresses(), addresses);
@@ -119,6 +121,126 @@ async fn many_vanished_machines_trip_the_budget_and_a_recreated_one_is_another_m
     std::fs::write(&config, format!("{QUICK}, budget: {{nodes: 10}}, deleteReplaced: true}}"))
         .unwrap();
     eventually("all six Nodes to go", async || deleted(&history).await.len() == 6).await;
+}
+
+#[tokio::test]
+async fn a_crash_looping_leader_has_one_budget_and_deletes_nothing_that_it_cannot_record() {
+    let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
+    let history = plane.record_nodes().await;
+    let start = |budget: u8| {
+        gce_host(&plane, &gce)
+            .host_config(&format!("{QUICK}, budget: {{nodes: {budget}, refill: 24h}}}}"))
+            .args(["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=5s"])
+            .arg("--leader-elect-retry-period=1s")
+    };
+    gce.add(Vm::new("neighbour", "us-central1-c"));
+    for name in ["w1", "w2", "w3", "w4", "w5"] {
+        let id = Vm::new(name, "us-central1-c").provider_id();
+        plane.register(TestNode::new(name).provider_id(&id).initialized().not_ready()).await;
+    }
+    let spends_no_more = async |host: &Host| {
+        host.wait_log("DeletionBudgetExhausted").await;
+        eventually("three Nodes to be held back", async || {
+            assert!(deleted(&history).await.len() <= 2);
+            host.metrics().await.sum("wasm_ccm_node_deletions_held_back", &[]) == 3.0
+                && deleted(&history).await.len() == 2
+        })
+        .await;
+    };
+    crash_loop(2, || start(2).start(), spends_no_more).await;
+
+    for command in [
+        "clusterrole nodes --verb=* --resource=nodes,nodes/status,events",
+        "clusterrole read --verb=get,list,watch --resource=leases",
+        "clusterrole write --verb=create,update,patch --resource=leases",
+        "clusterrolebinding nodes --clusterrole=nodes --user=ccm",
+        "clusterrolebinding read --clusterrole=read --user=ccm",
+    ] {
+        plane.kubectl().arg("create").args(command.split(' ')).ok().await;
+    }
+    let _host = start(3).arg("--leader-elect=false").identity(plane.user("ccm", "ccm")).start();
+    eventually("a Node to say why it stays", async || {
+        let events = kube::Api::<Event>::all(plane.client()).list(&Default::default()).await;
+        events.unwrap().iter().any(|it| it.reason.as_deref() == Some("DeletionNotRecorded"))
+    })
+    .await;
+    assert_eq!(deleted(&history).await.len(), 2);
+    let allow = "create clusterrolebinding write --clusterrole=write --user=ccm";
+    plane.kubectl().args(allow.split(' ')).ok().await;
+    eventually("a third Node to go", async || deleted(&history).await.len() == 3).await;
+}
+
+#[tokio::test]
+async fn a_provider_that_denies_the_machines_of_ready_nodes_gets_no_node_deleted() {
+    let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
+    let history = plane.record_nodes().await;
+    let _host = gce_host(&plane, &gce).host_config(&format!("{QUICK}}}")).start();
+    join(&plane, &gce, TestNode::new("serving"), "serving").await;
+    let rebooting = join(&plane, &gce, TestNode::new("rebooting"), "rebooting").await;
+
+    gce.set_lists_empty(true);
+    gce.inject(Fault::status(404).on("/instances/"));
+    plane.set_ready("rebooting", false).await;
+    eventually("the Node to be kept for the sake of the Ready one", async || {
+        assert_eq!(deleted(&history).await, [""; 0]);
+        let events = plane.events("rebooting").await;
+        events.into_iter().filter_map(|it| it.message).any(|it| it.contains("Ready Node serving"))
+    })
+    .await;
+
+    gce.destroy(&rebooting);
+    gce.clear_faults();
+    gce.set_lists_empty(false);
+    plane.wait_deleted("rebooting").await;
+    assert_eq!(deleted(&history).await, ["rebooting"]);
+}
+
+#[tokio::test]
+async fn a_hanging_provider_does_not_hold_up_the_shutdown_taints_of_another() {
+    let (plane, gce, cloud) = tokio::join!(ControlPlane::start(), Gce::start(), Hcloud::start());
+    let proxy = Proxy::start(cloud.address()).await;
+    let url = cloud.url().replace(&cloud.address().to_string(), &proxy.address().to_string());
+    let grant = json!({"trust": ["builtin:hcloud"], "roles": ["lifecycle"], "urls": [url],
+        "env": ["HCLOUD_*", "ROBOT_*"], "secrets": {"env:HCLOUD_TOKEN": "hcloud/token"}});
+    plane.apply_secret("hcloud", &[("token", hcloud::TOKEN)]).await;
+    plane.set_host_config(&format!("grants: {{hcloud: {grant}}}")).await;
+    let config = format!("HCLOUD_ENDPOINT: {url}");
+    plane.apply_plugin("hcloud", "source: builtin:hcloud\nroles: [lifecycle]", &config, None).await;
+    cloud.add_server(Server::new(1, "h1"));
+    cloud.edit_server(1, |server| server.status = "off".into());
+    let vm = gce.add(Vm::new("g1", "us-central1-c"));
+    for (name, id) in [("h1", "hcloud://1"), ("g1", &vm.provider_id())] {
+        plane.register(TestNode::new(name).provider_id(id).initialized().not_ready()).await;
+    }
+    let flags = ["--controllers=cloud-node-lifecycle", "--leader-elect=false"];
+    let host = gce_host(&plane, &gce).host_config_map().args(flags).start();
+    plane.wait_node("h1", "the shutdown taint", |node| node.taint(SHUTDOWN).is_some()).await;
+    let asked = cloud.requests().len();
+    eventually("the rounds to slow down", async || cloud.requests().len() >= asked + 5).await;
+
+    let failures = || host.logs().matches("MachineUnknown").count();
+    let before = failures();
+    proxy.fail(wasm_ccm_harness::Fault::Freeze).await;
+    gce.power_off(&vm);
+    plane.wait_node("g1", "the shutdown taint", |node| node.taint(SHUTDOWN).is_some()).await;
+    gce.power_on(&vm);
+    plane.wait_node("g1", "the taint to go", |node| node.taint(SHUTDOWN).is_none()).await;
+    assert_eq!(failures(), before, "the taints waited for the other provider's deadline");
+}
+
+#[tokio::test]
+async fn a_silent_node_that_no_provider_can_judge_says_so_and_loses_its_taint_when_ready() {
+    let plane = crate::talos_cluster::TalosCluster::start().await;
+    let config = format!("{QUICK}}}\n{}", crate::talos_cluster::TALOS_GRANT);
+    plane.set_host_config(&config).await;
+    plane.apply_plugin("talos", "source: builtin:talos\nroles: [instances]", "", None).await;
+    let _host = plane.host().host_config_map().arg("--node-monitor-period=50ms").start();
+    let node = plane.boot("w1", |machine| machine).taint(SHUTDOWN, "", "NoSchedule").not_ready();
+    plane.register(node).await;
+    plane.wait_open("w1").await;
+    plane.wait_event("w1", "NodeKept", "no lifecycle provider").await;
+    plane.set_ready("w1", true).await;
+    plane.wait_node("w1", "the taint to go", |node| node.taint(SHUTDOWN).is_none()).await;
 }
 
 #[tokio::test]

@@ -70,11 +70,8 @@ impl Finding {
         let mut disowners = Vec::new();
         for (judge, verdict) in verdicts {
             match verdict {
-                // One that knows neither power state nor identity has not looked, and may have
-                // guessed an eviction from the Node alone. Any other answer outweighs it.
-                Ok(Verdict::Found(machine))
-                    if machine.running.is_none() && machine.instance_id.is_none() =>
-                {
+                // It may have guessed an eviction from the Node alone. Any other answer outweighs it.
+                Ok(Verdict::Found(machine)) if !has_looked(&machine) => {
                     assumed.get_or_insert(Self::Exists { judge, machine });
                 }
                 Ok(Verdict::Found(machine)) => return Self::Exists { judge, machine },
@@ -113,6 +110,16 @@ impl Finding {
             None => format!("{judge} has no sign that the machine is gone"),
         })
     }
+}
+
+/// A provider that knows neither power state nor identity only assumes that the machine exists.
+pub fn has_looked(machine: &Machine) -> bool {
+    machine.running.is_some() || machine.instance_id.is_some()
+}
+
+/// Whether a provider of this host has described the Node at some time.
+pub fn was_described(node: &Node) -> bool {
+    node.annotations.get(keys::MANAGED).is_some()
 }
 
 /// Whether the shutdown taint must be added or removed.
@@ -191,10 +198,24 @@ pub fn doom(node: &Node, finding: &Finding, config: &LifecycleConfig) -> Result<
     }
 }
 
+/// What to say of a Node of ours that would stay for ever, since nobody looks for its machine.
+fn unjudged(node: &Node, finding: &Finding) -> Action {
+    let cause = match finding {
+        Finding::Exists { judge, machine } if !has_looked(machine) => {
+            format!("{judge} cannot tell whether its machine exists")
+        }
+        Finding::Nobodys if was_described(node) => "no lifecycle provider judges it".to_owned(),
+        _ => return Action::Nothing,
+    };
+    let why = format!(
+        "the Node is not Ready, and stays because {cause}; delete it by hand if its machine is \
+         gone, or add a provider with the role lifecycle for it"
+    );
+    Action::Keep { reason: "NodeKept", why }
+}
+
 fn never_initialized(node: &Node) -> bool {
-    !node.is_initialized()
-        && node.provider_id.is_none()
-        && node.annotations.get(keys::MANAGED).is_none()
+    !node.is_initialized() && node.provider_id.is_none() && !was_described(node)
 }
 
 /// The evidence against one Node. Times are this leader's own, so no other clock can shorten a wait.
@@ -245,8 +266,19 @@ impl Case {
         let doom = match doom(node, finding, config) {
             Ok(doom) => doom,
             Err(action) => {
-                self.suspected = None;
-                return action;
+                // To be told to wait is no answer. Else a provider that allows one uncached lookup a
+                // minute could never give the second report.
+                if !matches!(finding, Finding::Unknown { failure, .. } if failure.kind == FailureKind::Throttled)
+                {
+                    self.suspected = None;
+                }
+                // Every Node is not Ready for its first moments, and at each reboot.
+                let is_overdue =
+                    self.not_ready_since.is_some_and(|at| now >= at + config.grace_period);
+                return match action {
+                    Action::Nothing if is_overdue => unjudged(node, finding),
+                    action => action,
+                };
             }
         };
         if self.suspected.is_none_or(|(cause, _)| cause != doom.cause) {

@@ -110,6 +110,39 @@ fn a_silent_node_that_every_provider_disowns_is_reported() {
 }
 
 #[test]
+fn a_node_of_ours_that_nobody_can_judge_says_so_after_its_grace_period() {
+    let (config, start) = (LifecycleConfig::default(), Instant::now());
+    let foreign = Node { annotations: Default::default(), ..open(false) };
+    for (node, letters, seconds, expected) in [
+        (open(false), "", 60, true),
+        (open(false), "a", 60, true),
+        (open(false), "", 59, false),
+        (open(false), "r", 60, false),
+        (open(true), "", 60, false),
+        (foreign, "", 60, false),
+    ] {
+        let now = start + Duration::from_secs(seconds);
+        let action =
+            Case::new(&node, start).weigh(&node, &finding(&node, letters), false, &config, now);
+        assert_eq!(action != Action::Nothing, expected, "{letters} after {seconds}s on {node:?}");
+    }
+}
+
+#[test]
+fn a_throttled_confirmation_neither_counts_nor_voids_the_first_report() {
+    let (config, start, node) = (LifecycleConfig::default(), Instant::now(), open(false));
+    let failure = Failure { kind: FailureKind::Throttled, ..Failure::retryable("slow down") };
+    let (gone, throttled) =
+        (finding(&node, "g"), Finding::Unknown { judge: "cloud".into(), failure });
+    let mut case = Case::new(&node, start);
+    let deletes = [(0, &gone), (60, &throttled), (120, &gone)].map(|(seconds, finding)| {
+        let now = start + Duration::from_secs(seconds);
+        matches!(case.weigh(&node, finding, true, &config, now), Action::Delete(_))
+    });
+    assert_eq!(deletes, [false, false, true]);
+}
+
+#[test]
 fn the_shutdown_taint_follows_a_known_power_state() {
     let tainted = Node {
         taints: [Taint::new(keys::SHUTDOWN_TAINT, "", Effect::NoSchedule)].into(),
