@@ -76,6 +76,22 @@ pub async fn wakeups(ipam: Option<&mut Ipam>) -> BTreeSet<Text> {
     }
 }
 
+/// A rebuilt machine may have another range than its Node, whose ranges cannot be changed.
+fn mismatch(node: &Node, offers: &[PodOffer]) -> Option<Note> {
+    record::ranges(node).into_iter().find_map(|range| {
+        let mut offers = offers.iter().filter(|offer| prefixes::same_family(offer.cidr, range));
+        let exact = offers.clone().find(|offer| offer.exact)?.cidr;
+        if offers.any(|offer| offer.cidr.contains(&range)) {
+            return None;
+        }
+        let message = format!(
+            "its pod range {range} cannot be changed, but the cloud gives its machine {exact}; \
+             delete the Node and restart its kubelet, so that it registers with that range"
+        );
+        Some(Note { reason: "CIDRMismatch", message })
+    })
+}
+
 impl Ipam {
     /// None if this host assigns no ranges.
     pub fn start(leader: &Leader) -> Option<Self> {
@@ -166,7 +182,8 @@ impl Ipam {
             self.allocator.describe(&node.name, addresses.collect());
         }
         if !node.pod_cidrs.is_empty() {
-            return None;
+            let claim = resolution.claim.as_ref().filter(|_| self.takes_offers())?;
+            return mismatch(node, &claim.machine.pod_offers);
         }
         // Writing addresses moves the version, and a range is reserved for one version.
         let outcome = match update.addresses {

@@ -139,6 +139,8 @@ pub struct IpamSettings {
     /// `None` means 24 and 64. `--node-cidr-mask-size` is already folded into its family.
     pub mask_size_ipv4: Option<u8>,
     pub mask_size_ipv6: Option<u8>,
+    /// Whether `mask_size_ipv6` is a flag's, and not the default of `--cloud-provider`.
+    pub has_ipv6_flag: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -153,6 +153,7 @@ fn ipam(flags: &RangeFlags, defaults: Defaults, runs: bool) -> Result<IpamSettin
             _ => ipv4 = Some(size),
         }
     }
+    let has_ipv6_flag = ipv6.is_some();
     let ipv6 = ipv6.or(defaults.mask_size_ipv6);
     let allocator = flags.cidr_allocator_type;
     for range in ranges.iter().filter(|_| runs && allocator == AllocatorType::Range) {
@@ -167,5 +168,5 @@ fn ipam(flags: &RangeFlags, defaults: Defaults, runs: bool) -> Result<IpamSettin
             ));
         }
     }
-    Ok(IpamSettings { allocator, mask_size_ipv4: ipv4, mask_size_ipv6: ipv6 })
+    Ok(IpamSettings { allocator, mask_size_ipv4: ipv4, mask_size_ipv6: ipv6, has_ipv6_flag })
 }

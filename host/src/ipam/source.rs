@@ -12,13 +12,15 @@ use super::prefixes::same_family;
 use crate::backoff::Backoff;
 use crate::config::grant::Role;
 use crate::plugins::set::{Entry, PluginSet};
-use crate::settings::{AllocatorType, Settings};
+use crate::settings::{AllocatorType, IpamSettings, Settings};
 use crate::text;
 
 #[derive(Debug, Default)]
 pub struct Ranges {
     pub pods: Vec<IpNet>,
     pub services: Vec<IpNet>,
+    /// The size of a Node's range, for those of `pods` that name one.
+    pub mask_sizes: Vec<(IpNet, u8)>,
 }
 
 pub fn has_provider(plugins: &PluginSet) -> bool {
@@ -74,13 +76,32 @@ async fn complete(flags: &Plan, plugins: &PluginSet) -> Result<Plan, String> {
              set both --cluster-cidr and --service-cluster-ip-range"
         )
     })?;
+    let mut settings = flags.settings;
+    // The sizes go with the provider's ranges.
+    if flags.pods.is_empty() {
+        settings = with_mask_sizes(settings, &ranges.mask_sizes);
+    }
     let or = |given: &Vec<IpNet>, other| if given.is_empty() { other } else { given.clone() };
     let (pods, services) = (or(&flags.pods, ranges.pods), or(&flags.services, ranges.services));
     let has_offers = flags.settings.allocator == AllocatorType::Cloud && has_provider(plugins);
     if pods.is_empty() && !has_offers {
         return Err("no provider knows the cluster's pod ranges; set --cluster-cidr".to_owned());
     }
-    Ok(Plan { pods, services, settings: flags.settings })
+    Ok(Plan { pods, services, settings })
+}
+
+/// Fills in the sizes that no flag gives.
+fn with_mask_sizes(mut settings: IpamSettings, sizes: &[(IpNet, u8)]) -> IpamSettings {
+    for (range, size) in sizes {
+        match range {
+            IpNet::V4(_) if settings.mask_size_ipv4.is_none() => {
+                settings.mask_size_ipv4 = Some(*size)
+            }
+            IpNet::V6(_) if !settings.has_ipv6_flag => settings.mask_size_ipv6 = Some(*size),
+            _ => {}
+        }
+    }
+    settings
 }
 
 /// The answer of the first provider that has one. Empty if none does.
@@ -101,18 +122,63 @@ async fn ask(provider: &Entry) -> Result<Ranges, String> {
         return Ok(Ranges::default());
     }
     let ranges = running.plugin.cluster_ranges().await.map_err(|failure| failure.message)?;
-    Ok(Ranges { pods: parse(&ranges.pods)?, services: parse(&ranges.services)? })
+    read(&ranges.pods, &ranges.services)
+}
+
+/// A pod range may be followed by options, as in `10.244.0.0/16 node-mask-size=25`.
+fn read(pods: &[String], services: &[String]) -> Result<Ranges, String> {
+    let mut ranges = Ranges { pods: parse(pods)?, services: parse(services)?, ..Ranges::default() };
+    for (entry, range) in pods.iter().zip(&ranges.pods) {
+        let mut options = entry.split_whitespace().skip(1);
+        let Some(text) = options.find_map(|option| option.strip_prefix("node-mask-size=")) else {
+            continue;
+        };
+        let sizes = range.prefix_len()..=range.max_prefix_len();
+        let size = text.parse().ok().filter(|size| sizes.contains(size)).ok_or_else(|| {
+            format!("the node mask size `{}` does not fit {range}", text::printable(text))
+        })?;
+        ranges.mask_sizes.push((*range, size));
+    }
+    Ok(ranges)
 }
 
 fn parse(list: &[String]) -> Result<Vec<IpNet>, String> {
-    let prefixes = list.iter().map(|item| match item.trim().parse::<IpNet>() {
-        Ok(prefix) => Ok(prefix.trunc()),
-        Err(_) => Err(format!("`{}` is not a prefix", text::printable(item))),
+    let prefixes = list.iter().map(|item| {
+        match item.split_whitespace().next().unwrap_or_default().parse::<IpNet>() {
+            Ok(prefix) => Ok(prefix.trunc()),
+            Err(_) => Err(format!("`{}` is not a prefix", text::printable(item))),
+        }
     });
     let prefixes: Vec<IpNet> = prefixes.collect::<Result<_, _>>()?;
     match prefixes[..] {
         [] | [_] => Ok(prefixes),
         [first, second] if !same_family(first, second) => Ok(prefixes),
         _ => Err("it gives more than one range of an IP family".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_providers_mask_size_beats_a_default_but_not_a_flag() {
+        let pods = ["10.0.0.0/16 later=1 node-mask-size=25", "fd00::/48 node-mask-size=64"];
+        let ranges = read(&pods.map(String::from), &[]).unwrap();
+        for (mask_size_ipv4, has_ipv6_flag, expected) in
+            [(None, false, [25, 64]), (Some(26), true, [26, 80])]
+        {
+            let flags = IpamSettings {
+                mask_size_ipv4,
+                mask_size_ipv6: Some(80),
+                has_ipv6_flag,
+                ..Default::default()
+            };
+            let settings = with_mask_sizes(flags, &ranges.mask_sizes);
+            assert_eq!([settings.mask_size_ipv4, settings.mask_size_ipv6], expected.map(Some));
+        }
+        for size in ["15", "33", "big"] {
+            assert!(read(&[format!("10.0.0.0/16 node-mask-size={size}")], &[]).is_err(), "{size}");
+        }
     }
 }

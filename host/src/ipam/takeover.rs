@@ -19,7 +19,7 @@ use crate::nodes::writer::WriteError;
 /// Never gives up: nothing bounds how long a write is on its way, and an overlap is permanent.
 /// `report` is told why it takes long.
 pub async fn settle_earlier_writes(leader: &Leader, report: impl Fn(String)) {
-    read_consistently(leader).await;
+    read_consistently(leader, &report).await;
     // Without an election, the predecessor is this host before its restart.
     let settings = &leader.settings;
     if settings.dry_run || (settings.election.is_some() && !leader.term.has_predecessor) {
@@ -32,7 +32,7 @@ pub async fn settle_earlier_writes(leader: &Leader, report: impl Fn(String)) {
         let failures = move_versions(leader, &exposed).await;
         // Refusals alone may go on for long, and the watch shows what ends them.
         if failures.len() < exposed.len() {
-            read_consistently(leader).await;
+            read_consistently(leader, &report).await;
         }
         // Whoever moved the version, a write that carries the old one now fails.
         exposed.retain(|was| {
@@ -76,10 +76,12 @@ async fn move_versions(leader: &Leader, nodes: &[Arc<Node>]) -> HashMap<String, 
     outcomes.into_iter().flatten().collect()
 }
 
-async fn read_consistently(leader: &Leader) {
+async fn read_consistently(leader: &Leader, report: &impl Fn(String)) {
     let mut backoff = retries();
     while let Err(error) = leader.nodes.refresh().await {
-        tracing::warn!("pod ranges wait for a list of the Nodes: {error:#}");
+        let message = format!("pod ranges wait for a list of the Nodes: {error:#}");
+        tracing::warn!("{message}");
+        report(message);
         sleep(backoff.next_delay()).await;
     }
 }
