@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
+use wasm_ccm_sim::gce::{Gce, Vm};
 use wasm_ccm_sim::talos::{self, Machine};
 
 use crate::support::*;
@@ -303,4 +304,24 @@ async fn a_leader_killed_in_a_burst_leaves_no_overlap_and_no_leak() {
     let distinct: BTreeSet<IpNet> = served(POOL).await.iter().flat_map(ranges).collect();
     assert_eq!(distinct.len(), 2 * POOL);
     assert!(distinct.iter().all(|range| [24, 64].contains(&range.prefix_len())));
+}
+
+#[tokio::test]
+async fn a_node_whose_machine_has_another_range_says_so() {
+    let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
+    for (name, of_node, of_machine) in
+        [("fits", "10.4.1.0/24", "10.4.1.0/24"), ("rebuilt", "10.4.2.0/24", "10.4.3.0/24")]
+    {
+        gce.add(Vm { alias_ranges: vec![of_machine.into()], ..Vm::new(name, "us-central1-c") });
+        plane.register(TestNode::new(name).pod_cidrs(&[of_node])).await;
+    }
+    let host = host(&plane)
+        .cloud("gce", &gce.config())
+        .env("GCE_METADATA_HOST", gce.metadata_host())
+        .args(IPAM)
+        .args(["--cidr-allocator-type=CloudAllocator", "--cluster-cidr=10.4.0.0/14"])
+        .start();
+    plane.wait_event("rebuilt", "CIDRMismatch", "10.4.3.0/24").await;
+    plane.wait_open("fits").await;
+    assert!(!host.logs().contains("pod range 10.4.1.0/24"));
 }

@@ -101,3 +101,20 @@ async fn a_new_node_goes_ahead_of_a_relabeling_sweep() {
     cluster.join_and_open("zz-new").await;
     assert!(swept().await < NODES, "the new Node waited for the sweep");
 }
+
+#[tokio::test]
+async fn a_watch_that_ran_its_time_is_resumed_without_listing_every_node_again() {
+    let plane = ControlPlane::builder().audit().start().await;
+    let host = host(&plane).start();
+    host.wait_ready().await;
+    plane.register(TestNode::new("w1")).await;
+    let reads = eventually("a second watch", async || {
+        let mut reads = plane.audit();
+        reads.retain(|it| it.user == "wasm-ccm" && it.resource == "nodes" && !it.is_write());
+        (reads.iter().filter(|it| it.verb == "watch").count() > 1).then_some(reads)
+    })
+    .await;
+    let lists = reads.iter().filter(|it| it.verb == "list").map(|it| (it.uri.as_str(), it.code));
+    let expected = [("/api/v1/nodes?limit=100", 200), ("/api/v1/nodes?limit=1", 200)];
+    assert_eq!(lists.collect::<Vec<_>>(), expected);
+}
