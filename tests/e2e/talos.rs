@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use wasm_ccm_sim::talos::{Account, Encoding, Fault, ListenerState, Machine, Talos};
 
 use crate::support::*;
+use crate::talos_cluster::TalosCluster;
 
 const LABELS: &str = "node.cloudprovider.kubernetes.io";
 
@@ -64,7 +65,11 @@ async fn each_node_gets_only_what_its_own_machine_says() {
     talos.add(Machine::new("gpu-2").without_metadata().ip("10.0.0.9"));
     talos.add(Machine::new("booting").platform("aws").without_metadata().ip("10.0.0.10"));
     talos.add(Machine::new("greedy").ip("10.0.0.11"));
+    talos.add(Machine::new("no-id").platform("hcloud").provider_id("").ip("10.0.0.12"));
+    talos.add(Machine::new("half-id").platform("hcloud").provider_id("hcloud://").ip("10.0.0.13"));
     for (name, ip) in [
+        ("no-id", "10.0.0.12"),
+        ("half-id", "10.0.0.13"),
         ("frozen", "10.0.0.7"),
         ("dual", "10.0.0.5,fd00::5"),
         ("six", "fd00::6"),
@@ -105,7 +110,12 @@ transformations:
         assert_eq!(plane.wait_open(name).await.label("example.com/gpu"), Some("true"));
     }
 
+    for name in ["no-id", "half-id"] {
+        assert_eq!(plane.node(name).await.provider_id(), None);
+    }
     for (name, reason, text) in [
+        ("no-id", "WaitingForProvider", "no provider ID yet"),
+        ("half-id", "WaitingForProvider", "no provider ID yet"),
         ("impostor", "WaitingForProvider", r#"is the Node "dual", not "impostor""#),
         ("booting", "WaitingForProvider", "no PlatformMetadata"),
         ("greedy", "InvalidNodeIP", "fd00::5"),
@@ -123,6 +133,19 @@ transformations:
     talos.add(Machine::new("booting").platform("aws").provider_id("aws:///a/i-1").ip("10.0.0.10"));
     assert_eq!(plane.wait_open("booting").await.provider_id(), Some("aws:///a/i-1"));
     plane.wait_open("frozen").await;
+    talos.update("no-id", |machine| machine.metadata_mut().provider_id = "hcloud://12".into());
+    assert_eq!(plane.wait_open("no-id").await.provider_id(), Some("hcloud://12"));
+}
+
+#[tokio::test]
+async fn pod_ranges_have_the_sizes_that_the_machine_config_sets() {
+    let cluster = TalosCluster::start().await;
+    cluster.talos.set_cluster_ranges(&["10.32.0.0/12", "fd00:10:32::/56"], &["10.96.0.0/12"]);
+    cluster.talos.set_node_mask_sizes(26, 72);
+    let flags = ["--allocate-node-cidrs", "--controllers=cloud-node,node-ipam-controller"];
+    let _host = cluster.host().cloud("talos", "").args(flags).start();
+    cluster.join("w1").await;
+    assert_eq!(cluster.wait_open("w1").await.pod_cidrs(), ["10.32.0.0/26", "fd00:10:32::/72"]);
 }
 
 /// Adds a machine and its Node, and waits until that is initialized.

@@ -16,12 +16,16 @@ use crate::resources::{
 const TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Platforms that never supply a provider ID, so that missing metadata cannot lead to a wrong one.
-const PLATFORMS_WITHOUT_IDS: [&str; 4] = ["metal", "opennebula", "vmware", "container"];
+pub const PLATFORMS_WITHOUT_IDS: [&str; 4] = ["metal", "opennebula", "vmware", "container"];
 
-const ACCESS_FIX: &str = "check that the control plane's machine config has \
-    machine.features.kubernetesTalosAPIAccess with `enabled: true`, `os:reader` in allowedRoles and \
-    this pod's namespace in allowedKubernetesNamespaces, and that the pod mounts the Secret of its \
-    talos.dev ServiceAccount at /var/run/secrets/talos.dev";
+const ACCESS_FIX: &str = "check that the control plane's machine config has a \
+    KubeTalosAPIAccessConfig (Talos 1.14) or an enabled machine.features.kubernetesTalosAPIAccess, with \
+    `os:reader` in allowedRoles and this pod's namespace in allowedKubernetesNamespaces, and that \
+    the pod mounts the Secret of its talos.dev ServiceAccount at /var/run/secrets/talos.dev";
+
+/// Where a machine config chooses the Node's IP.
+pub const NODE_IP_SETTING: &str =
+    "nodeIP in its KubeNodeConfig or, before Talos 1.14, under machine.kubelet";
 
 type Reply = Result<Response, Failure>;
 
@@ -57,7 +61,7 @@ fn read_named_machine(ip: IpAddr, node_name: &str) -> Result<Machine, Failure> {
     if nodename != node_name {
         return Err(Failure::retryable(format!(
             "that machine is the Node {nodename:?}, not {node_name:?}: correct this Node's IP \
-             (machine.kubelet.nodeIP), or delete the Node if its machine was renamed or replaced"
+             ({NODE_IP_SETTING}), or delete the Node if its machine was renamed or replaced"
         )));
     }
     let metadata = match optional(metadata)? {

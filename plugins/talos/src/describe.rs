@@ -6,7 +6,7 @@ use wasm_ccm_sdk::config::{LABEL_VALUE_RULE, is_label_value};
 use wasm_ccm_sdk::{Address, AddressKind, Failure, Instance, Node, Power, settings};
 
 use crate::addresses::Addresses;
-use crate::api::Machine;
+use crate::api::{Machine, NODE_IP_SETTING, PLATFORMS_WITHOUT_IDS};
 use crate::config::Config;
 use crate::endpoint;
 use crate::resources::{PlatformMetadata, SystemInformation};
@@ -55,6 +55,16 @@ fn provider_id(
     node_ips: &[IpAddr],
 ) -> Result<String, Failure> {
     let PlatformMetadata { platform, provider_id, .. } = metadata;
+    // On `nocloud` the operator may or may not supply one.
+    let has_ids = platform != "nocloud" && !PLATFORMS_WITHOUT_IDS.contains(&platform.as_str());
+    if has_ids && lacks_instance(provider_id) {
+        return node.provider_id.clone().ok_or_else(|| {
+            Failure::retryable(format!(
+                "the machine's metadata has no provider ID yet, which the platform {platform:?} \
+                 supplies: check that it can reach its cloud's metadata service"
+            ))
+        });
+    }
     if platform == "azure" {
         return with_lower_case_resource_group(provider_id).ok_or_else(|| {
             Failure::retryable(format!("the Azure ID {provider_id:?} names no resource group"))
@@ -66,11 +76,16 @@ fn provider_id(
     // The ID is made up, so one made from an earlier IP is as right as any.
     let earlier = node.provider_id.clone().filter(|id| id.starts_with("talos://"));
     earlier.or_else(|| Some(format!("talos://{platform}/{}", node_ips.first()?))).ok_or_else(|| {
-        Failure::retryable(
-            "the machine has none of the Node's IP addresses: correct machine.kubelet.nodeIP in \
-             its machine config",
-        )
+        Failure::retryable(format!(
+            "the machine has none of the Node's IP addresses: correct {NODE_IP_SETTING}"
+        ))
     })
+}
+
+/// Talos formats the ID even if the metadata service gave no instance, as in `hcloud://`,
+/// `linode://0` or Alibaba's `REGION.`.
+fn lacks_instance(provider_id: &str) -> bool {
+    provider_id.is_empty() || provider_id.ends_with(['/', '.']) || provider_id.ends_with("://0")
 }
 
 /// Azure's own controllers expect it so, and Talos before 1.8 kept the case.

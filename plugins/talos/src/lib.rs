@@ -11,12 +11,14 @@ mod tests;
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use wasm_ccm_sdk::{
     ClusterRanges, Description, Diagnostics, Effect, Failure, Instance, Instances, Node, Plugin,
     Purpose, Query, Ranges, Setup, Verdict, clock,
 };
 
 use crate::config::Config;
+use crate::resources::ControllerManagerConfig;
 
 /// One node a call, so that a dead machine delays no other. The calls mostly wait, so many may run.
 const CONCURRENCY: u32 = 64;
@@ -71,8 +73,8 @@ impl Talos {
         }
         Err(failure.unwrap_or_else(|| {
             Failure::permanent(
-                "the Node gives no IP address at which to ask Talos: set `cloud-provider: external` \
-                 under machine.kubelet.extraArgs in its machine config",
+                "the Node gives no IP address at which to ask Talos: set \
+                 cluster.externalCloudProvider.enabled to true in its machine config",
             )
         }))
     }
@@ -107,7 +109,22 @@ fn is_preempted_on_gcp(node: &Node) -> bool {
 impl ClusterRanges for Talos {
     fn ranges(&self) -> Result<Ranges, Failure> {
         let config = api::read_controller_manager_config()?;
-        Ok(Ranges { pods: config.pod_cidrs, services: config.service_cidrs })
+        let with_mask_size = |range: &String| match node_mask_size(&config, range) {
+            Some(size) => format!("{range} node-mask-size={size}"),
+            None => range.clone(),
+        };
+        let pods = config.pod_cidrs.iter().map(with_mask_size).collect();
+        Ok(Ranges { pods, services: config.service_cidrs })
+    }
+}
+
+/// The size that the operator set. Talos shows /64 when none is, where the Talos CCM cuts a /80.
+fn node_mask_size(config: &ControllerManagerConfig, pod_range: &str) -> Option<i64> {
+    match (pod_range.parse().ok()?, config.node_mask_size_ipv4, config.node_mask_size_ipv6) {
+        (IpNet::V4(_), 0 | 24, _) => None,
+        (IpNet::V4(_), size, _) => Some(size),
+        (IpNet::V6(range), _, 0 | 64) => (range.prefix_len() < 80).then_some(80),
+        (IpNet::V6(_), _, size) => Some(size),
     }
 }
 

@@ -141,6 +141,11 @@ pub struct ControllerManagerConfig {
     pub pod_cidrs: Vec<String>,
     #[prost(string, repeated, tag = "5")]
     pub service_cidrs: Vec<String>,
+    /// From Talos 1.14 on.
+    #[prost(int64, tag = "12")]
+    pub node_mask_size_ipv4: i64,
+    #[prost(int64, tag = "13")]
+    pub node_mask_size_ipv6: i64,
 }
 
 impl Spec for ControllerManagerConfig {

@@ -1,6 +1,5 @@
 //! The plugin's roles against a scripted Talos API.
 
-use ipnet::IpNet;
 use prost::Message;
 use wasm_ccm_sdk::grpc::{Request, Response, code};
 use wasm_ccm_sdk::testing::FakeHost;
@@ -23,7 +22,10 @@ struct Machine {
 
 impl Machine {
     fn on(platform: &'static str) -> Self {
-        let metadata = PlatformMetadata { platform: platform.into(), ..Default::default() };
+        let mut metadata = PlatformMetadata { platform: platform.into(), ..Default::default() };
+        if !["metal", "nocloud"].contains(&platform) {
+            metadata.provider_id = format!("{platform}://1");
+        }
         Self { platform, metadata: Some(metadata), ..Self::default() }.with("eth0", "10.0.0.5/24")
     }
 
@@ -70,8 +72,10 @@ impl Machine {
             SystemInformation::TYPE => found(&self.system),
             AddressStatus::TYPE => found(&self.addresses),
             _ => found([&ControllerManagerConfig {
-                pod_cidrs: vec!["10.32.0.0/12".into()],
+                pod_cidrs: vec!["10.32.0.0/12".into(), "fd00::/56".into()],
                 service_cidrs: vec!["10.200.0.0/22".into()],
+                node_mask_size_ipv4: 25,
+                node_mask_size_ipv6: 64,
             }]),
         }
     }

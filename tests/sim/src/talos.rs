@@ -126,6 +126,11 @@ impl Talos {
         (state.pod_cidrs, state.service_cidrs) = (owned(pods), owned(services));
     }
 
+    /// Sets the sizes of `KubeNetworkConfig`, which start as Talos's defaults.
+    pub fn set_node_mask_sizes(&self, ipv4: u8, ipv6: u8) {
+        self.shared.state.lock().node_mask_sizes = [ipv4, ipv6];
+    }
+
     /// Makes matching calls fail or wait. The first fault that matches a call counts.
     pub fn inject(&self, fault: Fault) {
         self.shared.state.lock().faults.push(fault);

@@ -73,7 +73,7 @@ fn a_failure_names_every_address_that_was_tried() {
 fn a_node_without_the_annotation_is_asked_at_its_internal_ip() {
     Machine::on("metal").install();
     let mut node = node(&[]);
-    assert!(describe("", &node).unwrap_err().message.contains("cloud-provider: external"));
+    assert!(describe("", &node).unwrap_err().message.contains("externalCloudProvider"));
     node.addresses.push(Address::unverified(AddressKind::InternalIp, "10.0.0.5"));
     assert_eq!(describe("", &node).unwrap().provider_id, "talos://metal/10.0.0.5");
 }
@@ -92,6 +92,26 @@ fn a_cloud_machine_waits_for_its_metadata() {
     let machine = Machine { metadata: None, ..Machine::on("aws") };
     let failure = machine.describe(&["10.0.0.5"]).unwrap_err();
     assert!(failure.message.contains("no PlatformMetadata"), "{failure:?}");
+}
+
+#[test]
+fn on_a_platform_with_ids_none_is_made_up_and_no_half_one_is_taken() {
+    for (platform, id) in [
+        ("hcloud", ""),
+        ("hcloud", "hcloud://"),
+        ("aws", "aws:///eu-west-1a/"),
+        ("akamai", "linode://0"),
+        ("alibabacloud", "cn-hangzhou."),
+        ("azure", ""),
+    ] {
+        let machine = Machine::on(platform).edit(|it| it.provider_id = id.into());
+        let failure = machine.describe(&["10.0.0.5"]).unwrap_err();
+        assert!(failure.message.contains("no provider ID yet"), "{id}: {failure:?}");
+        let known = Node { provider_id: Some("talos://a/b".into()), ..node(&["10.0.0.5"]) };
+        assert_eq!(describe("", &known).unwrap().provider_id, "talos://a/b");
+    }
+    let instance = Machine::on("nocloud").describe(&["10.0.0.5"]).unwrap();
+    assert_eq!(instance.provider_id, "talos://nocloud/10.0.0.5");
 }
 
 #[test]
@@ -121,5 +141,5 @@ fn only_the_resource_group_of_an_azure_id_is_lower_cased() {
         instance.unwrap().provider_id,
         "azure:///subscriptions/RG/resourceGroups/rg/providers/M.C/vms/RG"
     );
-    assert!(describe("").unwrap_err().message.contains("no resource group"));
+    assert!(describe("azure://vm").unwrap_err().message.contains("no resource group"));
 }

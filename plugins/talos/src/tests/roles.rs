@@ -53,7 +53,8 @@ fn only_a_not_ready_gcp_spot_node_counts_as_evicted() {
 fn cluster_ranges_come_from_the_endpoint_itself() {
     let host = Machine::on("metal").install();
     let Ranges { pods, services } = Talos::new("").unwrap().ranges().unwrap();
-    assert_eq!([pods, services], [["10.32.0.0/12"], ["10.200.0.0/22"]]);
+    assert_eq!(pods, ["10.32.0.0/12 node-mask-size=25", "fd00::/56 node-mask-size=80"]);
+    assert_eq!(services, ["10.200.0.0/22"]);
     assert_eq!(host.grpc_requests()[0].metadata, []);
 }
 

@@ -156,9 +156,17 @@ impl Machine {
         self.system.get_or_insert_default()
     }
 
+    /// A cloud also gives the machine a provider ID, unless it has one.
     pub fn platform(mut self, platform: impl Into<String>) -> Self {
         self.platform = platform.into();
-        self.metadata_mut().platform = self.platform.clone();
+        let (platform, name) = (self.platform.clone(), self.name.clone());
+        let has_ids =
+            !["metal", "nocloud", "opennebula", "vmware", "container"].contains(&&*platform);
+        let metadata = self.metadata_mut();
+        if has_ids && metadata.provider_id.is_empty() {
+            metadata.provider_id = format!("{platform}://{name}");
+        }
+        metadata.platform = platform;
         self
     }
 

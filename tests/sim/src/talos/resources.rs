@@ -214,13 +214,16 @@ fn nodename(writer: Writer, name: &str) -> Spec {
 }
 
 fn controller_manager(writer: Writer, state: &State) -> Spec {
+    let [ipv4, ipv6] = state.node_mask_sizes;
     let proto = writer
         .number(1, 1)
         .field(3, "external")
         .repeated(4, &state.pod_cidrs)
-        .repeated(5, &state.service_cidrs);
-    let yaml =
-        json!({"enabled": true, "podCIDRs": state.pod_cidrs, "serviceCIDRs": state.service_cidrs});
+        .repeated(5, &state.service_cidrs)
+        .number(12, ipv4.into())
+        .number(13, ipv6.into());
+    let yaml = json!({"enabled": true, "podCIDRs": state.pod_cidrs, "serviceCIDRs": state.service_cidrs,
+            "nodeCIDRMaskSizeIPv4": ipv4, "nodeCIDRMaskSizeIPv6": ipv6});
     Spec::new("kube-controller-manager", proto, &yaml)
 }
 

@@ -46,6 +46,8 @@ pub(super) struct State {
     revision: u64,
     pub pod_cidrs: Vec<String>,
     pub service_cidrs: Vec<String>,
+    /// For IPv4 and IPv6.
+    pub node_mask_sizes: [u8; 2],
     pub faults: Vec<Fault>,
     pub requests: VecDeque<Request>,
 }
@@ -69,6 +71,7 @@ impl Shared {
             revision: 0,
             pod_cidrs: vec!["10.244.0.0/16".into()],
             service_cidrs: vec!["10.96.0.0/12".into()],
+            node_mask_sizes: [24, 64],
             faults: Vec::new(),
             requests: VecDeque::new(),
         };
