@@ -46,6 +46,8 @@ for api in (connect(token_name="ccm", token_value=token_secret), connect(passwor
     assert api.cluster.nextid.get(vmid=999) == "999"
     assert refusal(api.cluster.nextid, vmid=102).errors == {"vmid": "VM 102 already exists"}
     assert api.cluster.status.get()[0]["quorate"] == 1
+    assert [host["node"] for host in api.cluster.config.nodes.get()] == ["pve1", "pve2"]
+    assert [host["status"] for host in api.cluster.resources.get(type="node")] == ["online", "offline"]
 
     assert "migrated to rules" in refusal(api.cluster.ha.groups).content
     assert [(rule["rule"], rule["nodes"]) for rule in api.cluster.ha.rules.get()] == [("ha-group-rack1", "pve1:2,pve2")]

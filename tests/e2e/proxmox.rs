@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 use wasm_ccm_sim::proxmox::{
-    HostState, PASSWORD, Proxmox, Rights, TOKEN_ID, TOKEN_SECRET, USER, VisibleVms, Vm,
+    HostState, Membership, PASSWORD, Proxmox, Rights, TOKEN_ID, TOKEN_SECRET, USER, VisibleVms, Vm,
 };
 use wasm_ccm_sim::talos::Machine;
 
@@ -133,6 +133,58 @@ async fn nodes_join_despite_dead_hosts_and_follow_their_vms() {
     let _host = start(&config.replace("features: {", "features: {force_update_labels: true, "));
     plane.wait_label("w1", ZONE, "pve2").await;
     assert_eq!(plane.wait_open("off").await.label(ZONE), Some("pve3"));
+}
+
+#[tokio::test]
+async fn a_takeover_with_an_old_token_and_config_deletes_only_what_is_gone() {
+    let (plane, lab) = (ControlPlane::start().await, Proxmox::start().await.unwrap());
+    let history = plane.record_nodes().await;
+    lab.cluster().ha_groups =
+        [("rack1".into(), "pve1".into()), ("web".into(), "pve1".into())].into();
+    lab.cluster().unused_ha_groups.insert("rack1".into());
+    lab.cluster().major_version = 9;
+    // As the Proxmox CCM left them on version 8.
+    const RACK: &str = "group.topology.proxmox.sinextra.dev/rack1";
+    for (id, name, host) in [(101, "w1", "pve1"), (102, "w2", "pve2"), (103, "w3", "pve2")] {
+        let vm = Vm { is_name_listed: id != 103, ..Vm::new(id, name, host).sku("c1.large") };
+        let node = boot(&lab, name, vm).provider_id(&format!("proxmox://lab/{id}")).initialized();
+        let node = node.label(OWN_ZONE, host).label(TYPE, "2VCPU-4GB");
+        plane.register(if id == 101 { node.label(RACK, "") } else { node }).await;
+    }
+    let host = host(&plane)
+        .cloud("proxmox", &format!("{}features: {{provider: proxmox}}", lab.config("lab")))
+        .host_config("lifecycle: {gracePeriod: 0s, confirmAfter: 0s}")
+        .args(["--node-monitor-period=100ms", "--node-status-update-frequency=1s"])
+        .start();
+    host.wait_log("features.provider").await;
+    host.wait_ready().await;
+    let w1 = plane.wait_label("w1", "group.topology.proxmox.sinextra.dev/web", "").await;
+    assert_eq!((w1.label(RACK), w1.label(TYPE)), (Some(""), Some("2VCPU-4GB")));
+    plane.wait_label("w3", OWN_REGION, "lab").await;
+
+    // The first host's copy of the cluster is from before the VM was made.
+    lab.cluster().membership = Membership::CorosyncDown;
+    let living = lab.cluster().vms.remove(&102).unwrap();
+    plane.set_ready("w2", false).await;
+    let expect_kept = async |text: &str| {
+        eventually(&format!("w2 to be kept with {text:?}, or deleted"), async || {
+            let mut messages = plane.events("w2").await.into_iter().filter_map(|it| it.message);
+            messages.any(|it| it.contains(text)) || !history.deleted().await.is_empty()
+        })
+        .await;
+        assert_eq!(history.deleted().await, []);
+    };
+    expect_kept("corosync").await;
+    lab.cluster().rights.sys_audit = false;
+    expect_kept("without Sys.Audit").await;
+
+    lab.add(living);
+    lab.cluster().membership = Membership::Quorate;
+    lab.destroy(103);
+    plane.set_ready("w3", false).await;
+    plane.wait_deleted("w3").await;
+    assert_eq!(history.deleted().await.len(), 1);
+    assert_eq!(plane.node("w1").await.label(RACK), Some(""));
 }
 
 /// Talos describes the nodes, and Proxmox gives their provider IDs, zones and lifecycle.

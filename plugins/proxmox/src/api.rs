@@ -5,10 +5,11 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+use wasm_ccm_sdk::cache::{self, notes};
 use wasm_ccm_sdk::http::{self, Request, Response, segment};
-use wasm_ccm_sdk::{Failure, FailureKind, Power, cache, clock};
+use wasm_ccm_sdk::{Failure, FailureKind, Power, clock};
 
 use crate::evidence::RIGHTS_FIX;
 use crate::smbios::Smbios;
@@ -39,23 +40,38 @@ pub struct Guest {
     pub kind: String,
     #[serde(rename = "node")]
     pub host: String,
+    #[serde(default, deserialize_with = "or_default")]
     pub status: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub name: String,
     #[serde(default)]
     pub template: Flag,
     /// A container's may be a fraction.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub maxcpu: f64,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub maxmem: u64,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub tags: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub pool: String,
 }
 
+/// Proxmox writes null for what a host's statistics lack.
+pub fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Default + Deserialize<'de>,
+{
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
 impl Guest {
+    /// Whether its host reports on it.
+    pub fn is_reported(&self) -> bool {
+        !matches!(self.status.as_str(), "unknown" | "")
+    }
+
     pub fn is_vm(&self) -> bool {
         self.kind == "qemu"
     }
@@ -101,7 +117,7 @@ impl Privileges {
 #[derive(Deserialize)]
 pub struct Interface {
     pub name: String,
-    #[serde(default, rename = "ip-addresses")]
+    #[serde(default, rename = "ip-addresses", deserialize_with = "or_default")]
     pub addresses: Vec<InterfaceAddress>,
 }
 
@@ -207,7 +223,7 @@ impl Region<'_> {
     }
 
     fn check_host(self, vm: &Guest) -> Result<(), Failure> {
-        if vm.status == "unknown" {
+        if !vm.is_reported() {
             return Err(Failure::retryable(format!(
                 "region {self}: the host {} does not report on VM {}: it is off, or its pvestatd \
                  is not running",
@@ -219,13 +235,13 @@ impl Region<'_> {
 
     /// When and how a host, or with an empty name the cluster, last failed to answer.
     fn silence(self, host: &str) -> Option<(u64, String)> {
-        cache::get(&format!("silence/{self}/{host}"))
+        notes::get(&format!("silence/{self}/{host}"))
     }
 
     fn note_silence(self, host: &str, failure: &Failure) {
         if failure.kind == FailureKind::Retryable {
             let entry = (clock::now_ms(), &failure.message);
-            cache::set(&format!("silence/{self}/{host}"), &entry, SILENCE_MEMORY);
+            notes::set(&format!("silence/{self}/{host}"), &entry, SILENCE_MEMORY);
         }
     }
 

@@ -1,5 +1,7 @@
 //! The config file, in the Proxmox CCM's format. No message quotes a value that could be a secret.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use wasm_ccm_sdk::config::{self, LABEL_VALUE_RULE, UnknownKeys, is_label_value, unknown_keys};
 use wasm_ccm_sdk::{Credential, Endpoint};
@@ -13,10 +15,14 @@ pub struct Config {
     /// Whether new provider IDs hold the UUID, as Cluster API's do.
     pub uuid_ids: bool,
     pub zone_from_ha_group: bool,
+    /// By region, the hosts of each group that the config defines in place of the cluster's own.
+    pub ha_groups: BTreeMap<String, HaGroups>,
     pub follow_migrations: bool,
     pub network: Network,
     pub warnings: Vec<String>,
 }
+
+pub type HaGroups = BTreeMap<String, Vec<String>>;
 
 #[derive(Default, Deserialize)]
 struct File {
@@ -41,6 +47,7 @@ struct Cluster {
     username: Option<String>,
     password: Option<String>,
     password_file: Option<String>,
+    ha_groups: Option<HaGroups>,
     #[serde(flatten)]
     unknown: UnknownKeys,
 }
@@ -79,6 +86,7 @@ const CLUSTER_KEYS: &[&str] = &[
     "username",
     "password",
     "password_file",
+    "ha_groups",
 ];
 const FEATURE_KEYS: &[&str] = &["provider", "ha_group", "force_update_labels", "network"];
 const NETWORK_KEYS: &[&str] =
@@ -90,7 +98,9 @@ impl Config {
         let file: File = config::yaml(text)?;
         let mut warnings =
             unknown_keys("", &file.unknown, &["clusters", "features", "transformations"]);
-        let endpoints = endpoints(file.clusters.unwrap_or_default(), &mut warnings)?;
+        let clusters = file.clusters.unwrap_or_default();
+        let endpoints = endpoints(&clusters, &mut warnings)?;
+        let ha_groups = clusters.into_iter().filter_map(|it| it.region.zip(it.ha_groups)).collect();
 
         let mut features = file.features.unwrap_or_default();
         // The Proxmox CCM's manual shows them there, though it does not read them there either.
@@ -101,14 +111,19 @@ impl Config {
         let uuid_ids = match given(&features.provider) {
             None | Some("default") => false,
             Some("capmox") => true,
+            // The Proxmox CCM does the same, and its chart once advised `proxmox`.
             Some(other) => {
-                return Err(format!("features.provider is {other:?}: use `default` or `capmox`"));
+                warnings.push(format!(
+                    "features.provider is {other:?}, which counts as `default`: write that or `capmox`"
+                ));
+                false
             }
         };
         Ok(Self {
             endpoints,
             uuid_ids,
             zone_from_ha_group: features.ha_group == Some(true),
+            ha_groups,
             follow_migrations: features.force_update_labels == Some(true),
             network: features.network.unwrap_or_default().check(&mut warnings)?,
             warnings,
@@ -124,7 +139,7 @@ impl Config {
     }
 }
 
-fn endpoints(clusters: Vec<Cluster>, warnings: &mut Vec<String>) -> Result<Vec<Endpoint>, String> {
+fn endpoints(clusters: &[Cluster], warnings: &mut Vec<String>) -> Result<Vec<Endpoint>, String> {
     let mut endpoints: Vec<Endpoint> = Vec::new();
     for (index, cluster) in clusters.iter().enumerate() {
         let place = format!("clusters[{index}]");

@@ -10,7 +10,7 @@ use crate::{addresses, ha};
 
 pub const REGION_LABEL: &str = "topology.proxmox.sinextra.dev/region";
 pub const VMID_ANNOTATION: &str = "proxmox.sinextra.dev/instance-id";
-const ZONE_LABEL: &str = "topology.proxmox.sinextra.dev/zone";
+pub const ZONE_LABEL: &str = "topology.proxmox.sinextra.dev/zone";
 const GROUP_LABEL_PREFIX: &str = "group.topology.proxmox.sinextra.dev/";
 
 pub fn instance(
@@ -35,14 +35,19 @@ pub fn instance(
     if matches!(ProviderId::parse(&instance.provider_id), Ok(ProviderId::Uuid(_))) {
         instance.annotations.push((VMID_ANNOTATION.into(), vm.vmid.to_string()));
     }
-    instance.instance_type = Some(match smbios.field("sku") {
-        sku if !sku.is_empty() && is_label_value(sku) => sku.to_owned(),
-        _ => format!("{}VCPU-{}GB", vm.maxcpu, vm.maxmem >> 30),
-    });
+    instance.instance_type = Some(instance_type(node, located));
     add_topology(&mut instance, config, query, node, located)?;
     addresses::add(&mut instance, &config.network, node, located)?;
     add_facts(&mut instance, located);
     Ok(instance)
+}
+
+fn instance_type(node: &Node, Located { vm, smbios, .. }: &Located) -> String {
+    let (sku, size) = (smbios.field("sku"), format!("{}VCPU-{}GB", vm.maxcpu, vm.maxmem >> 30));
+    // The Proxmox CCM misses a SKU whose base64 is padded. Its Nodes keep the type that it gave.
+    let was_missed = !sku.len().is_multiple_of(3)
+        && node.label("node.kubernetes.io/instance-type") == Some(&size);
+    if sku.is_empty() || !is_label_value(sku) || was_missed { size } else { sku.to_owned() }
 }
 
 fn add_topology(
@@ -52,15 +57,18 @@ fn add_topology(
     node: &Node,
     Located { region, vm, .. }: &Located,
 ) -> Result<(), Failure> {
-    let groups = match ha::groups_of(*region, &vm.host, query.max_age()) {
+    let labelled: Vec<&str> =
+        node.labels.iter().filter_map(|(key, _)| key.strip_prefix(GROUP_LABEL_PREFIX)).collect();
+    let has_migrated =
+        !config.zone_from_ha_group && node.label(ZONE_LABEL).is_some_and(|host| host != vm.host);
+    let earlier = if has_migrated { &[] } else { labelled.as_slice() };
+    let groups = match ha::groups_of(config, *region, &vm.host, earlier, query.max_age()) {
         Ok(groups) => groups,
         Err(failure) if config.zone_from_ha_group => return Err(failure),
         // The labels are not worth holding a node up for, nor should they come and go.
         Err(failure) => {
             log::debug(format!("keeping the HA labels of {}: {}", node.name, failure.message));
-            let kept =
-                node.labels.iter().filter_map(|(key, _)| key.strip_prefix(GROUP_LABEL_PREFIX));
-            kept.map(str::to_owned).collect()
+            labelled.into_iter().map(str::to_owned).collect()
         }
     };
     let (groups, unfit): (Vec<_>, Vec<_>) = groups.iter().partition(|name| is_label_value(name));
@@ -74,7 +82,8 @@ fn add_topology(
         None => {
             return Err(Failure::retryable(format!(
                 "features.ha_group is on, but no HA group or node-affinity rule in region {region} \
-                 lists the host {}: add it to one",
+                 lists the host {}: add it to one, or name its group under `ha_groups` in the \
+                 cluster's config",
                 vm.host
             )));
         }

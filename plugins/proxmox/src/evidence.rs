@@ -5,15 +5,16 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use wasm_ccm_sdk::{Failure, Query, Verdict};
 
-use crate::api::{Flag, Region};
+use crate::api::Region;
 use crate::config::Config;
+use crate::quorum;
 use crate::smbios::Uuid;
 
 pub const RIGHTS_FIX: &str = "give the credentials VM.Audit and Sys.Audit on `/` (and \
     VM.GuestAgent.Audit for guest addresses); a token with privilege separation needs them itself";
 
-/// Shows that no guest has the ID, in words for an Event.
-pub fn id_is_free(region: Region, vmid: u32) -> Result<String, Failure> {
+/// Shows that no guest has the ID, in words for an Event. The VM was once on one of `hosts`.
+pub fn id_is_free(region: Region, vmid: u32, hosts: &[&str]) -> Result<String, Failure> {
     if !region.privileges(&format!("/vms/{vmid}"))?.has("VM.Audit") {
         return Err(Failure::unauthorized(format!(
             "VM {vmid} is not listed in region {region}, but the credentials would not see it: \
@@ -34,13 +35,18 @@ pub fn id_is_free(region: Region, vmid: u32) -> Result<String, Failure> {
             "region {region} does not confirm that the VM ID {vmid} is free"
         )));
     }
-    require_quorum(region)?;
+    quorum::require(region, hosts)?;
     Ok(format!("region {region} does not list VM {vmid}, and confirms that the ID is free"))
 }
 
 /// Confirms that what was read of the guest that now has the ID is current.
-pub fn id_is_reused(region: Region, vmid: u32, by: &str) -> Result<String, Failure> {
-    require_quorum(region)?;
+pub fn id_is_reused(
+    region: Region,
+    vmid: u32,
+    by: &str,
+    hosts: &[&str],
+) -> Result<String, Failure> {
+    quorum::require(region, hosts)?;
     Ok(format!("the VM ID {vmid} in region {region} now belongs to {by}"))
 }
 
@@ -49,7 +55,7 @@ pub fn absence(config: &Config, query: &Query, uuid: Uuid) -> Result<Verdict, Fa
     let mut doubt = None;
     for region in config.regions() {
         if region.privileges("/vms")?.reaches_below("VM.Audit") {
-            let proof = require_quorum(region).and_then(|()| require_nothing_hidden(region));
+            let proof = quorum::require(region, &[]).and_then(|()| require_nothing_hidden(region));
             doubt = doubt.or(proof.err().map(|failure| failure.message));
         } else if region.guests(query.max_age())?.is_empty() {
             let message = format!("the credentials see no VM in region {region}: {RIGHTS_FIX}");
@@ -88,24 +94,4 @@ fn require_nothing_hidden(region: Region) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-/// A host that is cut off from its cluster still answers, from a copy that no longer changes.
-fn require_quorum(region: Region) -> Result<(), Failure> {
-    #[derive(Deserialize)]
-    struct Member {
-        #[serde(rename = "type")]
-        kind: String,
-        #[serde(default)]
-        quorate: Flag,
-    }
-    let members: Vec<Member> = region.read(&region.request("cluster/status"))?;
-    // A lone host has no entry for a cluster, only its own.
-    let is_quorate = match members.iter().find(|member| member.kind == "cluster") {
-        Some(cluster) => cluster.quorate.is_set(),
-        None => members.len() == 1,
-    };
-    is_quorate.then_some(()).ok_or_else(|| {
-        Failure::retryable(format!("region {region} has no quorum, so its answers may be stale"))
-    })
 }

@@ -8,6 +8,7 @@ mod evidence;
 mod ha;
 mod identity;
 mod locate;
+mod quorum;
 mod search;
 mod smbios;
 #[cfg(test)]
@@ -65,14 +66,18 @@ impl Diagnostics for Proxmox {
 fn check_region(region: Region) -> Result<String, Failure> {
     let version = region.version()?;
     let visible = region.guests(std::time::Duration::ZERO)?.len();
-    let line = format!("region {region}: Proxmox VE {version}, {visible} guests visible");
-    let may_prove_absence = region.privileges("/vms")?.reaches_below("VM.Audit")
-        && region.privileges("/")?.has("Sys.Audit");
-    if may_prove_absence {
-        return Ok(line);
+    let mut line = format!("region {region}: Proxmox VE {version}, {visible} guests visible");
+    if !region.privileges("/vms")?.reaches_below("VM.Audit") {
+        return Err(Failure::unauthorized(format!(
+            "{line}, but with these rights the Node of a destroyed VM is never deleted: {}",
+            evidence::RIGHTS_FIX
+        )));
     }
-    Err(Failure::unauthorized(format!(
-        "{line}, but with these rights the Node of a destroyed VM is never deleted: {}",
-        evidence::RIGHTS_FIX
-    )))
+    if !region.privileges("/")?.has("Sys.Audit") {
+        line += ", no HA groups without Sys.Audit";
+    }
+    if !region.privileges("/pool")?.has("Pool.Audit") {
+        line += ", no fact `pool` without Pool.Audit";
+    }
+    Ok(line)
 }

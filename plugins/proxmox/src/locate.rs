@@ -62,8 +62,8 @@ impl<'a> Lookup<'a> {
         let uuids = identity::uuids(self.node);
         let proof = match self.inspect(region, vmid, &uuids)? {
             Slot::Own(located) => return self.found(&located),
-            Slot::Unlisted => evidence::id_is_free(region, vmid)?,
-            Slot::Taken(by) => evidence::id_is_reused(region, vmid, &by)?,
+            Slot::Unlisted => evidence::id_is_free(region, vmid, &self.earlier_hosts())?,
+            Slot::Taken(by) => evidence::id_is_reused(region, vmid, &by, &self.earlier_hosts())?,
         };
         // A mistyped ID, or a VM restored under another, is no reason to delete a Node.
         if let Some(uuid) = uuids.first()
@@ -93,9 +93,11 @@ impl<'a> Lookup<'a> {
         // Rights may hide single VMs from any search, so only a known VM ID can be shown to be gone.
         match place.zip(slot.transpose()?) {
             Some(((region, vmid), Slot::Taken(by))) => {
-                evidence::id_is_reused(region, vmid, &by).map(Verdict::Gone)
+                evidence::id_is_reused(region, vmid, &by, &self.earlier_hosts()).map(Verdict::Gone)
             }
-            Some(((region, vmid), _)) => evidence::id_is_free(region, vmid).map(Verdict::Gone),
+            Some(((region, vmid), _)) => {
+                evidence::id_is_free(region, vmid, &self.earlier_hosts()).map(Verdict::Gone)
+            }
             None => evidence::absence(self.config, self.query, uuid),
         }
     }
@@ -128,6 +130,15 @@ impl<'a> Lookup<'a> {
                  has one, so it may be another VM that is still being created"
             ))),
         }
+    }
+
+    /// The hosts that the Node's zone labels name.
+    fn earlier_hosts(&self) -> Vec<&str> {
+        if self.config.zone_from_ha_group {
+            return Vec::new();
+        }
+        let keys = [describe::ZONE_LABEL, "topology.kubernetes.io/zone"];
+        keys.into_iter().filter_map(|key| self.node.label(key)).collect()
     }
 
     fn search(&self, uuid: Uuid) -> Result<Outcome<'a>, Failure> {

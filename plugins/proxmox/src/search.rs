@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use wasm_ccm_sdk::{Failure, Node, Power, Query, cache, clock};
+use wasm_ccm_sdk::cache::{self, notes};
+use wasm_ccm_sdk::{Failure, Node, Power, Query, clock};
 
 use crate::api::{Guest, Region, TIMEOUT};
 use crate::config::Config;
@@ -83,7 +84,7 @@ fn is_named_after(vm: &Guest, node_name: &str) -> bool {
 
 /// Those last seen with the UUID, then those never seen, then those that may have changed.
 fn worth_reading(region: Region, vms: Vec<Guest>, node: &Node, uuid: Uuid) -> Vec<Guest> {
-    let rank = |vm: &Guest| match cache::get::<Sighting>(&sighting_key(region, vm)) {
+    let rank = |vm: &Guest| match notes::get::<Sighting>(&sighting_key(region, vm)) {
         Some(Sighting { uuid: Some(seen), .. }) if seen.is_same_machine(uuid) => Some(0),
         None => Some(1),
         // A VM has its UUID before its Node exists, so any later sighting rules it out.
@@ -111,13 +112,13 @@ impl<'a> Search<'a> {
             }
             let at_ms = clock::now_ms();
             let results = region.smbios(&round.iter().collect::<Vec<_>>());
-            self.reads += round.iter().filter(|vm| vm.status != "unknown").count();
+            self.reads += round.iter().filter(|vm| vm.is_reported()).count();
             for (vm, result) in round.iter().zip(results) {
                 let Ok(smbios) = result.map_err(|failure| self.gap.get_or_insert(failure)) else {
                     continue;
                 };
                 let sighting = Sighting { at_ms, uuid: smbios.uuid };
-                cache::set(&sighting_key(region, vm), &sighting, SIGHTING_LIFETIME);
+                notes::set(&sighting_key(region, vm), &sighting, SIGHTING_LIFETIME);
                 if smbios.uuid.is_some_and(|uuid| uuid.is_same_machine(self.uuid)) {
                     self.matches.push(Located { region, vm: vm.clone(), smbios });
                 }

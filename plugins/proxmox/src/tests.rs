@@ -37,9 +37,10 @@ impl Cloud {
         cloud.set("version", json!({"version": "8.4.1"}));
         cloud.set("cluster/resources", json!([]));
         cloud.set("cluster/status", json!([{"type": "cluster", "quorate": 1}, {"type": "node"}]));
+        cloud.set("cluster/config/nodes", json!([]));
         cloud.set("cluster/ha/groups", json!([]));
         cloud.set("access/acl", json!([]));
-        cloud.set("access/permissions", json!({"VM.Audit": 1, "Sys.Audit": 1}));
+        cloud.set("access/permissions", json!({"VM.Audit": 1, "Sys.Audit": 1, "Pool.Audit": 1}));
         let replies = cloud.replies.clone();
         cloud.host.on_http(move |request| match request.endpoint.as_str() {
             "a" => Ok(answer(&replies.borrow(), request)),
@@ -79,7 +80,9 @@ impl Cloud {
 
 fn answer(replies: &BTreeMap<String, (u16, Value)>, request: &Request) -> Response {
     let parameter = |key| value_of(&request.query, key).unwrap();
-    match (request.path.as_str(), replies.get(&request.path)) {
+    let path =
+        if value_of(&request.query, "type") == Some("node") { "hosts" } else { &request.path };
+    match (path, replies.get(path)) {
         ("access/permissions", Some((200, body))) => {
             Response::with_json(200, &json!({"data": {parameter("path"): body["data"]}}))
         }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::{Mutex, MutexGuard};
 
-pub use self::cluster::{Cluster, HostState, Rights, VisibleVms};
+pub use self::cluster::{Cluster, HostState, Membership, Rights, VisibleVms};
 use self::server::Server;
 pub use self::vm::Vm;
 

@@ -53,7 +53,6 @@ fn a_wrong_file_is_refused_by_field_without_quoting_secrets() {
         (cluster(&format!("{valid}, insecure: perhaps")), "clusters[0].insecure: write true"),
         // Unquoted, YAML would drop the range that is to be left out.
         (format!("{CONFIG}features:\n network:\n  ip_sort_order: !10.0.0.0/8"), "in quotes"),
-        (format!("{CONFIG}features: {{provider: capi}}"), "features.provider"),
         (format!("{CONFIG}features: {{network: {{mode: agent}}}}"), "features.network.mode"),
     ] {
         let error = setup(&text).unwrap_err();
@@ -65,12 +64,17 @@ fn a_wrong_file_is_refused_by_field_without_quoting_secrets() {
 fn what_has_no_effect_is_a_warning() {
     let text = format!(
         "{CONFIG}- {{region: a, url: 'https://z', token_id: t, token_secret: s, insecur: true}}
-features: {{ip_sort_order: 10.0.0.0/8, network: {{external_ip_cidrs: '10.0.0.1, 10.0.0.0/8'}}}}"
+features: {{provider: proxmox, ip_sort_order: 10.0.0.0/8, network: {{external_ip_cidrs: '10.0.0.1, 10.0.0.0/8'}}}}"
     );
     let Setup { endpoints, warnings, .. } = setup(&text).unwrap();
     assert_eq!((endpoints.len(), endpoints[0].urls[0].as_str()), (1, "https://z/api2/json"));
-    let expected =
-        ["mean `insecure`", "replaces an earlier", "under `features.network`", "10.0.0.1"];
+    let expected = [
+        "mean `insecure`",
+        "replaces an earlier",
+        "under `features.network`",
+        "counts as `default`",
+        "10.0.0.1",
+    ];
     assert_eq!(warnings.len(), expected.len(), "{warnings:?}");
     assert!(warnings.iter().zip(expected).all(|(all, part)| all.contains(part)), "{warnings:?}");
 }
@@ -82,5 +86,8 @@ fn the_check_says_what_it_sees_and_which_rights_are_missing() {
     let plugin = Proxmox::new(CONFIG).unwrap();
     assert_eq!(plugin.check().unwrap(), "region a: Proxmox VE 8.4.1, 1 guests visible");
     cloud.set("access/permissions", json!({"VM.Audit": 1}));
-    assert!(plugin.check().unwrap_err().message.contains("Sys.Audit"));
+    let line = plugin.check().unwrap();
+    assert!(line.contains("without Sys.Audit") && line.contains("without Pool.Audit"), "{line}");
+    cloud.set("access/permissions", json!({"Sys.Audit": 1}));
+    assert!(plugin.check().unwrap_err().message.contains("VM.Audit"));
 }

@@ -78,6 +78,38 @@ fn the_zone_is_the_host_or_its_first_ha_group_before_and_after_version_9() {
 }
 
 #[test]
+fn a_group_that_version_9_dropped_stays_until_the_vm_migrates_or_the_config_has_groups() {
+    let cloud = with_w1();
+    let by_group = format!("{CONFIG}features: {{ha_group: true}}");
+    let group = |name: &str| json!({"type": "group", "group": name, "nodes": "pve1"});
+    cloud.set("cluster/ha/groups", json!([group("rack1"), group("web"), group("west")]));
+    let labelled =
+        |config| Node { labels: found(config, &member("w1", 100)).labels, ..member("w1", 100) };
+    let (zoned_by_host, zoned_by_group) = (labelled(CONFIG), labelled(&by_group));
+
+    cloud.fail("cluster/ha/groups", 500);
+    let rule =
+        |name: &str, host: &str| json!({"type": "node-affinity", "rule": name, "nodes": host});
+    cloud.set(
+        "cluster/ha/rules",
+        json!([rule("ha-group-web", "pve1"), rule("ha-group-west", "pve2")]),
+    );
+    let upgraded = found(&by_group, &zoned_by_group);
+    assert_eq!(
+        (upgraded.zone.as_deref(), groups(&upgraded)),
+        (Some("rack1"), vec!["rack1", "web"])
+    );
+    assert_eq!(groups(&found(CONFIG, &zoned_by_host)), ["rack1", "web"]);
+
+    cloud.add(100, "w1", json!({"node": "pve2"}));
+    assert_eq!(groups(&found(CONFIG, &zoned_by_host)), ["west"]);
+    let configured = by_group.replace("region: a,", "region: a, ha_groups: {rack2: [pve2]},");
+    for node in [zoned_by_group, joining("w1", 100)] {
+        assert_eq!(found(&configured, &node).zone.as_deref(), Some("rack2"));
+    }
+}
+
+#[test]
 fn by_default_only_the_kubelets_addresses_are_published_and_none_is_vouched_for() {
     let cloud = with_w1();
     let instance = found(CONFIG, &at(&["10.0.0.5", "fd00::5"], joining("w1", 100)));

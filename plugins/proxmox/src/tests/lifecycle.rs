@@ -28,6 +28,48 @@ fn a_destroyed_vm_is_gone_even_while_another_host_is_down() {
 }
 
 #[test]
+fn a_member_without_corosync_does_not_pass_for_a_lone_host() {
+    let cloud = Cloud::new();
+    cloud.set("cluster/status", json!([{"type": "node"}]));
+    cloud.set("cluster/config/nodes", json!([{"node": "pve1"}, {"node": "pve2"}]));
+    failed(CONFIG, &member("w1", 100), "corosync does not run");
+    cloud.fail("cluster/config/nodes", 200);
+    assert!(!is_gone(&member("w1", 100)));
+}
+
+#[test]
+fn without_sys_audit_a_vm_is_gone_if_its_host_or_every_host_is_online() {
+    let node =
+        Node { labels: vec![(describe::ZONE_LABEL.into(), "pve2".into())], ..member("w1", 100) };
+    for (hosts, with_zone, without_zone) in [
+        ("pve1=online pve2=online", true, true),
+        ("pve1=offline pve2=online", true, false),
+        ("pve1=online pve2=offline pve3=online", false, false),
+        ("pve2=online", true, false),
+        ("pve1=online", false, false),
+        ("", false, false),
+    ] {
+        let cloud = Cloud::new();
+        cloud.fail("cluster/status", 403);
+        let entries = hosts.split_whitespace().filter_map(|host| host.split_once('='));
+        cloud.set(
+            "hosts",
+            entries.map(|(name, status)| json!({"node": name, "status": status})).collect(),
+        );
+        assert_eq!([&node, &member("w1", 100)].map(is_gone), [with_zone, without_zone], "{hosts}");
+    }
+}
+
+#[test]
+fn nulls_in_one_guests_entry_spare_the_others_and_prove_nothing() {
+    let cloud = Cloud::new();
+    cloud.add(100, "w1", json!({"name": null, "tags": null, "pool": null}));
+    cloud.add(101, "w2", json!({"name": null, "status": null, "maxcpu": null, "maxmem": null}));
+    assert_eq!(found(CONFIG, &joining("w1", 100)).provider_id, "proxmox://a/100");
+    failed(CONFIG, &member("w2", 101), "does not report");
+}
+
+#[test]
 fn any_failed_or_empty_step_of_the_proof_keeps_the_node() {
     for path in ["cluster/resources", "access/permissions", "cluster/nextid", "cluster/status"] {
         for status in [200, 204, 302, 400, 401, 403, 404, 429, 500, 503, 595] {

@@ -7,7 +7,7 @@ use http::{Method, header, request::Parts};
 use serde_json::{Map, Value, json};
 use url::form_urlencoded;
 
-use super::{Cluster, HostState, PASSWORD, TOKEN_ID, USER, VisibleVms, Vm};
+use super::{Cluster, HostState, Membership, PASSWORD, TOKEN_ID, USER, VisibleVms, Vm};
 
 /// The pool of [`VisibleVms::AllBut`].
 const HIDDEN_POOL: &str = "/pool/hidden";
@@ -64,9 +64,13 @@ pub(super) fn answer(cluster: &mut Cluster, head: &Parts, body: &[u8]) -> Answer
         }
         ["access", "permissions"] => Ok(permissions(cluster, query.get("path"))),
         ["access", "acl"] => Ok(acls(cluster)),
+        ["cluster", "resources"] if query.get("type").is_some_and(|kind| kind == "node") => {
+            Ok(hosts(cluster))
+        }
         ["cluster", "resources"] => Ok(guests(cluster)),
         ["cluster", "nextid"] => next_id(cluster, query.get("vmid")),
         ["cluster", "status"] => sys_audit.map(|()| status(cluster)),
+        ["cluster", "config", "nodes"] => sys_audit.map(|()| corosync_nodes(cluster)),
         ["cluster", "ha", "groups"] => sys_audit.and_then(|()| ha_groups(cluster)),
         ["cluster", "ha", "rules"] if cluster.major_version >= 9 => {
             sys_audit.map(|()| ha_rules(cluster))
@@ -121,6 +125,7 @@ fn permissions(cluster: &Cluster, path: Option<&String>) -> Value {
         ("VM.Audit", vm_audit),
         ("VM.GuestAgent.Audit", vm_audit && rights.guest_agent_audit),
         ("Sys.Audit", rights.sys_audit),
+        ("Pool.Audit", rights.pool_audit),
     ];
     let held = held.iter().filter(|(_, held)| *held);
     let privileges: Map<_, _> =
@@ -147,7 +152,7 @@ fn guests(cluster: &Cluster) -> Value {
             "status": "unknown",
         });
         if cluster.hosts[&vm.host] != HostState::Down {
-            entry["name"] = json!(vm.name);
+            entry["name"] = json!(vm.is_name_listed.then_some(&vm.name));
             entry["status"] = json!(vm.status());
             entry["template"] = json!(u8::from(vm.template));
             entry["maxcpu"] = json!(vm.cpus);
@@ -155,6 +160,9 @@ fn guests(cluster: &Cluster) -> Value {
         }
         if !vm.tags.is_empty() {
             entry["tags"] = json!(vm.tags.join(";"));
+        }
+        if vm.pool.is_some() && cluster.rights.pool_audit {
+            entry["pool"] = json!(vm.pool);
         }
         entry
     };
@@ -180,13 +188,35 @@ fn next_id(cluster: &Cluster, wanted: Option<&String>) -> Answer {
 fn status(cluster: &Cluster) -> Value {
     let whole = json!({
         "type": "cluster", "id": "cluster", "name": "simulated", "nodes": cluster.hosts.len(),
-        "quorate": u8::from(cluster.quorate), "version": 1,
+        "quorate": u8::from(cluster.membership == Membership::Quorate), "version": 1,
     });
-    let hosts = cluster.hosts.iter().map(|(name, state)| {
-        let online = u8::from(*state == HostState::Up);
+    let knows_cluster = matches!(cluster.membership, Membership::Quorate | Membership::Minority);
+    let hosts = cluster.members().into_iter().map(|(name, is_online)| {
+        let online = u8::from(is_online);
         json!({"type": "node", "id": format!("node/{name}"), "name": name, "online": online})
     });
-    std::iter::once(whole).chain(hosts).collect()
+    knows_cluster.then_some(whole).into_iter().chain(hosts).collect()
+}
+
+/// Any user may read this list.
+fn hosts(cluster: &Cluster) -> Value {
+    let entry = |(name, is_online)| {
+        let status = if is_online { "online" } else { "offline" };
+        json!({"type": "node", "id": format!("node/{name}"), "node": name, "status": status})
+    };
+    cluster.members().into_iter().map(entry).collect()
+}
+
+/// From `corosync.conf`, whether or not corosync runs.
+fn corosync_nodes(cluster: &Cluster) -> Value {
+    if cluster.membership == Membership::Alone {
+        return json!([]);
+    }
+    cluster
+        .hosts
+        .keys()
+        .map(|name| json!({"node": name, "name": name, "quorum_votes": "1"}))
+        .collect()
 }
 
 fn ha_groups(cluster: &Cluster) -> Answer {
@@ -202,7 +232,9 @@ fn ha_rules(cluster: &Cluster) -> Value {
         let rule = format!("ha-group-{name}");
         json!({"type": "node-affinity", "rule": rule, "nodes": hosts, "resources": "vm:100"})
     };
-    cluster.ha_groups.iter().map(rule).collect()
+    let used =
+        cluster.ha_groups.iter().filter(|(name, _)| !cluster.unused_ha_groups.contains(*name));
+    used.map(rule).collect()
 }
 
 /// Finds a VM as the API does: rights first, then the way to its host, then its config file there.

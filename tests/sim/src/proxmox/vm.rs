@@ -9,6 +9,8 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 pub struct Vm {
     pub id: u32,
     pub name: String,
+    /// Without it, the list has null for its name, as when its host's statistics lack one.
+    pub is_name_listed: bool,
     pub host: String,
     /// Of SMBIOS, which the kubelet reports as `systemUUID`.
     pub uuid: String,
@@ -19,6 +21,7 @@ pub struct Vm {
     pub template: bool,
     pub container: bool,
     pub tags: Vec<String>,
+    pub pool: Option<String>,
     /// What the guest agent reports, by interface. Without any, no agent runs.
     pub agent_addresses: Vec<(String, IpAddr)>,
 }
@@ -29,6 +32,7 @@ impl Vm {
         Self {
             id,
             name: name.into(),
+            is_name_listed: true,
             host: host.into(),
             uuid: uuid::Uuid::new_v4().to_string(),
             sku: None,
@@ -38,6 +42,7 @@ impl Vm {
             template: false,
             container: false,
             tags: Vec::new(),
+            pool: None,
             agent_addresses: Vec::new(),
         }
     }
