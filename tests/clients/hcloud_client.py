@@ -6,6 +6,7 @@ from hcloud import APIException, Client
 from hcloud.load_balancer_types import LoadBalancerType
 from hcloud.load_balancers import (
     LoadBalancerAlgorithm,
+    LoadBalancerCreatePublicNetwork,
     LoadBalancerHealthCheck,
     LoadBalancerService,
     LoadBalancerServiceHttp,
@@ -13,6 +14,7 @@ from hcloud.load_balancers import (
 )
 from hcloud.locations import Location
 from hcloud.networks import NetworkRoute
+from hcloud.primary_ips import PrimaryIP
 
 
 def connect(url, token):
@@ -87,6 +89,21 @@ def check_balancers(client):
     assert client.certificates.get_by_name("site").status.issuance == "completed"
     balancer.delete().action.wait_until_finished()
     issued.certificate.delete()
+    action = client.load_balancers.actions.get_list(sort=["id:desc"]).actions[0]
+    assert (action.command, action.resources[0]["id"]) == ("delete_load_balancer", balancer.id)
+
+
+def check_primary_ips(client):
+    def create(name):
+        kind, addresses = LoadBalancerType(name="lb11"), LoadBalancerCreatePublicNetwork(ipv4=PrimaryIP(id=4711))
+        return client.load_balancers.create(name, kind, location=Location(name="fsn1"), public_net=addresses)
+
+    created = create("fixed")
+    created.action.wait_until_finished()
+    address = created.load_balancer.public_net.ipv4
+    assert (address.ip, address.primary_ip.id) == ("203.0.113.7", 4711)
+    refused("primary_ip_assigned", lambda: create("second"))
+    created.load_balancer.delete()
 
 
 def main(url, token):
@@ -95,6 +112,7 @@ def main(url, token):
     check_servers(client)
     check_routes(client)
     check_balancers(client)
+    check_primary_ips(client)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ const QUICK_ROUNDS: &str = "--node-monitor-period=100ms";
 /// A project with the network `pods` and the servers `w1` to `wN`.
 pub async fn project(servers: u64) -> Hcloud {
     let cloud = Hcloud::start().await;
+    // The budget sets how often routes are read, and tests want that quick.
+    cloud.edit(|project| (project.rate_limit, project.remaining) = (360_000, 360_000.0));
     cloud.add_network(Network::new(NETWORK, "pods"));
     (1..=servers).for_each(|id| cloud.add_server(server(id)));
     cloud
@@ -94,7 +96,7 @@ async fn a_dual_stack_node_gets_both_addresses_and_only_its_ipv4_route() {
 }
 
 #[tokio::test]
-async fn a_node_outlives_new_names_and_wrong_tokens_but_not_its_server() {
+async fn a_node_outlives_new_names_wrong_tokens_and_a_transfer_but_not_its_server() {
     let (plane, cloud) = tokio::join!(ControlPlane::start(), project(1));
     cloud.add_server(Server::new(42, "rack-a"));
     plane.register(member(1)).await;
@@ -125,6 +127,17 @@ async fn a_node_outlives_new_names_and_wrong_tokens_but_not_its_server() {
     plane.wait_node("db1", "the taint to go", |node| node.taint(SHUTDOWN).is_none()).await;
     assert_eq!(plane.node("db1").await.metadata.uid, uid);
 
+    let transferred = cloud.transfer_server(42);
+    eventually("the Node to be kept or deleted", async || {
+        let is_kept = |reason: &Option<String>| reason.as_deref() == Some("NodeKept");
+        plane.events("db1").await.iter().any(|event| is_kept(&event.reason))
+            || plane.nodes().get_opt("db1").await.unwrap().is_none()
+    })
+    .await;
+    assert_eq!(plane.node("db1").await.metadata.uid, uid);
+    plane.wait_event("db1", "NodeKept", "transferred to another project").await;
+
+    cloud.add_server(transferred);
     cloud.destroy_server(42);
     plane.wait_deleted("db1").await;
     assert!(!host.logs().contains(TOKEN) && !host.logs().contains("rotated-token"));
@@ -176,14 +189,15 @@ async fn an_idle_cluster_spends_little_and_sits_out_a_rate_limit() {
         plane.register(if id > 45 { node.not_ready() } else { node }).await;
     }
     cloud.add_network(network);
-    // Every period is a fiftieth of its default, so one pass over the routes stands for 5 minutes.
+    // Time runs fifty times as fast. The routes' period is the 30 s of the Hetzner CCM's chart.
+    cloud.edit(|project| project.rate_limit = 50 * 3600);
     let host = host_for(&plane, &cloud)
         .cloud("hcloud", "HCLOUD_NETWORK: pods")
         .host_config(HASTY)
         .args([
             QUICK_ROUNDS,
             "--node-status-update-frequency=6s",
-            "--route-reconciliation-period=6s",
+            "--route-reconciliation-period=600ms",
         ])
         .arg("--cluster-cidr=10.244.0.0/16")
         .start();
@@ -195,11 +209,12 @@ async fn an_idle_cluster_spends_little_and_sits_out_a_rate_limit() {
     eventually("the start to be over", async || passes().await >= first + 2.0).await;
     cloud.clear_log();
     let (began, first) = (Instant::now(), passes().await);
-    eventually("ten scaled minutes", async || passes().await >= first + 2.0).await;
+    eventually("ten passes", async || passes().await >= first + 10.0).await;
     let per_hour = cloud.requests().len() as f64 * 3600.0 / (began.elapsed().as_secs_f64() * 50.0);
     assert!(per_hour < 360.0, "{per_hour} requests an hour");
 
     cloud.clear_log();
+    cloud.edit(|project| project.rate_limit = 3600);
     cloud.fail(Fault::new("", 429, "rate_limit_exceeded"));
     let span = |requests: &[wasm_ccm_sim::hcloud::Request]| {
         Some(requests.last()?.at - requests.first()?.at)

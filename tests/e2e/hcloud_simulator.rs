@@ -1,6 +1,6 @@
 //! The Hetzner simulator, checked by Hetzner's own Python client.
 
-use wasm_ccm_sim::hcloud::{Fault, Hcloud, Network, Server, TOKEN};
+use wasm_ccm_sim::hcloud::{Fault, Hcloud, Network, PrimaryIp, Server, TOKEN};
 
 use crate::support::*;
 
@@ -17,6 +17,8 @@ async fn the_real_client_accepts_the_simulator() {
         cloud.edit_server(3, |server| server.ipv4 = None);
         cloud.edit_server(4, |server| server.labels = [("pool".into(), "edge".into())].into());
         cloud.destroy_server(61);
+        let address = PrimaryIp { ip: [203, 0, 113, 7].into(), location: "fsn1".into() };
+        cloud.edit(|project| project.primary_ips.insert(4711, address));
         // The client must recognize this and try again by itself.
         cloud.fail(Fault::new("page=2", 429, "rate_limit_exceeded").times(1));
 

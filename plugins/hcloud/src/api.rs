@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use wasm_ccm_sdk::http::{Request, Response};
+use wasm_ccm_sdk::http::{Paging, Request, Response};
 use wasm_ccm_sdk::{Failure, FailureKind, Pending, Progress, clock};
 
 use crate::budget;
@@ -133,6 +133,10 @@ impl Api {
         Self { is_routine: true, ..Self::urgent() }
     }
 
+    pub fn is_short_of_time(&self) -> bool {
+        clock::remaining() < self.margin
+    }
+
     pub fn send(&self, request: Request) -> Result<Value, Error> {
         if self.is_routine && !self.has_sent.get() {
             budget::admit_routine()?;
@@ -163,7 +167,7 @@ impl Api {
     /// Every item of a list whose path is also its key, or a failure: never a part of it.
     pub fn list<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Failure> {
         let mut items = Vec::new();
-        let mut total = None;
+        let (mut total, mut paging) = (None, Paging::default());
         for page in 1_u64.. {
             let reply =
                 self.send(request.clone().query("page", page).query("per_page", PAGE_SIZE))?;
@@ -175,6 +179,7 @@ impl Api {
             if is_last {
                 break;
             }
+            paging.next_page(&reply[&request.path][0]["id"])?;
         }
         // A deletion between two pages moves an item onto a page that has been read.
         if total.is_some_and(|total| (items.len() as u64) < total) {

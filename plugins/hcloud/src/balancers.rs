@@ -17,7 +17,7 @@ use wasm_ccm_sdk::{
 
 use crate::api::{self, Api, Error};
 use crate::provider_id::ProviderId;
-use crate::{Hcloud, network, proof};
+use crate::{Hcloud, network, project};
 use model::LoadBalancer;
 use plan::{Step, Wanted};
 use spec::Spec;
@@ -146,7 +146,10 @@ fn owned<T: serde::de::DeserializeOwned>(
 /// Finding no balancer means something only in the project that holds the cluster's servers.
 fn check_project(api: &Api, service: &Service) -> Result<(), Failure> {
     let ids = value_of(&service.options, "provider-ids").unwrap_or_default().split(',');
-    proof::of_project(api, &ids.filter_map(|id| ProviderId::parse(id).cloud()).collect::<Vec<_>>())
+    project::require_any(
+        api,
+        &ids.filter_map(|id| ProviderId::parse(id).cloud()).collect::<Vec<_>>(),
+    )
 }
 
 fn adopt_or_create(api: &Api, service: &Service, spec: &Spec) -> Result<LoadBalancer, Error> {

@@ -1,6 +1,7 @@
 //! Finds the server behind each Node: by its provider ID, else by its name.
 
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use wasm_ccm_sdk::{Failure, Instances, Node, Purpose, Query, Verdict, clock};
@@ -10,8 +11,7 @@ use crate::provider_id::ProviderId;
 use crate::robot::{self, RobotServer};
 use crate::servers::{Inventory, Server};
 use crate::settings::Settings;
-use crate::strangers::{self, Lookup};
-use crate::{Hcloud, describe, network, proof};
+use crate::{Hcloud, describe, history, network, project};
 
 /// What a search found, before a missing server is judged.
 enum Finding {
@@ -31,28 +31,37 @@ impl Instances for Hcloud {
         let ages = nodes.iter().map(|node| clock::now_ms().saturating_sub(node.created_ms));
         let max_age = ages.map(Duration::from_millis).fold(query.max_age(), Duration::min);
         let inventory = Inventory::open(&api, max_age, nodes.iter().filter(in_cloud).count());
-        let robot_servers = LazyCell::new(|| self.robot_servers(nodes));
+        let robot_servers = LazyCell::new(|| self.robot_servers(query, nodes));
         let search = Search { settings: &self.settings, query, api: &api, inventory };
 
         let findings: Vec<_> = nodes.iter().map(|it| search.find(it, || &robot_servers)).collect();
-        let (mut cloud, mut dedicated) = (Vec::new(), Vec::new());
+        let (mut cloud, mut dedicated, mut missing) = (Vec::new(), Vec::new(), Vec::new());
         for (node, finding) in nodes.iter().zip(&findings) {
-            let Ok(finding) = finding else { continue };
-            let is_found = !matches!(finding, Finding::Nothing);
-            match ProviderId::of(node) {
-                ProviderId::Cloud(id) => cloud.push(Lookup { node, id, is_found }),
-                ProviderId::Robot(id) => dedicated.push(Lookup { node, id, is_found }),
+            match (ProviderId::of(node), finding) {
+                (ProviderId::Cloud(id), Ok(Finding::Cloud(_))) => cloud.push((node, id)),
+                (ProviderId::Robot(id), Ok(Finding::Robot(_))) => dedicated.push((node, id)),
+                (ProviderId::Cloud(id), Ok(Finding::Nothing)) => missing.push(id),
                 _ => {}
             }
         }
-        proof::CLOUD.add(&cloud);
-        proof::ROBOT.add(&dedicated);
-        strangers::CLOUD.note(&cloud);
-        strangers::ROBOT.note(&dedicated);
+        project::CLOUD.add(&cloud);
+        project::ROBOT.add(&dedicated);
+        let deleted = history::SERVERS.deleted(&api, &missing);
+        let is_out_of_sight = |(node, finding): (&Node, &Result<Finding, Failure>)| {
+            let may_exist = match ProviderId::of(node) {
+                ProviderId::Cloud(id) => deleted.as_ref().is_ok_and(|ids| !ids.contains(&id)),
+                ProviderId::Robot(_) => true,
+                _ => false,
+            };
+            node.ready && may_exist && matches!(finding, Ok(Finding::Nothing))
+        };
+        if nodes.iter().zip(&findings).any(is_out_of_sight) {
+            project::note_server_out_of_sight();
+        }
         let verdicts = nodes.iter().zip(findings).map(|(node, finding)| match finding? {
             Finding::Cloud(server) => search.describe_cloud(node, &server),
             Finding::Robot(server) => search.describe_robot(node, &server),
-            Finding::Nothing => search.judge_missing(node, || &robot_servers),
+            Finding::Nothing => search.judge_missing(node, &deleted, || &robot_servers),
         });
         Ok(verdicts.map(Verdict::from).collect())
     }
@@ -63,8 +72,11 @@ type RobotList = Result<Option<Vec<RobotServer>>, Failure>;
 
 impl Hcloud {
     /// The cached list, unless a Node may belong to a server that is newer.
-    fn robot_servers(&self, nodes: &[Node]) -> RobotList {
+    fn robot_servers(&self, query: &Query, nodes: &[Node]) -> RobotList {
         let Some(robot) = &self.settings.robot else { return Ok(None) };
+        if query.max_age().is_zero() {
+            robot::admit_uncached_lookup()?;
+        }
         let Some(cached) = robot.servers(Duration::MAX)? else { return Ok(None) };
         let is_missing = |node: &Node| {
             matches!(ProviderId::of(node), ProviderId::Unset | ProviderId::Robot(_))
@@ -135,6 +147,7 @@ impl Search<'_> {
     fn judge_missing<'r>(
         &self,
         node: &Node,
+        deleted: &Result<BTreeSet<u64>, Failure>,
         robot: impl Fn() -> &'r RobotList,
     ) -> Result<Verdict, Failure> {
         let robot_servers = || robot().as_ref().ok().and_then(Option::as_deref);
@@ -145,32 +158,40 @@ impl Search<'_> {
                  and let it register again",
                 node.provider_id.as_deref().unwrap_or_default()
             ))),
-            ProviderId::Cloud(id) => proof::of_deletion(self.inventory()?, node, id),
+            ProviderId::Cloud(id) if deleted.as_ref().map_err(Failure::clone)?.contains(&id) => Ok(
+                Verdict::Gone(format!("the project's actions show that server {id} was deleted")),
+            ),
+            ProviderId::Cloud(id) if project::has_witness(self.inventory()?)? => {
+                Ok(Verdict::not_seen(format!(
+                    "server {id} is not in the token's project, whose actions do not show its \
+                     deletion, so it may have been transferred to another project; if it is gone, \
+                     delete the Node"
+                )))
+            }
+            ProviderId::Cloud(id) => Err(project::wrong_token().context(format!(
+                "server {id} is neither found nor deleted in the token's project"
+            ))),
             ProviderId::Robot(_) if self.settings.robot.is_none() => {
                 Err(Failure::permanent("this is a Robot server: set ROBOT_ENABLED to true"))
             }
             ProviderId::Robot(number) => {
-                let witness = robot_witness(robot_servers().ok_or_else(robot::no_login)?);
-                let witness = witness.ok_or_else(|| {
-                    Failure::unauthorized(format!(
+                if !has_robot_witness(robot_servers().ok_or_else(robot::no_login)?) {
+                    return Err(Failure::unauthorized(format!(
                         "Robot lists neither server {number} nor another of this cluster: check \
                          that ROBOT_USER is for the right account"
-                    ))
-                })?;
-                let seen = format!("Robot lists this cluster's server {witness}, but not {number}");
-                Ok(match strangers::ROBOT.doubt(node) {
-                    None => Verdict::Gone(seen),
-                    Some(doubt) => Verdict::not_seen(format!(
-                        "{seen}, which may be another account's: {doubt}"
-                    )),
-                })
+                    )));
+                }
+                Ok(Verdict::not_seen(format!(
+                    "Robot does not list server {number}, and does not say whether it was cancelled \
+                     or transferred to another account; if it is gone, delete the Node"
+                )))
             }
             ProviderId::Unset => {
                 let detail = format!("no Hetzner server is named {:?}", node.name);
-                let saw_robot = self.settings.robot.is_none()
-                    || robot_servers().and_then(robot_witness).is_some();
-                let sees_all = !strangers::CLOUD.exist() && !strangers::ROBOT.exist();
-                Ok(if saw_robot && sees_all && proof::witness(self.inventory()?)?.is_some() {
+                let saw_robot =
+                    self.settings.robot.is_none() || robot_servers().is_some_and(has_robot_witness);
+                let sees_all = !project::has_server_out_of_sight();
+                Ok(if saw_robot && sees_all && project::has_witness(self.inventory()?)? {
                     Verdict::absent(detail)
                 } else {
                     Verdict::not_seen(format!(
@@ -182,6 +203,7 @@ impl Search<'_> {
     }
 }
 
-fn robot_witness(servers: &[RobotServer]) -> Option<u64> {
-    proof::ROBOT.ids().into_iter().find(|id| servers.iter().any(|it| it.server_number == *id))
+fn has_robot_witness(servers: &[RobotServer]) -> bool {
+    let witnesses = project::ROBOT.ids();
+    servers.iter().any(|server| witnesses.contains(&server.server_number))
 }

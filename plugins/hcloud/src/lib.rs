@@ -4,16 +4,16 @@ mod api;
 mod balancers;
 mod budget;
 mod describe;
+mod history;
 mod instances;
 mod network;
 mod parse;
-mod proof;
+mod project;
 mod provider_id;
 mod robot;
 mod routes;
 mod servers;
 mod settings;
-mod strangers;
 #[cfg(test)]
 mod tests;
 

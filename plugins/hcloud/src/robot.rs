@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use wasm_ccm_sdk::cache::{self, notes};
 use wasm_ccm_sdk::http::{self, Request};
-use wasm_ccm_sdk::{Failure, FailureKind, Power, cache};
+use wasm_ccm_sdk::{Failure, FailureKind, Power};
 
 use crate::api::part;
 
@@ -57,6 +58,16 @@ pub fn no_login() -> Failure {
     Failure::unauthorized("Robot servers cannot be looked up: set ROBOT_USER and ROBOT_PASSWORD")
 }
 
+/// Robot allows 200 lists an hour, and each lookup that may use no cached one takes its own.
+pub fn admit_uncached_lookup() -> Result<(), Failure> {
+    const ADMITTED: &str = "robot/uncached";
+    if notes::get::<bool>(ADMITTED).is_some() {
+        return Err(Failure::throttled("Robot is asked afresh only once a minute", RECENT));
+    }
+    notes::set(ADMITTED, &true, RECENT);
+    Ok(())
+}
+
 impl Robot {
     /// The account's servers; `None` if the host has no login, which is a supported way to run.
     pub fn servers(&self, max_age: Duration) -> Result<Option<Vec<RobotServer>>, Failure> {
@@ -98,7 +109,7 @@ impl Robot {
         let refused = || {
             Failure::unauthorized("Robot refused the login: check ROBOT_USER and ROBOT_PASSWORD")
         };
-        if cache::get::<bool>(LOGIN_REFUSED).is_some() {
+        if notes::get::<bool>(LOGIN_REFUSED).is_some() {
             return Err(refused());
         }
         let doing = format!("Robot GET /{path}");
@@ -115,7 +126,7 @@ impl Robot {
             (200, _) => body.map(Answer::Body),
             (404, Some(code)) => Ok(Answer::NotFound(code.to_owned())),
             (401, _) => {
-                cache::set(LOGIN_REFUSED, &true, LOGIN_PAUSE);
+                notes::set(LOGIN_REFUSED, &true, LOGIN_PAUSE);
                 Err(refused())
             }
             (_, Some("RATE_LIMIT_EXCEEDED")) => {

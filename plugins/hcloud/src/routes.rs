@@ -6,19 +6,20 @@ use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use serde_json::json;
+use wasm_ccm_sdk::cache::{self, notes};
 use wasm_ccm_sdk::{
     Failure, FailureKind, Family, Node, Progress, Route, RouteTable, Routes, Target, WantedRoute,
-    cache,
 };
 
 use crate::api::{self, Api, Error};
 use crate::network::{self, Network, NetworkRoute};
 use crate::provider_id::ProviderId;
 use crate::servers::{self, Attachment, Inventory};
-use crate::strangers::Lookup;
-use crate::{Hcloud, proof};
+use crate::{Hcloud, budget, project};
 
 const SERVER_AGE: Duration = Duration::from_secs(10);
+/// The IDs of the routes that were seen to lead to a Node of this cluster.
+const OWN_ROUTES: &str = "routes/own";
 
 fn route_id(network: &Network, route: &NetworkRoute) -> String {
     format!("{}-{} in network {}", route.gateway, route.destination, network.id)
@@ -46,16 +47,16 @@ impl Routes for Hcloud {
             let id = ProviderId::of(node).cloud();
             table.served.extend(id.map(|_| node.name.clone()));
             let server = id.map(|id| inventory.by_id(id)).transpose()?.flatten();
-            found.extend(server.as_ref().map(|it| Lookup { node, id: it.id, is_found: true }));
+            found.extend(server.as_ref().map(|it| (node, it.id)));
             match server.as_ref().and_then(|server| server.attachment(network.id)) {
                 Some(it) => gateways.extend(it.addresses().map(|ip| (ip, node))),
                 None => unplaced.push(node),
             }
         }
-        proof::CLOUD.add(&found);
+        project::CLOUD.add(&found);
         if found.is_empty() && !table.served.is_empty() {
             let ids: Vec<u64> = nodes.iter().filter_map(|it| ProviderId::of(it).cloud()).collect();
-            proof::of_project(&api, &ids)?;
+            project::require_any(&api, &ids)?;
         }
         // Another project may well have a network of the same name with the same pod ranges.
         let is_ours = !gateways.is_empty();
@@ -67,17 +68,34 @@ impl Routes for Hcloud {
                 attachments.flat_map(Attachment::addresses).all(|ip| ip != route.gateway)
             })
         };
-        table.families.push(Family::Ipv4);
-        table.routes.extend(network.routes.iter().map(|route| {
+        let (was_own, mut own) =
+            (notes::get::<Vec<String>>(OWN_ROUTES).unwrap_or_default(), vec![]);
+        for route in &network.routes {
+            let id = route_id(&network, route);
             let is_wanted = |node: &&Node| node.pod_cidrs.contains(&route.destination);
-            let target = match gateways.get(&route.gateway) {
+            let node = gateways.get(&route.gateway);
+            if was_own.contains(&id) || node.is_some_and(is_wanted) {
+                own.push(id.clone());
+            }
+            let target = match node {
                 Some(node) => Target::Node(node.name.clone()),
-                None if !is_ours || unplaced.iter().any(is_wanted) => Target::Unknown,
-                None if is_in_the_way(route, nodes) || leads_nowhere(route) => Target::Stray,
+                None if unplaced.iter().any(is_wanted) => Target::Unknown,
+                None if was_own.contains(&id) => Target::Stray,
+                None if is_ours && (is_in_the_way(route, nodes) || leads_nowhere(route)) => {
+                    Target::Stray
+                }
                 None => Target::Unknown,
             };
-            Route { id: route_id(&network, route), destination: route.destination.clone(), target }
-        }));
+            table.routes.push(Route { id, destination: route.destination.clone(), target });
+        }
+        notes::set(OWN_ROUTES, &own, Duration::from_secs(24 * 3600));
+
+        let requests = 1 + servers::pages().max(1) as u32;
+        table.families.push(Family::Ipv4);
+        table.options = vec![
+            ("network".to_owned(), network.id.to_string()),
+            ("min-resync-ms".to_owned(), budget::least_period(requests).as_millis().to_string()),
+        ];
         Ok(table)
     }
 

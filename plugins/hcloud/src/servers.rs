@@ -5,7 +5,8 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use wasm_ccm_sdk::{Failure, cache};
+use wasm_ccm_sdk::Failure;
+use wasm_ccm_sdk::cache::{self, notes};
 
 use crate::api::{self, Api};
 
@@ -79,14 +80,23 @@ pub fn list(api: &Api, max_age: Duration) -> Result<Vec<Server>, Failure> {
     cache::shared("servers", max_age, || {
         // In this order a new server cannot move others to later pages.
         let list: Vec<Server> = api.list(api::get("servers").query("sort", "id:asc"))?;
-        cache::set(PAGES, &list.len().div_ceil(api::PAGE_SIZE), Duration::from_secs(3600));
+        notes::set(PAGES, &list.len().div_ceil(api::PAGE_SIZE), Duration::from_secs(3600));
         Ok(list)
     })
 }
 
 pub fn count(api: &Api) -> Result<u64, Failure> {
     let reply = api.send(api::get("servers").query("per_page", 1))?;
-    api::part(&reply["meta"]["pagination"], "total_entries")
+    match reply["meta"]["pagination"]["total_entries"].as_u64() {
+        Some(total) => Ok(total),
+        // The API need not know the total.
+        None => Ok(list(api, Duration::ZERO)?.len() as u64),
+    }
+}
+
+/// How many requests the last list took.
+pub fn pages() -> usize {
+    notes::get(PAGES).unwrap_or(1)
 }
 
 /// The project's servers as of at most some time ago.
@@ -100,7 +110,7 @@ pub struct Inventory<'a> {
 impl<'a> Inventory<'a> {
     /// `wanted` is about how many servers will be asked for.
     pub fn open(api: &'a Api, max_age: Duration, wanted: usize) -> Result<Self, Failure> {
-        if wanted < cache::get(PAGES).unwrap_or(1) {
+        if wanted < pages() {
             return Ok(Self { api, max_age, list: None });
         }
         Ok(Self { api, max_age, list: Some(list(api, max_age)?) })

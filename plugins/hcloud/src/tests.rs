@@ -120,6 +120,8 @@ fn the_check_says_what_the_token_reaches() {
     let world = World::new("HCLOUD_NETWORK: pods\nROBOT_ENABLED: true", 3);
     let expected = "the project has 3 servers; network pods has 0 routes; Robot has 0 servers; ";
     assert!(world.call().check().unwrap().starts_with(expected));
+    world.cloud.edit(|project| project.knows_totals = false);
+    assert!(world.call().check().unwrap().starts_with(expected));
     world.cloud.rotate_token("another");
     assert!(world.call().check().unwrap_err().message.contains("HCLOUD_TOKEN"));
 }

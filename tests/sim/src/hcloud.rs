@@ -19,7 +19,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-pub use model::{Balancer, Certificate, Network, Project, RobotServer, Server, Target};
+pub use model::{Balancer, Certificate, Network, PrimaryIp, Project, RobotServer, Server, Target};
 
 /// The token of the project that [`Hcloud::edit`] shows.
 pub const TOKEN: &str = "simulated0hcloud0token000000000000000000000000000000000000000000";
@@ -170,6 +170,12 @@ impl Hcloud {
         change(&mut self.shared.state.lock().projects[0])
     }
 
+    /// Reads or changes the project that a token opens.
+    pub fn edit_project<T>(&self, token: &str, change: impl FnOnce(&mut Project) -> T) -> T {
+        let state = &mut *self.shared.state.lock();
+        change(&mut state.projects[state.tokens[token]])
+    }
+
     pub fn add_server(&self, server: Server) {
         self.edit(|project| project.servers.insert(server.id, server));
     }
@@ -180,12 +186,30 @@ impl Hcloud {
 
     /// Deletes a server as the console would: it leaves its balancers, and its routes stay.
     pub fn destroy_server(&self, id: u64) {
+        self.transfer_server(id);
+        self.record_server_action("delete_server", id);
+    }
+
+    /// Takes a server out of the project as a transfer to another does: no action deletes it.
+    pub fn transfer_server(&self, id: u64) -> Server {
         self.edit(|project| {
-            project.servers.remove(&id).expect("a known server");
             for balancer in project.balancers.values_mut() {
                 balancer.targets.retain(|target| target.server() != Some(id));
             }
-            actions::record(project, "delete_server", "server", id, Duration::ZERO);
+            project.servers.remove(&id).expect("a known server")
+        })
+    }
+
+    /// Adds a finished action, such as `create_server` or `create_image`, to the project's history.
+    pub fn record_server_action(&self, command: &str, id: u64) {
+        self.edit(|project| actions::record(project, command, "server", id, Duration::ZERO));
+    }
+
+    /// Deletes a balancer as the console would.
+    pub fn destroy_balancer(&self, id: u64) {
+        self.edit(|project| {
+            project.balancers.remove(&id).expect("a known balancer");
+            actions::record(project, "delete_load_balancer", "load_balancer", id, Duration::ZERO);
         });
     }
 
@@ -230,9 +254,11 @@ impl Hcloud {
     }
 
     /// Makes a token open some other project. [`Hcloud::rotate_token`] undoes that.
-    pub fn add_project(&self, token: &str, project: Project) {
+    pub fn add_project(&self, token: &str, mut project: Project) {
         let mut state = self.shared.state.lock();
         let index = state.projects.len();
+        // IDs are unique across projects.
+        project.last_id += 10_000 * index as u64;
         state.projects.push(project);
         state.tokens.insert(token.to_owned(), index);
     }

@@ -7,7 +7,7 @@ use super::*;
 
 impl World {
     fn ask(&self, purpose: Purpose, nodes: &[Node]) -> Vec<Verdict> {
-        self.call().lookup(&Query::new(purpose), nodes).unwrap()
+        self.call().lookup(&Query { max_age_ms: 1, ..Query::new(purpose) }, nodes).unwrap()
     }
 
     fn lifecycle(&self, node: Node) -> Verdict {
@@ -43,11 +43,6 @@ fn is_gone(verdict: Verdict) -> bool {
 
 fn not_ready(id: u64) -> Node {
     Node { ready: false, ..node(id) }
-}
-
-/// A Node that this plugin has never found.
-fn inherited(node: Node) -> Node {
-    Node { instance_id: None, ..node }
 }
 
 fn with_id(id: &str) -> Node {
@@ -86,16 +81,17 @@ fn the_provider_id_decides_and_another_name_earns_a_warning() {
 }
 
 #[test]
-fn a_server_is_gone_only_with_a_witness_or_a_recorded_deletion() {
+fn a_server_is_gone_only_if_the_project_records_its_deletion() {
     let world = World::new("", 3);
-    world.cloud.edit(|project| project.servers.remove(&2));
-    assert_eq!(failure(world.lifecycle(node(2))), FailureKind::Unauthorized);
-    assert!(matches!(world.lifecycle(Node::new("w9")), Verdict::Absent(it) if !it.complete));
+    world.cloud.transfer_server(2);
+    assert_eq!(failure(world.lifecycle(not_ready(2))), FailureKind::Unauthorized);
+    assert!(is_unproven(world.lifecycle(Node::new("w9"))));
     world.cloud.destroy_server(3);
-    assert!(matches!(world.lifecycle(node(3)), Verdict::Gone(_)));
+    assert!(is_gone(world.lifecycle(node(3))));
 
     world.describe(node(1));
-    assert!(is_gone(world.lifecycle(not_ready(2))));
+    assert!(is_unproven(world.lifecycle(not_ready(2))));
+    world.host.expire_cache();
     assert!(matches!(world.lifecycle(Node::new("w9")), Verdict::Absent(it) if it.complete));
 }
 
@@ -114,13 +110,11 @@ fn a_token_for_another_or_an_empty_project_makes_nothing_look_gone() {
 }
 
 #[test]
-fn the_servers_of_a_clusters_second_project_are_not_gone() {
+fn no_search_by_name_is_complete_while_a_ready_nodes_server_is_in_another_project() {
     let world = World::new("", 2);
-    world.ask(Purpose::Describe, &[node(1), node(2), inherited(node(101))]);
-    assert!(is_unproven(world.lifecycle(inherited(not_ready(102)))));
+    world.ask(Purpose::Describe, &[node(1), node(2), node(101)]);
     assert!(is_unproven(world.lifecycle(Node::new("w103"))));
-
-    world.cloud.edit(|project| project.servers.remove(&2));
+    world.cloud.destroy_server(2);
     assert!(is_gone(world.lifecycle(not_ready(2))));
 }
 
@@ -128,37 +122,31 @@ fn the_servers_of_a_clusters_second_project_are_not_gone() {
 fn a_token_for_the_clusters_second_project_makes_nothing_of_the_first_look_gone() {
     let world = World::new("", 2);
     world.swap_project();
-    // After a restart the order of these calls is open.
     world.describe(node(101));
-    world.lifecycle(not_ready(2));
-    world.ask(Purpose::Describe, &[node(1)]);
-    assert!(is_unproven(world.lifecycle(not_ready(2))));
-
-    // It has outlived the time for which a deleted server's Node stays Ready.
-    for _ in 0..5 {
-        world.host.advance(Duration::from_secs(1800));
-        assert!(world.ask(Purpose::Lifecycle, &[1, 2].map(not_ready)).into_iter().all(is_unproven));
-    }
+    assert!(world.ask(Purpose::Lifecycle, &[1, 2].map(not_ready)).into_iter().all(is_unproven));
 }
 
 #[test]
-fn a_node_that_is_ready_just_after_its_servers_deletion_holds_nothing_up() {
-    let world = World::new("", 3);
-    world.cloud.edit(|project| project.servers.retain(|id, _| *id == 1));
-    assert!(is_unproven(world.ask(Purpose::Describe, &[node(1), node(2)]).remove(1)));
-    world.host.advance(Duration::from_secs(50));
-    assert!(world.ask(Purpose::Lifecycle, &[3, 2].map(not_ready)).into_iter().all(is_gone));
-}
-
-#[test]
-fn an_older_deletion_is_found_in_the_actions_which_are_not_read_again_and_again() {
-    let world = World::new("", 130);
-    (2..=130).for_each(|id| world.cloud.destroy_server(id));
+fn the_actions_are_read_back_to_a_servers_creation_once_for_a_batch_and_not_again_and_again() {
+    let world = World::new("", 4);
+    let backups =
+        |count| (0..count).for_each(|_| world.cloud.record_server_action("create_image", 1));
+    world.cloud.destroy_server(2);
+    backups(800);
+    world.cloud.record_server_action("create_server", 3);
+    world.cloud.destroy_server(4);
+    backups(120);
+    world.cloud.transfer_server(3);
     world.describe(node(1));
-    assert!(is_gone(world.lifecycle(inherited(not_ready(2)))));
-    world.cloud.clear_log();
-    assert!(is_unproven(world.lifecycle(inherited(not_ready(200)))));
-    assert_eq!(world.cloud.requests().iter().filter(|it| it.path.ends_with("actions")).count(), 1);
+    let ask = |ids: &[u64]| {
+        world.cloud.clear_log();
+        let nodes: Vec<Node> = ids.iter().copied().map(not_ready).collect();
+        let gone: Vec<_> = world.ask(Purpose::Lifecycle, &nodes).into_iter().map(is_gone).collect();
+        (gone, world.cloud.requests().iter().filter(|it| it.path.ends_with("actions")).count())
+    };
+    assert_eq!(ask(&[3, 4]), (vec![false, true], 3));
+    assert_eq!(ask(&[3]), (vec![false], 1));
+    assert_eq!(ask(&[2]), (vec![true], 19));
 }
 
 #[test]
@@ -221,11 +209,20 @@ fn robot_servers_are_described_and_survive_a_new_name() {
     world.cloud.edit(|project| project.robot_servers.get_mut(&6).unwrap().running = false);
     let renamed = world.lifecycle(with_id("hcloud://bm-6"));
     assert!(matches!(renamed, Verdict::Found(it) if it.power == Power::Stopped));
-    assert!(is_unproven(world.lifecycle(with_id("hrobot://9"))));
     assert_eq!(instance.instance_id.as_deref(), Some("5"));
-    assert!(is_gone(
-        world.lifecycle(Node { instance_id: Some("9".into()), ..with_id("hrobot://9") })
-    ));
+    let once_found = Node { instance_id: Some("9".into()), ..with_id("hrobot://9") };
+    assert!(is_unproven(world.lifecycle(once_found)));
+}
+
+#[test]
+fn lookups_without_a_cache_keep_to_robots_limit() {
+    let world = World::new("ROBOT_ENABLED: true", 1);
+    world.cloud.edit(|project| project.robot_servers.insert(5, RobotServer::new(5, "r1")));
+    for _ in 0..90 {
+        world.host.expire_cache();
+        world.call().lookup(&Query::new(Purpose::Lifecycle), &[with_id("hrobot://5")]).unwrap();
+    }
+    assert_eq!(world.cloud.requests().iter().filter(|it| it.path == "/robot/server").count(), 2);
 }
 
 #[test]
@@ -233,6 +230,7 @@ fn a_refused_robot_login_is_not_repeated_and_spares_cloud_nodes() {
     let world = World::new("ROBOT_ENABLED: true", 1);
     world.cloud.fail(Fault::new("/robot", 401, "UNAUTHORIZED"));
     for _ in 0..5 {
+        world.host.expire_cache();
         let mut verdicts = world.ask(Purpose::Lifecycle, &[node(1), with_id("hrobot://5")]);
         assert_eq!(failure(verdicts.remove(1)), FailureKind::Unauthorized);
         assert!(matches!(verdicts[0], Verdict::Found(_)));

@@ -1,6 +1,6 @@
 //! Pod routes.
 
-use wasm_ccm_sdk::{FailureKind, Family, Progress, Routes, Target, WantedRoute};
+use wasm_ccm_sdk::{FailureKind, Family, Progress, Routes, Target, WantedRoute, value_of};
 use wasm_ccm_sim::hcloud::Fault;
 
 use super::*;
@@ -49,6 +49,26 @@ fn a_route_to_a_living_server_outside_the_cluster_stays_until_its_range_is_neede
     world.cloud.destroy_server(2);
     world.host.advance(Duration::from_secs(10));
     assert_eq!(target("10.244.1.0/24"), Target::Stray);
+}
+
+#[test]
+fn the_route_of_a_deleted_node_goes_although_its_server_lives_and_no_node_is_left() {
+    let world = World::new("HCLOUD_NETWORK: pods", 1);
+    world.call().create_routes(&[wanted(1)]);
+    world.call().list_routes(&[node(1)]).unwrap();
+    for _ in 0..2 {
+        assert_eq!(world.call().list_routes(&[]).unwrap().routes[0].target, Target::Stray);
+    }
+}
+
+#[test]
+fn the_table_names_its_network_and_a_period_that_the_budget_can_bear() {
+    for (servers, period) in [(1, "40000"), (120, "80000")] {
+        let world = World::new("HCLOUD_NETWORK: pods", servers);
+        let options = world.call().list_routes(&[node(1)]).unwrap().options;
+        let values = ["network", "min-resync-ms"].map(|key| value_of(&options, key));
+        assert_eq!(values, ["7", period].map(Some));
+    }
 }
 
 #[test]

@@ -74,7 +74,8 @@ pub fn list_by_id(project: &Project, request: &Request) -> Reply {
     wire::page(request, "actions", 50, actions.map(Action::to_json))
 }
 
-pub fn list_of_servers(project: &Project, request: &Request) -> Reply {
-    let actions = project.actions.iter().filter(|action| action.kind == "server");
+/// The actions on all resources of a kind, deleted ones too.
+pub fn list_of_kind(project: &Project, kind: &str, request: &Request) -> Reply {
+    let actions = project.actions.iter().filter(|action| action.kind == kind);
     wire::page(request, "actions", project.page_size, actions.map(Action::to_json))
 }

@@ -1,5 +1,7 @@
 //! Load balancers with their services and targets.
 
+use std::net::IpAddr;
+
 use serde_json::{Value, json};
 
 use super::model::{self, BALANCER_TYPES, Balancer, BalancerType, LOCATIONS, Project, Target};
@@ -56,9 +58,37 @@ pub fn create(project: &mut Project, body: &Value) -> Reply {
         balancer.algorithm = algorithm(&body["algorithm"])?;
     }
     balancer.public = field::<Option<bool>>(body, "public_interface")?.unwrap_or(true);
+    assign_primary_ips(project, &mut balancer, &body["public_net"])?;
     let shown = store(project, balancer, body)?;
     let action = actions::start(project, "create_load_balancer", KIND, id);
     Ok((201, json!({"load_balancer": shown, "action": action})))
+}
+
+fn assign_primary_ips(
+    project: &Project,
+    balancer: &mut Balancer,
+    wanted: &Value,
+) -> Result<(), Refusal> {
+    for (index, family) in ["ipv4", "ipv6"].into_iter().enumerate() {
+        let Some(id) = field::<Option<u64>>(wanted, family)? else { continue };
+        let address = project.primary_ips.get(&id).ok_or(wire::not_found("primary IP"))?;
+        if project.balancers.values().any(|other| other.primary_ips.contains(&id)) {
+            return Err(refusal(422, "primary_ip_assigned", "the primary IP is assigned"));
+        }
+        if !balancer.public || address.location != balancer.location {
+            return Err(invalid(
+                "public_net",
+                "needs a public interface in the address's location",
+            ));
+        }
+        match (family, address.ip) {
+            ("ipv4", IpAddr::V4(ip)) => balancer.ipv4 = ip,
+            ("ipv6", IpAddr::V6(ip)) => balancer.ipv6 = ip,
+            _ => return Err(refusal(422, "primary_ip_version_mismatch", "the wrong IP version")),
+        }
+        balancer.primary_ips[index] = id;
+    }
+    Ok(())
 }
 
 pub fn update(project: &mut Project, id: u64, body: &Value) -> Reply {

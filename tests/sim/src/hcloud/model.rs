@@ -1,7 +1,7 @@
 //! What a project holds. Tests read and edit these fields freely.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use ipnet::Ipv4Net;
@@ -26,19 +26,22 @@ pub struct Project {
     pub networks: BTreeMap<u64, Network>,
     pub balancers: BTreeMap<u64, Balancer>,
     pub certificates: BTreeMap<u64, Certificate>,
+    pub primary_ips: BTreeMap<u64, PrimaryIp>,
     /// The dedicated servers of the project's owner.
     pub robot_servers: BTreeMap<u64, RobotServer>,
     /// How long an action runs, and so locks its resource.
     pub action_time: Duration,
     /// The longest page that is served.
     pub page_size: usize,
+    /// Without it, every list's `total_entries` is null.
+    pub knows_totals: bool,
     /// Requests per hour.
     pub rate_limit: u32,
     /// How many of them are left.
     pub remaining: f64,
     pub(super) refilled: Instant,
     pub(super) actions: Vec<Action>,
-    last_id: u64,
+    pub(super) last_id: u64,
 }
 
 impl Default for Project {
@@ -48,9 +51,11 @@ impl Default for Project {
             networks: BTreeMap::new(),
             balancers: BTreeMap::new(),
             certificates: BTreeMap::new(),
+            primary_ips: BTreeMap::new(),
             robot_servers: BTreeMap::new(),
             action_time: Duration::from_millis(50),
             page_size: 50,
+            knows_totals: true,
             rate_limit: 3600,
             remaining: 3600.0,
             refilled: Instant::now(),
@@ -132,6 +137,13 @@ impl Server {
             "private_net": private.collect::<Value>(), "locked": false, "image": null,
             "protection": {"delete": false, "rebuild": false}, "volumes": []})
     }
+}
+
+/// A public address that outlives the balancer which has it.
+#[derive(Debug, Clone)]
+pub struct PrimaryIp {
+    pub ip: IpAddr,
+    pub location: String,
 }
 
 #[derive(Debug, Clone)]
@@ -223,6 +235,8 @@ pub struct Balancer {
     pub public: bool,
     pub ipv4: Ipv4Addr,
     pub ipv6: Ipv6Addr,
+    /// The IDs of those two addresses.
+    pub primary_ips: [u64; 2],
     /// Reverse DNS names by address.
     pub dns_ptr: BTreeMap<String, String>,
     /// Its network and its address there.
@@ -246,6 +260,7 @@ impl Balancer {
             public: true,
             ipv4: public_ipv4(id),
             ipv6: Ipv6Addr::new(0x2001, 0xdb8, 1, id as u16, 0, 0, 0, 1),
+            primary_ips: [1_000_000 + id, 2_000_000 + id],
             dns_ptr: BTreeMap::new(),
             private: None,
             services: BTreeMap::new(),
@@ -273,13 +288,13 @@ impl Balancer {
     }
 
     pub(super) fn to_json(&self) -> Value {
-        let address = |ip: String| json!({"dns_ptr": self.dns_ptr.get(&ip), "ip": ip});
+        let address = |index: usize, ip: String| json!({"id": self.primary_ips[index], "dns_ptr": self.dns_ptr.get(&ip), "ip": ip});
         let private = self.private.iter().map(|(id, ip)| json!({"network": id, "ip": ip}));
         json!({"id": self.id, "name": self.name, "labels": self.labels, "created": CREATED,
             "load_balancer_type": self.kind.to_json(), "location": location(&self.location),
             "algorithm": {"type": self.algorithm}, "protection": {"delete": self.protected},
-            "public_net": {"enabled": self.public, "ipv4": address(self.ipv4.to_string()),
-                "ipv6": address(self.ipv6.to_string())},
+            "public_net": {"enabled": self.public, "ipv4": address(0, self.ipv4.to_string()),
+                "ipv6": address(1, self.ipv6.to_string())},
             "private_net": private.collect::<Value>(),
             "services": self.services.values().cloned().collect::<Value>(),
             "targets": self.targets.iter().map(Target::to_json).collect::<Value>(),

@@ -111,7 +111,15 @@ fn spend(
 fn route(project: &mut Project, request: &Request, path: &[&str]) -> Reply {
     let body = &request.body;
     match (request.method.as_str(), path) {
-        ("GET", _) => read(project, request, path),
+        ("GET", _) => {
+            let (status, mut reply) = read(project, request, path)?;
+            if let Some(total) = reply.pointer_mut("/meta/pagination/total_entries")
+                && !project.knows_totals
+            {
+                *total = Value::Null;
+            }
+            Ok((status, reply))
+        }
         ("POST", ["networks", network, "actions", command]) => {
             networks::act(project, id(network)?, command, body)
         }
@@ -133,7 +141,7 @@ fn read(project: &Project, request: &Request, path: &[&str]) -> Reply {
     match path {
         ["actions"] => actions::list_by_id(project, request),
         ["actions", action] => actions::get(project, id(action)?),
-        ["servers", "actions"] => actions::list_of_servers(project, request),
+        [kind, "actions"] => actions::list_of_kind(project, kind.trim_end_matches('s'), request),
         [kind] => wire::page(request, kind, project.page_size, all(project, kind)?.into_iter()),
         [kind, wanted] => {
             let (wanted, key) = (id(wanted)?, kind.trim_end_matches('s'));
