@@ -20,6 +20,8 @@ pub struct Settings {
     pub controllers: BTreeSet<Controller>,
     pub cloud_provider: Option<String>,
     pub cloud_config: Option<PathBuf>,
+    /// The flags that only a provider reads, by name. Those at their default are left out.
+    pub provider_options: Vec<(String, String)>,
     /// The pod's own namespace, else `kube-system`.
     pub namespace: String,
     /// Where plugin ConfigMaps are watched, if anywhere.

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use ipnet::IpNet;
 
 use super::controllers;
-use super::flags::{ApiFlags, ElectionFlags, Flags, RangeFlags, ServingFlags};
+use super::flags::{ApiFlags, ElectionFlags, Flags, GceFlags, RangeFlags, ServingFlags};
 use crate::builtin::drop_in::{self, Defaults};
 use crate::commands::object_name;
 use crate::settings::{
@@ -40,6 +40,7 @@ pub fn settings(flags: Flags, notices: &mut Vec<String>) -> Result<Settings, Str
         namespace,
         cloud_provider: flags.cloud_provider,
         cloud_config: flags.cloud_config,
+        provider_options: provider_options(&flags.gce),
         plugin_cache_dir: flags.plugin_cache_dir,
         host_config: flags.host_config,
         host_config_map: flags.host_config_map,
@@ -55,6 +56,21 @@ pub fn settings(flags: Flags, notices: &mut Vec<String>) -> Result<Settings, Str
         concurrent_node_syncs: flags.controllers.concurrent_node_syncs.into(),
         concurrent_service_syncs: flags.controllers.concurrent_service_syncs.into(),
     })
+}
+
+fn provider_options(gce: &GceFlags) -> Vec<(String, String)> {
+    let switches = [
+        ("enable-l4-deny-firewall", gce.enable_l4_deny_firewall),
+        ("enable-l4-deny-firewall-rollback-cleanup", gce.enable_l4_deny_firewall_rollback_cleanup),
+        ("enable-rbs-default-l4-netlb", gce.enable_rbs_default_l4_netlb),
+    ];
+    let on = switches.into_iter().filter(|(_, is_on)| *is_on);
+    let mut options: Vec<_> = on.map(|(name, _)| (name.to_owned(), "true".to_owned())).collect();
+    let ranges: Vec<_> = gce.cloud_provider_gce_lb_src_cidrs.iter().map(IpNet::to_string).collect();
+    if !ranges.is_empty() {
+        options.push(("cloud-provider-gce-lb-src-cidrs".to_owned(), ranges.join(",")));
+    }
+    options
 }
 
 fn provider_defaults(provider: Option<&str>) -> Result<Defaults, String> {

@@ -43,6 +43,8 @@ pub struct Flags {
     pub election: ElectionFlags,
     #[command(flatten)]
     pub serving: ServingFlags,
+    #[command(flatten)]
+    pub gce: GceFlags,
 
     /// Verbosity: 4 adds details, 6 every API request
     #[arg(short, long, value_name = "LEVEL", help_heading = "Logs", default_value = "0")]
@@ -191,6 +193,23 @@ pub struct ServingFlags {
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[arg(default_value = "/healthz,/readyz,/livez")]
     pub authorization_always_allow_paths: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Load balancers on GCE")]
+pub struct GceFlags {
+    /// Give each external balancer a firewall rule that denies what its own rules do not allow
+    #[arg(long, switch = "false")]
+    pub enable_l4_deny_firewall: bool,
+    /// Without --enable-l4-deny-firewall, delete those rules
+    #[arg(long, switch = "false")]
+    pub enable_l4_deny_firewall_rollback_cleanup: bool,
+    /// Leave new external balancers without a class to GKE's controller
+    #[arg(long, switch = "false")]
+    pub enable_rbs_default_l4_netlb: bool,
+    /// Where health checks come from, for the firewall rules [default: Google's ranges]
+    #[arg(long, value_name = "CIDRS", value_delimiter = ',')]
+    pub cloud_provider_gce_lb_src_cidrs: Vec<IpNet>,
 }
 
 /// For use inside `#[arg(...)]`.

@@ -44,6 +44,20 @@ fn a_talos_manifest_works_with_one_notice() {
 }
 
 #[test]
+fn a_providers_own_flags_are_kept_for_it() {
+    let (settings, notices) = host(
+        "--enable-l4-deny-firewall --enable-rbs-default-l4-netlb=false \
+         --cloud-provider-gce-lb-src-cidrs=192.0.2.0/24,198.51.100.0/24",
+    )
+    .unwrap();
+    let expected = [
+        ("enable-l4-deny-firewall".into(), "true".into()),
+        ("cloud-provider-gce-lb-src-cidrs".into(), "192.0.2.0/24,198.51.100.0/24".into()),
+    ];
+    assert_eq!((settings.provider_options, notices), (expected.into(), Vec::new()));
+}
+
+#[test]
 fn the_defaults_need_no_tuning_and_a_dry_run_takes_no_lease_or_port() {
     let (settings, notices) = host("").unwrap();
     assert_eq!((settings.api.rate_limit, notices), (None, Vec::new()));

@@ -48,6 +48,7 @@ impl Loaded {
 impl Loader {
     pub fn new(settings: &Settings, client: &kube::Client) -> anyhow::Result<Self> {
         let mut options = vec![("cluster-name".to_owned(), settings.cluster_name.clone())];
+        options.extend(settings.provider_options.iter().cloned());
         for (key, cidrs) in [
             ("cluster-cidr", &settings.cluster_cidrs),
             ("service-cluster-ip-range", &settings.service_cidrs),
