@@ -129,7 +129,11 @@ impl Credential {
             Trust::Public
         };
         let dialer = Dialer::new(connector, Tls { trust, identity: None });
-        Ok(Link { dialer, urls: self.urls.clone(), facts: Vec::new(), valid_until: None })
+        let urls = match self.kind {
+            Kind::Google { .. } => google::urls(material, &self.urls, &self.granted)?,
+            _ => self.urls.clone(),
+        };
+        Ok(Link { dialer, urls, facts: Vec::new(), valid_until: None })
     }
 
     pub async fn token(

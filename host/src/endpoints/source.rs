@@ -169,7 +169,7 @@ fn is_granted(patterns: &[String], source: &str) -> bool {
     })
 }
 
-async fn read_file(path: Option<PathBuf>) -> std::io::Result<Option<Vec<u8>>> {
+pub(super) async fn read_file(path: Option<PathBuf>) -> std::io::Result<Option<Vec<u8>>> {
     let Some(path) = path else { return Ok(None) };
     tokio::task::spawn_blocking(move || read_small_file(&path)).await?
 }
