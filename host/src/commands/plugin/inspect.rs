@@ -1,5 +1,6 @@
 //! `plugin inspect`: what a plugin is, and what it would ask of the operator.
 
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use indicatif::HumanBytes;
@@ -16,7 +17,8 @@ use crate::text::printable;
 
 /// Show a plugin's digest and roles, and the endpoints and credentials that it asks for
 ///
-/// The plugin runs in the sandbox, with no environment variables, and can send no request.
+/// The plugin runs in the sandbox, with no environment variables, and can send no request. The
+/// exit status is 1 if it refuses its config.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wasm-ccm plugin inspect downloaded.wasm
@@ -59,7 +61,7 @@ struct Wish {
     credentials: Vec<String>,
 }
 
-pub async fn run(Args { project, output }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { project, output }: Args) -> anyhow::Result<ExitCode> {
     let project = project.open()?;
     let code = project.code()?;
     let compiled = progress::compile(&Sandbox::new(None)?, &code).await?;
@@ -86,7 +88,8 @@ pub async fn run(Args { project, output }: Args) -> anyhow::Result<()> {
         setup: started.as_ref().ok().map(|plugin| wishes(plugin.setup())),
         config_error: started.err().map(|error| error.to_string()),
     };
-    output.print(&report, text)
+    output.print(&report, text)?;
+    Ok(if report.config_error.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn wishes(setup: &Setup) -> Wishes {
