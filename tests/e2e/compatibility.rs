@@ -42,8 +42,9 @@ fn no_released_interface_has_changed() {
             present.extend(interfaces(&std::fs::read_to_string(path).unwrap()));
         }
     }
-    let released = interfaces(include_str!("../frozen/contract.wit"));
-    assert!(released.len() >= 14, "{:?}", released.keys());
+    let mut released = interfaces(include_str!("../frozen/contract.wit"));
+    released.extend(interfaces(include_str!("../frozen/config-json.wit")));
+    assert!(released.len() >= 15, "{:?}", released.keys());
     for (name, body) in &released {
         assert_eq!(present.get(name), Some(body), "{name} is frozen: add a new interface instead");
     }
