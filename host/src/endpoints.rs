@@ -1,5 +1,6 @@
 //! The only way out of the sandbox: named endpoints, with credentials that the host holds.
 
+pub(crate) mod buffers;
 mod calls;
 mod credential;
 pub(crate) mod dial;
@@ -14,7 +15,7 @@ mod source;
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
-mod throttle;
+pub(crate) mod throttle;
 mod tls;
 mod transport;
 pub mod urls;
@@ -25,9 +26,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
 
 use crate::config::grant::{Denial, Grant};
 use crate::sandbox::contract::Endpoint;
+use buffers::Buffers;
+use throttle::Throttle;
 pub use transport::{Access, Transport};
 
 const MOST_ENDPOINTS: usize = 64;
@@ -50,6 +54,7 @@ pub struct Connector {
     client: Option<kube::Client>,
     namespace: Arc<str>,
     variables: Arc<BTreeMap<String, String>>,
+    registries: Arc<Mutex<BTreeMap<String, Arc<Throttle>>>>,
 }
 
 impl Connector {
@@ -58,7 +63,8 @@ impl Connector {
         let variables = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
-        Self { client, namespace: namespace.into(), variables: Arc::new(variables.collect()) }
+        let variables = Arc::new(variables.collect());
+        Self { client, namespace: namespace.into(), variables, registries: Arc::default() }
     }
 
     /// Checks the endpoints against the grant. Nothing is read or dialled before the first request,
@@ -75,13 +81,13 @@ impl Connector {
                 "it asks for {count} endpoints, and the limit is {MOST_ENDPOINTS}"
             )));
         }
-        let mut opened = BTreeMap::new();
+        let (mut opened, arriving) = (BTreeMap::new(), Buffers::new(grant.limits.memory));
         for wish in endpoints {
             let invalid = |problem: &str| {
                 let message = format!("endpoint {:?}: {problem}", wish.name);
                 OpenError::Invalid(crate::text::printable(&message))
             };
-            let endpoint = match endpoint::Endpoint::open(self, plugin, wish, grant) {
+            let endpoint = match endpoint::Endpoint::open(self, plugin, wish, grant, &arriving) {
                 Err(OpenError::Invalid(problem)) => return Err(invalid(&problem)),
                 other => other?,
             };
@@ -111,6 +117,11 @@ impl Connector {
             }
         };
         read.await.with_context(|| format!("cannot read the Secret {}/{name}", self.namespace))
+    }
+
+    /// A registry's wish for fewer requests holds for every plugin and every later pull.
+    pub(crate) fn registry_throttle(&self, registry: &str) -> Arc<Throttle> {
+        self.registries.lock().entry(registry.to_owned()).or_default().clone()
     }
 
     /// An empty variable counts as unset, as it does in Go programs.

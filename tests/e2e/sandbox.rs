@@ -3,6 +3,7 @@
 mod calls;
 mod cluster;
 mod files;
+mod loading;
 mod network;
 pub mod server;
 
@@ -14,7 +15,7 @@ use wasm_ccm::config::grant::Grant;
 use wasm_ccm::endpoints::Connector;
 use wasm_ccm::sandbox::compiler::Compiler;
 use wasm_ccm::sandbox::contract::{Failure, Outcome, Subject};
-use wasm_ccm::sandbox::{Code, Inputs, LoadError, Plugin, Sandbox};
+use wasm_ccm::sandbox::{Code, Compiled, Inputs, LoadError, Plugin, Sandbox};
 
 use crate::fixtures;
 use crate::support::BINARY;
@@ -30,9 +31,21 @@ pub async fn start(
     config: &str,
     grant: &str,
 ) -> Result<Plugin, LoadError> {
+    configure(name, compile(code).await?, config, grant).await
+}
+
+async fn compile(code: Vec<u8>) -> Result<Compiled, LoadError> {
     let cache = Path::new(BINARY).with_file_name("plugin-cache");
     let sandbox = Sandbox::with_compiler(Some(cache), Compiler::new(BINARY)).unwrap();
-    let compiled = sandbox.compile(&Code::new(code)?).await?;
+    sandbox.compile(&Code::new(code)?).await
+}
+
+async fn configure(
+    name: &str,
+    compiled: Compiled,
+    config: &str,
+    grant: &str,
+) -> Result<Plugin, LoadError> {
     let grant: Arc<Grant> = Arc::new(wasm_ccm::config::yaml::parse(grant).unwrap());
     let inputs = Inputs {
         name: name.into(),

@@ -16,6 +16,8 @@ use crate::text;
 
 const MOST_HEADERS: usize = 64;
 const LARGEST_HEADERS: usize = 16 << 10;
+/// The characters of a request's body that a plan shows.
+const SHOWN_BODY: usize = 200;
 
 /// Credentials, framing, and ways to ask for another method, host or path than was checked.
 const REFUSED_HEADERS: [&str; 20] = [
@@ -70,7 +72,7 @@ impl Transport for Endpoints {
                 return Err(endpoint.failed(Failure::permanent(message)));
             }
             Access::DryRun(changes) => {
-                changes.lock().push(summary());
+                changes.lock().push(with_body(summary(), &call.body));
                 return Err(Failure::permanent(format!("a dry run does not send {}", summary())));
             }
         };
@@ -94,6 +96,13 @@ impl Transport for Endpoints {
         let Some(endpoint) = self.0.get(endpoint) else { return Vec::new() };
         endpoint.keeper.proof().await.map(|proof| proof.link.facts.clone()).unwrap_or_default()
     }
+}
+
+fn with_body(summary: String, body: &[u8]) -> String {
+    let body = str::from_utf8(body).unwrap_or_default();
+    let shown: String = body.chars().take(SHOWN_BODY).collect();
+    let cut = if shown.len() < body.len() { "…" } else { "" };
+    text::printable(&format!("{summary} {shown}{cut}"))
 }
 
 fn http_call(request: HttpRequest) -> Result<Call, Failure> {

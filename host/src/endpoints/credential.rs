@@ -15,6 +15,7 @@ use url::Url;
 use super::dial::{Dialer, ExchangeError, Message, Reply, secret_header};
 use super::redact::Redactor;
 use super::source::{Found, Part};
+use super::throttle::asked_delay;
 use super::tls::{Tls, Trust};
 use super::urls::GrantedUrls;
 use super::{Connector, OpenError};
@@ -274,9 +275,13 @@ fn issued<T: DeserializeOwned>(
             && code.chars().all(|c| c.is_ascii_lowercase() || c == '_')
     });
     let status = text::printable(&format!("it answered {} {}", reply.status, code.unwrap_or("")));
-    Err(match reply.status.as_u16() {
+    let failure = match reply.status.as_u16() {
         429 => Failure::new(FailureKind::Throttled, no_token(&status)),
-        400..500 => unauthorized(no_token(&format!("{status}; check the credential"))),
+        400..500 => return Err(unauthorized(no_token(&format!("{status}; check the credential")))),
         _ => Failure::retryable(no_token(&status)),
+    };
+    Err(match asked_delay(&reply.headers) {
+        Some(delay) => failure.after(delay),
+        None => failure,
     })
 }

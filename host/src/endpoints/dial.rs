@@ -11,6 +11,7 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use url::{Origin, Url};
 
+use super::buffers::{Buffers, NoRoom};
 use super::tls::Tls;
 use super::{Connector, proxy};
 
@@ -84,6 +85,8 @@ pub enum ExchangeError {
     Broken(String),
     #[error("the reply is larger than {0} bytes")]
     TooLarge(usize),
+    #[error(transparent)]
+    NoRoom(#[from] NoRoom),
 }
 
 type ClientKey = (Origin, Option<IpAddr>, Protocol);
@@ -107,6 +110,17 @@ impl Dialer {
 
     /// Holds at most `limit` bytes of the body, before and after unpacking. The caller sets the deadline.
     pub async fn exchange(&self, message: Message, limit: usize) -> Result<Reply, ExchangeError> {
+        self.exchange_within(message, limit, &Buffers::new(limit)).await
+    }
+
+    /// Like [`Dialer::exchange`], with the body counted in `buffers` while it arrives.
+    pub async fn exchange_within(
+        &self,
+        message: Message,
+        limit: usize,
+        buffers: &Buffers,
+    ) -> Result<Reply, ExchangeError> {
+        let mut held = buffers.hold(0)?;
         let client = self.client(&message).map_err(ExchangeError::Unsent)?;
         let mut request = reqwest::Request::new(message.method, message.url);
         *request.headers_mut() = message.headers;
@@ -125,7 +139,10 @@ impl Dialer {
                 Ok(data) if reply.body.len() + data.len() > limit => {
                     return Err(ExchangeError::TooLarge(limit));
                 }
-                Ok(data) => reply.body.extend_from_slice(&data),
+                Ok(data) => {
+                    held.grow(data.len())?;
+                    reply.body.extend_from_slice(&data);
+                }
                 Err(frame) => reply.headers.extend(frame.into_trailers().unwrap_or_default()),
             }
         }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
+use super::buffers::Buffers;
 use super::credential::{Credential, option, unauthorized};
 use super::dial::{ExchangeError, Message, Protocol, Reply};
 use super::keeper::{Keeper, Proof};
@@ -73,6 +74,8 @@ pub struct Endpoint {
     plugin: String,
     name: String,
     limits: Limits,
+    /// The replies that are on their way, from all endpoints of the plugin.
+    arriving: Buffers,
     pub keeper: Keeper,
     pub throttle: Throttle,
     service: Option<Service>,
@@ -87,6 +90,7 @@ impl Endpoint {
         plugin: &str,
         wish: &contract::Endpoint,
         grant: &Grant,
+        arriving: &Buffers,
     ) -> Result<Self, OpenError> {
         let name = &wish.name;
         if !(1..=LONGEST_NAME).contains(&name.len()) || *name != text::printable(name) {
@@ -103,6 +107,7 @@ impl Endpoint {
             plugin: plugin.into(),
             name: name.clone(),
             limits: grant.limits.clone(),
+            arriving: arriving.clone(),
             service: service.transpose().map_err(OpenError::Invalid)?,
             keeper: Keeper::new(connector, Credential::grant(plugin, wish, grant)?),
             throttle: Throttle::default(),
@@ -154,6 +159,7 @@ impl Endpoint {
         for target in self.targets(proof).await {
             let error = match self.attempt(call, proof, &target).await? {
                 Ok(reply) => return Ok(reply),
+                Err(ExchangeError::NoRoom(no_room)) => return Err(no_room.failure(&self.plugin)),
                 Err(error) => error,
             };
             if matches!(error, ExchangeError::TooLarge(_)) {
@@ -223,9 +229,10 @@ impl Endpoint {
         };
         let started = Instant::now();
         let mut record = Record { endpoint: self, target, avoid_for: Some(Duration::ZERO) };
-        let outcome = proof.link.dialer.exchange(message, self.limits.reply_size).await;
+        let (dialer, limit) = (&proof.link.dialer, self.limits.reply_size);
+        let outcome = dialer.exchange_within(message, limit, &self.arriving).await;
         record.avoid_for = match &outcome {
-            Ok(_) | Err(ExchangeError::TooLarge(_)) => None,
+            Ok(_) | Err(ExchangeError::TooLarge(_) | ExchangeError::NoRoom(_)) => None,
             Err(ExchangeError::Broken(_)) => Some(Duration::ZERO),
             Err(ExchangeError::Unsent(_)) => Some(SHUNNED),
         };
@@ -269,10 +276,6 @@ fn is_refusal(outcome: &Result<Reply, Failure>) -> bool {
 }
 
 fn throttled(wait: Duration) -> Failure {
-    let millis = u32::try_from(wait.as_millis() + 1).unwrap_or(u32::MAX);
-    Failure {
-        kind: FailureKind::Throttled,
-        message: "it asked for fewer requests, so they are paused".into(),
-        retry_after_ms: Some(millis),
-    }
+    Failure::new(FailureKind::Throttled, "it asked for fewer requests, so they are paused")
+        .after(wait + Duration::from_millis(1))
 }

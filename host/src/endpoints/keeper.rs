@@ -104,10 +104,16 @@ impl Keeper {
         if let Some(proof) = usable.clone().filter(|proof| Instant::now() < proof.renew_at) {
             return Ok(proof);
         }
-        if let Some((_, failure)) =
-            state.login_failure.as_ref().filter(|(at, _)| at.elapsed() < LOGIN_GAP)
-        {
-            return usable.ok_or_else(|| failure.clone());
+        if let Some((at, failure)) = &state.login_failure {
+            let asked = Duration::from_millis(failure.retry_after_ms.unwrap_or(0).into());
+            if at.elapsed() < LOGIN_GAP.max(asked) {
+                let left = asked.checked_sub(at.elapsed());
+                let failure = Failure { retry_after_ms: None, ..failure.clone() };
+                return usable.ok_or(match left {
+                    Some(left) => failure.after(left),
+                    None => failure,
+                });
+            }
         }
         if usable.is_some() {
             // Stands if the caller gives up first, so that the next ones go on with the old token.
@@ -120,9 +126,12 @@ impl Keeper {
     }
 
     async fn load(&self, state: &mut State) -> Result<(), Failure> {
+        // The delay tells a credential that may yet arrive from one that is refused.
+        let lacking = |why| unauthorized(why).after(FILE_AGE);
         let material = match self.read().await {
             // An API server that is down takes no credential away.
-            Err(ReadError::Unknown(why)) => return Err(unauthorized(why)),
+            Err(ReadError::Unknown(why)) => return Err(lacking(why)),
+            Err(ReadError::Missing(why)) => Err(lacking(why)),
             Err(ReadError::Unusable(why)) => Err(unauthorized(why)),
             Ok(new) if state.loaded.as_ref().is_some_and(|(old, _)| *old == new) => return Ok(()),
             Ok(new) => Ok(new),

@@ -43,6 +43,8 @@ pub struct Found {
 pub enum ReadError {
     /// The API server did not say what the Secret holds.
     Unknown(String),
+    /// No source exists.
+    Missing(String),
     Unusable(String),
 }
 
@@ -141,7 +143,7 @@ impl Part {
             }
         }
         let tried: Vec<_> = self.sources.iter().map(|source| source.label.as_str()).collect();
-        Err(ReadError::Unusable(format!(
+        Err(ReadError::Missing(format!(
             "no {} was found: provide {}",
             self.name,
             tried.join(" or ")

@@ -21,7 +21,7 @@ use crate::tls;
 /// A connector that sees these variables and no others.
 pub fn connector(variables: &[(&str, &str)]) -> Connector {
     let variables = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned()));
-    Connector { client: None, namespace: "ccm".into(), variables: Arc::new(variables.collect()) }
+    Connector { variables: Arc::new(variables.collect()), ..Connector::new(None, "ccm".into()) }
 }
 
 pub fn in_cluster(connector: Connector, client: kube::Client) -> Connector {

@@ -85,14 +85,18 @@ impl Throttle {
     }
 
     pub fn observe(&self, status: StatusCode, headers: &HeaderMap) {
-        let delay = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
-        let delay = delay.and_then(retry_after);
-        if status == StatusCode::TOO_MANY_REQUESTS
-            || (status == StatusCode::SERVICE_UNAVAILABLE && delay.is_some())
+        let delay = asked_delay(headers);
+        if status == StatusCode::TOO_MANY_REQUESTS || (status.is_server_error() && delay.is_some())
         {
             self.pause(delay);
         }
     }
+}
+
+/// What a reply's `Retry-After` asks for, within reason.
+pub fn asked_delay(headers: &HeaderMap) -> Option<Duration> {
+    let delay = retry_after(headers.get(header::RETRY_AFTER)?.to_str().ok()?)?;
+    Some(delay.min(LONGEST_PAUSE))
 }
 
 /// Seconds, or an HTTP date. A time that is not in the future says nothing.

@@ -17,7 +17,7 @@ pub enum Access {
     Read,
     /// Changes are sent while the fence is open, and cancelled when it closes.
     Write(Fence),
-    /// Changes are refused, and noted as `METHOD path` for a plan.
+    /// Changes are refused, and noted as `METHOD path body` for a plan.
     DryRun(Arc<Mutex<Vec<String>>>),
 }
 

@@ -19,6 +19,7 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 const LOOKUP_PACE: Duration = Duration::from_millis(100);
 const POLICY_PACE: Duration = Duration::from_millis(10);
 /// A batch that fails as a whole this quickly is halved and tried again, to find the node at fault.
+/// One that has spent requests is not: its halves would spend as many each.
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -158,7 +159,11 @@ impl Dispatcher {
                 lane.batch_size = (lane.batch_size * 2).min(lane.plugin.batch_size());
                 answers
             }
-            Err(_) if questions.len() > 1 && began.elapsed() < QUICK_FAILURE => {
+            Err(failure)
+                if questions.len() > 1
+                    && began.elapsed() < QUICK_FAILURE
+                    && failure.may_retry_at_once() =>
+            {
                 lane.halves.extend([questions.split_off(questions.len() / 2), questions]);
                 return Vec::new();
             }

@@ -1,5 +1,6 @@
 //! The distribution protocol for one repository: challenges, tokens, redirects and uploads.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -14,6 +15,7 @@ use super::{Login, Repository, digest_of};
 use crate::endpoints::Connector;
 use crate::endpoints::dial::{Dialer, ExchangeError, Message, Reply, secret_header};
 use crate::endpoints::redact::Redactor;
+use crate::endpoints::throttle::Throttle;
 use crate::endpoints::urls::is_loopback;
 
 /// For manifests, tokens and errors.
@@ -36,6 +38,7 @@ pub struct Refused(String);
 
 pub struct Session<'a> {
     dialer: Dialer,
+    throttle: Arc<Throttle>,
     repository: &'a Repository,
     login: Option<Login>,
     actions: &'static str,
@@ -63,6 +66,7 @@ impl<'a> Session<'a> {
             (Dialer::public(connector), if plain_http { "http" } else { "https" });
         Self {
             dialer,
+            throttle: connector.registry_throttle(repository.registry()),
             repository,
             login,
             actions,
@@ -178,10 +182,15 @@ impl<'a> Session<'a> {
         let origin = request.url.origin().ascii_serialization();
         let seconds = limit.max(request.body.len()) / SLOWEST_RATE;
         let deadline = DEADLINE + Duration::from_secs(seconds as u64);
-        match tokio::time::timeout(deadline, self.dialer.exchange(request, limit)).await {
-            Ok(reply) => reply.context(origin),
+        let is_admitted = self.throttle.admit().await.is_ok();
+        ensure!(is_admitted, "the registry asked for fewer requests, so they are paused");
+        let reply = match tokio::time::timeout(deadline, self.dialer.exchange(request, limit)).await
+        {
+            Ok(reply) => reply.context(origin)?,
             Err(_) => bail!("{origin} gave no whole reply within {deadline:?}"),
-        }
+        };
+        self.throttle.observe(reply.status, &reply.headers);
+        Ok(reply)
     }
 
     fn location(&self, from: &Url, reply: &Reply) -> anyhow::Result<Url> {

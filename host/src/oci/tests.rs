@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::cluster::scripted;
-use crate::endpoints::testing::{Answer, Server, connector, header, in_cluster, reply};
+use crate::endpoints::testing::{Answer, Server, connector, header, in_cluster, reply, skip};
 
 const COMPONENT: &[u8] = b"\0asm\x0d\0\x01\0";
 
@@ -97,6 +97,20 @@ async fn only_the_bytes_that_the_digest_names_are_accepted() {
         let reference = reference(&registry(served, blob).await, &wanted);
         let refusal = pull("p", &reference, &granted("*"), &connector(&[])).await.unwrap_err();
         assert!(refusal.to_string().contains(problem), "{problem}: {refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_registry_is_left_alone_for_as_long_as_it_asks() {
+    for status in [429, 502] {
+        let registry = Server::start(move |_| reply(status, &[("retry-after", "120")], "")).await;
+        let (reference, connector) = (reference(&registry, ""), connector(&[]));
+        for (seconds, requests) in [(0, 1), (60, 1), (61, 2)] {
+            skip(seconds).await;
+            let refusal = pull("p", &reference, &granted("*"), &connector).await.unwrap_err();
+            assert!(matches!(refusal, LoadError::Unavailable(_)), "{refusal}");
+            assert_eq!(registry.seen().len(), requests);
+        }
     }
 }
 

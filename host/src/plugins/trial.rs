@@ -41,6 +41,8 @@ impl Finding {
     pub fn of_failure(subject: &str, failure: &Failure) -> Self {
         let problem = format!("it fails on {subject}: {}", failure.message);
         match failure.kind {
+            // Its Secret or Role may have been applied a moment after its ConfigMap.
+            _ if failure.lacks_credential() => Self::Deferred(problem),
             FailureKind::Retryable | FailureKind::Throttled => Self::Deferred(problem),
             FailureKind::Unauthorized | FailureKind::Permanent => Self::Refused(problem),
         }

@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedMutexGuard, Semaphore};
-use tokio::time::Instant;
+use tokio::sync::OwnedMutexGuard;
 use wasmtime::component::{Instance, ResourceTable};
 use wasmtime::{Store, Trap, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -16,13 +14,16 @@ use super::compiled::{Compiled, Interfaces};
 use super::contract::{Failure, Pairs};
 use super::engine::STACK_LIMIT;
 use super::environment::Variables;
+use super::lists::{Pages, Pauses};
 use super::log::{CallLog, PluginLog};
 use super::memory::{Meter, Pool};
-use super::scheduler::{Overworked, Scheduler};
-use super::shared::{Cache, Locks};
+use super::requests::Reach;
+use super::scheduler::{Priority, Queue, Stopwatch};
+use super::shared::{Cache, Caller, Locks};
 use super::{Inputs, size_text};
 use crate::config::limits::Limits;
-use crate::endpoints::{Access, Transport};
+use crate::endpoints::Access;
+use crate::endpoints::buffers::{Buffers, Held};
 use crate::text::{normalize, printable};
 
 /// WASI streams, timers and the like that one call may hold.
@@ -40,23 +41,24 @@ pub struct Version {
     pub limits: Limits,
     pub cache: Mutex<Cache>,
     pub locks: Locks,
+    /// Requests, and replies that have arrived. The endpoints count those still on their way.
+    pub buffers: Buffers,
+    pub paused_lists: Pauses,
     log: Arc<PluginLog>,
     memory: Pool,
-    queue: Semaphore,
-}
-
-/// The way to a plugin's endpoints, for one call.
-pub struct Reach {
-    pub transport: Arc<dyn Transport>,
-    pub access: Access,
+    queue: Queue,
 }
 
 /// The host's side of one instance.
 pub struct Call {
     pub version: Arc<Version>,
     pub reach: Option<Reach>,
-    pub deadline: Instant,
+    pub stopwatch: Arc<Stopwatch>,
+    pub caller: Caller,
     pub requests: usize,
+    pub pages: Pages,
+    /// They count until the next request, since handing them over may have to wait for memory.
+    pub last_replies: Vec<Held>,
     pub locks: HashMap<String, OwnedMutexGuard<()>>,
     pub log: CallLog,
     meter: Meter,
@@ -70,6 +72,7 @@ pub struct Call {
 pub enum Exceeded {
     Deadline,
     Computing,
+    ComputingTogether,
     Memory,
     Output,
     Requests,
@@ -112,9 +115,11 @@ impl Version {
             variables,
             cache: Mutex::new(Cache::new(limits.cache_size)),
             locks: Locks::default(),
+            buffers: Buffers::new(limits.memory.saturating_mul(2)),
+            paused_lists: Pauses::default(),
             log: PluginLog::new(&inputs.name, limits.log_lines),
             memory: Pool::new(limits.memory),
-            queue: Scheduler::queue(),
+            queue: Queue::default(),
             limits,
         })
     }
@@ -147,18 +152,18 @@ impl Version {
         body: impl Body<T>,
     ) -> Result<T, Failure> {
         let linked = &self.compiled.0;
+        // The functions that reach no endpoint are those that are called once for each version.
+        let priority = if reach.is_some() { Priority::Serving } else { Priority::Loading };
         let mut store = self.new_store(reach);
-        let deadline = store.data().deadline;
+        let stopwatch = store.data().stopwatch.clone();
         let work = async {
             let instance = linked.template.instantiate_async(&mut store).await?;
             body(&mut store, instance, &linked.interfaces).await
         };
-        let work = linked.scheduler.run(&self.queue, self.computing_limit(), work);
-        match tokio::time::timeout_at(deadline, work).await {
-            Ok(Ok(Ok(answer))) => Ok(answer),
-            Ok(Ok(Err(error))) => Err(self.explain(function, &error, &store.data().log)),
-            Ok(Err(Overworked)) => Err(self.over(function, Exceeded::Computing)),
-            Err(_) => Err(self.over(function, Exceeded::Deadline)),
+        match linked.scheduler.run(&self.queue, priority, &stopwatch, work).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(error)) => Err(self.explain(function, &error, store.data())),
+            Err(limit) => Err(self.over(function, limit, store.data())),
         }
     }
 
@@ -176,9 +181,12 @@ impl Version {
         handles.set_max_capacity(HANDLE_LIMIT);
         let call = Call {
             version: self.clone(),
+            stopwatch: Stopwatch::new(self.limits.deadline),
+            caller: Caller::new(reach.as_ref().map(|reach| reach.cache).unwrap_or_default()),
             reach,
-            deadline: Instant::now() + self.limits.deadline,
             requests: 0,
+            pages: Pages::default(),
+            last_replies: Vec::new(),
             locks: HashMap::new(),
             log,
             meter: self.memory.meter(),
@@ -191,15 +199,11 @@ impl Version {
         store.set_max_component_handles(HANDLE_LIMIT);
         store.set_epoch_deadline(1);
         // Tokio's own yield lets the runtime serve timers and sockets before this task goes on.
-        store.epoch_deadline_callback(|_| {
+        store.epoch_deadline_callback(|store| {
+            store.data().stopwatch.interrupt();
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
         });
         store
-    }
-
-    /// Shorter than the deadline, which tells an endless loop from a slow cloud.
-    fn computing_limit(&self) -> Duration {
-        self.limits.deadline / 3
     }
 
     fn output_limit(&self) -> usize {
@@ -211,13 +215,16 @@ impl Version {
         format!("to allow more, raise grants.{}.limits.{field} in the host config", self.name)
     }
 
-    fn over(&self, function: &str, limit: Exceeded) -> Failure {
+    fn over(&self, function: &str, limit: Exceeded, call: &Call) -> Failure {
         let Limits { deadline, memory, requests, .. } = self.limits;
         let (what, field) = match limit {
             Exceeded::Deadline => (format!("missed its deadline of {deadline:?}"), "deadline"),
             Exceeded::Computing => {
-                let limit = self.computing_limit();
+                let limit = Stopwatch::computing_limit(deadline);
                 (format!("computed for over {limit:.1?}, a third of its deadline"), "deadline")
+            }
+            Exceeded::ComputingTogether => {
+                (format!("and the plugin's other calls computed for over {deadline:?}"), "deadline")
             }
             Exceeded::Memory => (format!("needs more memory than {}", size_text(memory)), "memory"),
             Exceeded::Output => {
@@ -227,26 +234,31 @@ impl Version {
             Exceeded::Requests => (format!("made more than {requests} requests"), "requests"),
         };
         let message = format!("`{function}` {what}: {}", self.advice(field));
-        match limit {
-            Exceeded::Deadline => Failure::retryable(message),
-            _ => Failure::permanent(message),
+        // A slow cloud is enough to miss the deadline, and has then paced the requests itself.
+        if matches!(limit, Exceeded::Deadline) {
+            return Failure::retryable(message);
+        }
+        let items = call.reach.as_ref().map_or(0, |reach| reach.items);
+        match self.paused_lists.pause(&call.pages, items) {
+            Some(wait) => Failure::permanent(message).after(wait),
+            None => Failure::permanent(message),
         }
     }
 
-    fn explain(&self, function: &str, error: &wasmtime::Error, log: &CallLog) -> Failure {
+    fn explain(&self, function: &str, error: &wasmtime::Error, call: &Call) -> Failure {
         if let Some(limit) = error.downcast_ref::<Exceeded>() {
-            return self.over(function, *limit);
+            return self.over(function, *limit, call);
         }
         let cause = error.root_cause().to_string();
         // Wasmtime keeps the type of this error private.
         if cause.contains("fuel allocated for hostcalls") {
-            return self.over(function, Exceeded::Output);
+            return self.over(function, Exceeded::Output, call);
         }
         let what = match error.downcast_ref::<Trap>() {
             Some(Trap::StackOverflow) => {
                 format!("recursed too deeply for its stack of {}", size_text(STACK_LIMIT))
             }
-            Some(_) => format!("crashed: {}", log.last_words().unwrap_or(cause)),
+            Some(_) => format!("crashed: {}", call.log.last_words().unwrap_or(cause)),
             None => format!("failed: {cause}"),
         };
         let message = printable(&format!("`{function}` {what}"));

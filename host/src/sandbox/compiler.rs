@@ -1,5 +1,7 @@
 //! Compiles in a child process, so that no component can exhaust the host or leave it larger.
 
+mod shares;
+
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::process::ExitStatusExt;
@@ -11,6 +13,7 @@ use anyhow::{Context, bail};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::io::AsyncWriteExt;
 
+use self::shares::{Room, Shares};
 use super::{Code, LoadError, code, disk, engine, size_text};
 use crate::text::printable;
 
@@ -20,12 +23,16 @@ const SUBCOMMAND: &str = "__compile";
 const INVALID: u8 = 65;
 
 const MEMORY_LIMIT: usize = 2 << 30;
+/// What usual code needs at most: this much, and so many times its size.
+const USUAL_MEMORY: (usize, usize) = (96 << 20, 24);
 /// The part of the container's memory that is left for the host to grow into meanwhile.
 const HOST_HEADROOM: usize = 32 << 20;
 /// CPU time for any component, and again for each whole MiB of it.
 const CPU_STEP: Duration = Duration::from_secs(if cfg!(debug_assertions) { 30 } else { 10 });
-/// How much longer than its CPU time the child may take, since it gives way to everything else.
+/// How much longer than its CPU time another host's compiler is waited for.
 const WAITING_FACTOR: u32 = 6;
+/// Only for a child that is stuck. One that waits for a CPU would gain nothing by starting again.
+const TIME_LIMIT: Duration = Duration::from_secs(3600);
 const NICENESS: i32 = 5;
 /// Each thread needs memory of its own.
 const THREAD_LIMIT: usize = 2;
@@ -34,12 +41,13 @@ const THREAD_LIMIT: usize = 2;
 pub struct Compiler {
     program: PathBuf,
     memory: usize,
+    shares: Shares,
 }
 
 impl Compiler {
     /// `program` is a `wasm-ccm` binary of this version.
     pub fn new(program: impl Into<PathBuf>) -> Self {
-        Self { program: program.into(), memory: MEMORY_LIMIT }
+        Self { program: program.into(), memory: MEMORY_LIMIT, shares: Shares::default() }
     }
 
     /// Replaces the most memory that it may use. The container's limit still applies.
@@ -55,7 +63,7 @@ impl Compiler {
         std::env::current_exe().map(Self::new).context("cannot find this program's own file")
     }
 
-    /// The longest that compiling `code` may take.
+    /// How long to wait for another host that compiles `code`.
     pub(super) fn patience(&self, code: &Code) -> Duration {
         cpu_limit(code) * WAITING_FACTOR
     }
@@ -63,18 +71,32 @@ impl Compiler {
     /// Returns the native code in a file without a name.
     pub(super) async fn run(&self, code: &Code) -> Result<File, LoadError> {
         let started = Instant::now();
-        let memory = spare_memory().map_or(self.memory, |spare| spare.min(self.memory));
-        let patience = self.patience(code);
-        let (native, output) = tokio::time::timeout(patience, self.spawn(code, memory))
-            .await
-            .map_err(|_| format!("compiling took longer than {patience:?}"))
-            .and_then(|ran| ran.map_err(|error| format!("cannot run the compiler: {error}")))
-            .map_err(LoadError::Unavailable)?;
-        if !output.status.success() {
-            return Err(explain(&output, memory, cpu_limit(code)));
+        let mut needed = USUAL_MEMORY.0 + USUAL_MEMORY.1 * code.size();
+        loop {
+            let share = self.shares.take(needed, || self.room()).await;
+            let (native, output) = tokio::time::timeout(TIME_LIMIT, self.spawn(code, share.memory))
+                .await
+                .map_err(|_| format!("compiling took longer than {TIME_LIMIT:?}"))
+                .and_then(|ran| ran.map_err(|error| format!("cannot run the compiler: {error}")))
+                .map_err(LoadError::Unavailable)?;
+            if output.status.success() {
+                let time = started.elapsed();
+                tracing::info!(digest = code.digest(), "compiled a plugin in {time:.1?}");
+                return Ok(native);
+            }
+            let error = explain(&output, share.memory, cpu_limit(code));
+            let may_need_more =
+                ran_out_of_memory(&output) || matches!(error, LoadError::Unavailable(_));
+            if share.is_largest || !may_need_more {
+                return Err(error);
+            }
+            needed = usize::MAX;
         }
-        tracing::info!(digest = code.digest(), "compiled a plugin in {:.1?}", started.elapsed());
-        Ok(native)
+    }
+
+    fn room(&self) -> Room {
+        let for_all = self.memory.saturating_mul(2).min(spare_memory().unwrap_or(usize::MAX));
+        Room { for_all, for_one: self.memory.min(for_all) }
     }
 
     async fn spawn(&self, code: &Code, memory: usize) -> io::Result<(File, Output)> {
@@ -105,7 +127,7 @@ fn cpu_limit(code: &Code) -> Duration {
     CPU_STEP * (1 + (code.size() >> 20) as u32)
 }
 
-/// What the container's memory limit leaves for a child. Going over it would kill the host too.
+/// What the container's memory limit leaves for children. Going over it would kill the host too.
 fn spare_memory() -> Option<usize> {
     let limit: usize = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
         .iter()
@@ -117,10 +139,15 @@ fn spare_memory() -> Option<usize> {
     Some(limit.saturating_sub((kibibytes << 10) + HOST_HEADROOM) / 8 * 7)
 }
 
+fn ran_out_of_memory(output: &Output) -> bool {
+    let said = String::from_utf8_lossy(&output.stderr);
+    let signs = ["memory allocation of", "out of memory", "ThreadPoolBuildError"];
+    signs.iter().any(|sign| said.contains(sign))
+}
+
 fn explain(output: &Output, memory: usize, cpu: Duration) -> LoadError {
     let said = String::from_utf8_lossy(&output.stderr);
-    let out_of_memory = ["memory allocation of", "out of memory", "ThreadPoolBuildError"];
-    if out_of_memory.iter().any(|sign| said.contains(sign)) {
+    if ran_out_of_memory(output) {
         let fix = if memory < MEMORY_LIMIT {
             "raise the container's memory limit (a Python plugin needs about 640Mi)"
         } else {

@@ -40,6 +40,11 @@ impl Failure {
         Self::new(FailureKind::Permanent, message)
     }
 
+    /// Asks for a wait before the next try.
+    pub fn after(self, delay: std::time::Duration) -> Self {
+        Self { retry_after_ms: Some(delay.as_millis().try_into().unwrap_or(u32::MAX)), ..self }
+    }
+
     /// Whether a credential could not be read, as opposed to having been refused. It may yet arrive.
     pub fn lacks_credential(&self) -> bool {
         self.kind == FailureKind::Unauthorized && self.retry_after_ms.is_some()

@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 
 use anyhow::Context;
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 use wasmtime::component::{Component, Linker};
 use wasmtime::{Config, Engine, WasmBacktraceDetails};
 
@@ -44,6 +45,8 @@ pub(super) fn new_engine() -> wasmtime::Result<Engine> {
 #[derive(Clone)]
 pub struct Sandbox(Arc<Parts>);
 
+type Preparation = OnceCell<Result<Compiled, LoadError>>;
+
 struct Parts {
     engine: Engine,
     /// Differs between engines that cannot run each other's output.
@@ -51,8 +54,8 @@ struct Parts {
     linker: Linker<Call>,
     scheduler: Arc<Scheduler>,
     compiler: Compiler,
-    /// One compiler runs at a time.
-    compiling: tokio::sync::Mutex<()>,
+    /// By digest, so that all who wait for the same code share one result.
+    preparing: Mutex<HashMap<String, Weak<Preparation>>>,
     cache: Option<Directory>,
     precompiled: Option<Directory>,
     in_use: Mutex<HashMap<String, Weak<Linked>>>,
@@ -77,7 +80,7 @@ impl Sandbox {
             scheduler: Scheduler::start(&engine).context("cannot start the plugins' timer")?,
             engine,
             compiler,
-            compiling: tokio::sync::Mutex::default(),
+            preparing: Mutex::default(),
             cache: cache_dir.as_deref().map(Directory::under),
             precompiled: std::env::var_os(PRECOMPILED_VARIABLE)
                 .map(|path| Directory::under(path.as_ref())),
@@ -87,10 +90,22 @@ impl Sandbox {
 
     /// Returns at once for code that is in use or on disk; other code waits for the compiler.
     pub async fn compile(&self, code: &Code) -> Result<Compiled, LoadError> {
+        let preparation = {
+            let mut all = self.0.preparing.lock();
+            all.get(code.digest()).and_then(Weak::upgrade).unwrap_or_else(|| {
+                let new = Arc::default();
+                all.retain(|_, preparation| preparation.strong_count() > 0);
+                all.insert(code.digest().to_owned(), Arc::downgrade(&new));
+                new
+            })
+        };
+        preparation.get_or_init(|| self.prepare(code)).await.clone()
+    }
+
+    async fn prepare(&self, code: &Code) -> Result<Compiled, LoadError> {
         if let Some(found) = self.find(code) {
             return found;
         }
-        let _turn = self.0.compiling.lock().await;
         let name = self.file_name(code);
         let _claim = match &self.0.cache {
             Some(cache) => cache.claim(&name, self.0.compiler.patience(code)).await,

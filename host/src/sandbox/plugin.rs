@@ -1,14 +1,16 @@
 //! One configured version of a plugin, and the questions that the host can ask it.
 
 use std::sync::{Arc, LazyLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::call::{Body, Reach, Version};
+use super::call::{Body, Version};
 use super::contract::{
     Description, Endpoint, Ensured, Failure, FailureKind, Needs, Node, Outcome, Pairs, Progress,
     Query, Ranges, Route, RouteTable, Service, Setup, Subject, Verdict, WantedRoute,
 };
 use super::environment::{self, Variables};
+use super::requests::Reach;
+use super::shared::CacheView;
 use super::tidy::Tidy;
 use super::{Compiled, Exports, LoadError};
 use crate::config::grant::Grant;
@@ -17,6 +19,8 @@ use crate::metrics::{self, CounterVec, HistogramVec};
 
 const ENDPOINT_LIMIT: usize = 64;
 const VARIABLE_LIMIT: usize = 256;
+/// The wait after a batch that spent requests in vain, or a call that lacked a credential.
+const LEAST_WAIT: Duration = Duration::from_secs(1);
 
 const LABELS: &[&str] = &["plugin", "function"];
 static CALLS: LazyLock<CounterVec> =
@@ -138,10 +142,15 @@ impl Plugin {
         self.version.compiled.digest()
     }
 
+    /// With a `max_age_ms` of 0, the answers rest on nothing that other calls have cached.
     pub async fn lookup(&self, query: &Query, nodes: &[Node]) -> Result<Vec<Verdict>, Failure> {
+        let cache = match query.max_age_ms {
+            0 => CacheView::OwnEntriesAndNotes,
+            _ => CacheView::Everything,
+        };
         let (count, query, nodes) = (nodes.len(), query.clone(), nodes.to_vec());
         let call = export!(instances.call_lookup(&query, &nodes));
-        self.ask("lookup", self.reach(Access::Read), call, one_each(count)).await
+        self.ask_each("lookup", Reach { cache, ..self.reach(Access::Read) }, call, count).await
     }
 
     pub async fn evaluate(
@@ -150,13 +159,14 @@ impl Plugin {
     ) -> Result<Vec<Result<Outcome, Failure>>, Failure> {
         let (count, subjects) = (subjects.len(), subjects.to_vec());
         let call = export!(policy.call_evaluate(&subjects));
-        self.ask("evaluate", self.reach(Access::Read), call, one_each(count)).await
+        self.ask_each("evaluate", self.reach(Access::Read), call, count).await
     }
 
     pub async fn list_routes(&self, nodes: &[Node]) -> Result<RouteTable, Failure> {
-        let nodes = nodes.to_vec();
+        let (reach, nodes) =
+            (Reach { items: nodes.len(), ..self.reach(Access::Read) }, nodes.to_vec());
         let call = export!(routes.call_list_routes(&nodes));
-        self.ask("list-routes", self.reach(Access::Read), call, |answer| answer).await
+        self.ask("list-routes", Some(reach), call, |answer| answer).await
     }
 
     pub async fn create_routes(
@@ -166,7 +176,7 @@ impl Plugin {
     ) -> Result<Vec<Result<Progress, Failure>>, Failure> {
         let (count, wanted) = (routes.len(), routes.to_vec());
         let call = export!(routes.call_create_routes(&wanted));
-        self.ask("create-routes", self.reach(access), call, one_each(count)).await
+        self.ask_each("create-routes", self.reach(access), call, count).await
     }
 
     pub async fn delete_routes(
@@ -176,7 +186,7 @@ impl Plugin {
     ) -> Result<Vec<Result<Progress, Failure>>, Failure> {
         let (count, unwanted) = (routes.len(), routes.to_vec());
         let call = export!(routes.call_delete_routes(&unwanted));
-        self.ask("delete-routes", self.reach(access), call, one_each(count)).await
+        self.ask_each("delete-routes", self.reach(access), call, count).await
     }
 
     pub async fn balancer_needs(&self) -> Result<Needs, Failure> {
@@ -189,9 +199,10 @@ impl Plugin {
         backends: &[Node],
         access: Access,
     ) -> Result<Ensured, Failure> {
+        let reach = Reach { items: backends.len(), ..self.reach(access) };
         let (service, backends) = (service.clone(), backends.to_vec());
         let call = export!(load_balancers.call_ensure(&service, &backends));
-        self.ask("ensure", self.reach(access), call, |answer| answer).await
+        self.ask("ensure", Some(reach), call, |answer| answer).await
     }
 
     pub async fn delete_balancer(
@@ -201,21 +212,39 @@ impl Plugin {
     ) -> Result<Progress, Failure> {
         let service = service.clone();
         let call = export!(load_balancers.call_delete(&service));
-        self.ask("delete", self.reach(access), call, |answer| answer).await
+        self.ask("delete", Some(self.reach(access)), call, |answer| answer).await
     }
 
     pub async fn cluster_ranges(&self) -> Result<Ranges, Failure> {
         let call = export!(cluster_ranges.call_get_ranges());
-        self.ask("get-ranges", self.reach(Access::Read), call, |answer| answer).await
+        self.ask("get-ranges", Some(self.reach(Access::Read)), call, |answer| answer).await
     }
 
     pub async fn check(&self) -> Result<String, Failure> {
         let call = export!(diagnostics.call_check());
-        self.ask("check", self.reach(Access::Read), call, |answer| answer).await
+        self.ask("check", Some(self.reach(Access::Read)), call, |answer| answer).await
     }
 
-    fn reach(&self, access: Access) -> Option<Reach> {
-        Some(Reach { transport: self.transport.clone(), access })
+    fn reach(&self, access: Access) -> Reach {
+        let (transport, cache) = (self.transport.clone(), CacheView::Everything);
+        Reach { transport, access, cache, items: 1, record: Arc::default() }
+    }
+
+    /// A failure of the whole batch says whether the call spent requests on the way.
+    async fn ask_each<T: Tidy + Send + 'static>(
+        &self,
+        function: &'static str,
+        reach: Reach,
+        call: impl Body<Vec<T>>,
+        items: usize,
+    ) -> Result<Vec<T>, Failure> {
+        let record = reach.record.clone();
+        match self.ask(function, Some(Reach { items, ..reach }), call, one_each(items)).await {
+            Err(failure) if failure.may_retry_at_once() && record.spent_requests() => {
+                Err(failure.after(LEAST_WAIT))
+            }
+            result => result,
+        }
     }
 
     async fn ask<Answer: Send + 'static, T: Tidy>(
@@ -226,11 +255,20 @@ impl Plugin {
         accept: impl FnOnce(Answer) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let started = Instant::now();
+        let record = reach.as_ref().map(|reach| reach.record.clone());
         let mut result = self.version.call(function, reach, call).await.and_then(accept);
         result.tidy();
+        // A plugin may have put the host's failure into words of its own.
+        if record.is_some_and(|record| record.only_lacked_credential()) {
+            for failure in result.failures() {
+                if failure.kind == FailureKind::Unauthorized {
+                    *failure = failure.clone().after(LEAST_WAIT);
+                }
+            }
+        }
         let labels = [self.name(), function];
         CALLS.with(&labels).inc();
-        ERRORS.with(&labels).inc_by(result.has_failure().into());
+        ERRORS.with(&labels).inc_by((!result.failures().is_empty()).into());
         DURATION.with(&labels).observe(started.elapsed().as_secs_f64());
         result
     }

@@ -1,8 +1,9 @@
 //! What the calls of one plugin version share: a bounded cache, and named locks.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
@@ -10,12 +11,52 @@ use tokio::time::Instant;
 
 /// What an entry costs beside its key and value, so that tiny ones are bounded too.
 const ENTRY_OVERHEAD: usize = 192;
+/// The keys that even a call which trusts nothing cached may read.
+const NOTE_PREFIX: &str = "wasm-ccm.io/note/";
+/// How far the wall clock may fall behind the steady one without having been set back.
+const CLOCK_TOLERANCE: Duration = Duration::from_millis(10);
 
 pub struct Cache {
     limit: usize,
     size: usize,
-    entries: HashMap<Arc<str>, (Instant, Vec<u8>)>,
+    entries: HashMap<Arc<str>, Entry>,
     by_expiry: BTreeSet<(Instant, Arc<str>)>,
+}
+
+struct Entry {
+    value: Vec<u8>,
+    expiry: Instant,
+    writer: Caller,
+}
+
+/// What a call may read of the cache.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum CacheView {
+    #[default]
+    Everything,
+    OwnEntriesAndNotes,
+}
+
+/// One call, as the cache knows it.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    id: u64,
+    view: CacheView,
+    began: (SystemTime, std::time::Instant),
+}
+
+impl Caller {
+    pub fn new(view: CacheView) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let began = (SystemTime::now(), std::time::Instant::now());
+        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), view, began }
+    }
+
+    /// Plugins have only the wall clock, by which this call's entries would now look too young.
+    fn clock_was_set_back(&self) -> bool {
+        let (wall, steady) = self.began;
+        wall + steady.elapsed() > SystemTime::now() + CLOCK_TOLERANCE
+    }
 }
 
 impl Cache {
@@ -23,13 +64,17 @@ impl Cache {
         Self { limit, size: 0, entries: HashMap::new(), by_expiry: BTreeSet::new() }
     }
 
-    pub fn get(&mut self, key: &str) -> Option<Vec<u8>> {
+    pub fn get(&mut self, reader: &Caller, key: &str) -> Option<Vec<u8>> {
         self.make_room(0);
-        self.entries.get(key).map(|(_, value)| value.clone())
+        let Entry { value, writer, .. } = self.entries.get(key)?;
+        let is_visible = reader.view == CacheView::Everything
+            || reader.id == writer.id
+            || key.starts_with(NOTE_PREFIX);
+        (is_visible && !writer.clock_was_set_back()).then(|| value.clone())
     }
 
     /// False if the value alone is larger than the cache.
-    pub fn set(&mut self, key: &str, value: Vec<u8>, lifetime: Duration) -> bool {
+    pub fn set(&mut self, writer: &Caller, key: &str, value: Vec<u8>, lifetime: Duration) -> bool {
         self.remove(key);
         let cost = cost(key, &value);
         if cost > self.limit {
@@ -39,14 +84,14 @@ impl Cache {
         let (key, expiry) = (Arc::<str>::from(key), Instant::now() + lifetime);
         self.size += cost;
         self.by_expiry.insert((expiry, key.clone()));
-        self.entries.insert(key, (expiry, value));
+        self.entries.insert(key, Entry { value, expiry, writer: *writer });
         true
     }
 
     pub fn remove(&mut self, key: &str) {
-        if let Some((key, (expiry, value))) = self.entries.remove_entry(key) {
-            self.size -= cost(&key, &value);
-            self.by_expiry.remove(&(expiry, key));
+        if let Some((key, entry)) = self.entries.remove_entry(key) {
+            self.size -= cost(&key, &entry.value);
+            self.by_expiry.remove(&(entry.expiry, key));
         }
     }
 
@@ -92,20 +137,45 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn entries_expire_and_the_shortest_lived_makes_room() {
+        let call = &Caller::new(CacheView::Everything);
         let mut cache = Cache::new(2 * cost("a", &[0]));
-        cache.set("a", vec![1], 9 * SECOND);
-        cache.set("b", vec![2], SECOND);
-        cache.set("c", vec![3], 2 * SECOND);
-        assert_eq!(["a", "b", "c"].map(|key| cache.get(key)), [Some(vec![1]), None, Some(vec![3])]);
+        cache.set(call, "a", vec![1], 9 * SECOND);
+        cache.set(call, "b", vec![2], SECOND);
+        cache.set(call, "c", vec![3], 2 * SECOND);
+        assert_eq!(
+            ["a", "b", "c"].map(|key| cache.get(call, key)),
+            [Some(vec![1]), None, Some(vec![3])]
+        );
         tokio::time::advance(2 * SECOND).await;
-        assert_eq!(["a", "c"].map(|key| cache.get(key)), [Some(vec![1]), None]);
+        assert_eq!(["a", "c"].map(|key| cache.get(call, key)), [Some(vec![1]), None]);
     }
 
     #[tokio::test]
     async fn a_value_that_does_not_fit_leaves_no_stale_one() {
+        let call = &Caller::new(CacheView::Everything);
         let mut cache = Cache::new(1000);
-        assert!(cache.set("a", vec![1], SECOND));
-        assert!(!cache.set("a", vec![0; 1000], SECOND));
-        assert_eq!((cache.get("a"), cache.size), (None, 0));
+        assert!(cache.set(call, "a", vec![1], SECOND));
+        assert!(!cache.set(call, "a", vec![0; 1000], SECOND));
+        assert_eq!((cache.get(call, "a"), cache.size), (None, 0));
+    }
+
+    #[tokio::test]
+    async fn what_was_written_before_the_clock_was_set_back_is_gone() {
+        let (reader, mut cache) = (Caller::new(CacheView::Everything), Cache::new(1000));
+        let (mut ahead, mut behind) = (reader, reader);
+        ahead.began.0 += 60 * SECOND;
+        behind.began.0 -= 60 * SECOND;
+        cache.set(&ahead, "ahead", vec![1], 600 * SECOND);
+        cache.set(&behind, "behind", vec![2], 600 * SECOND);
+        assert_eq!(["ahead", "behind"].map(|key| cache.get(&reader, key)), [None, Some(vec![2])]);
+    }
+
+    #[tokio::test]
+    async fn what_another_call_writes_meanwhile_stays_hidden_too() {
+        let fresh = Caller::new(CacheView::OwnEntriesAndNotes);
+        let mut cache = Cache::new(1000);
+        cache.set(&fresh, "a", vec![1], 600 * SECOND);
+        cache.set(&Caller::new(CacheView::Everything), "a", vec![2], 600 * SECOND);
+        assert_eq!(cache.get(&fresh, "a"), None);
     }
 }

@@ -18,9 +18,9 @@ const CONCURRENCY_LIMIT: u32 = 64;
 pub trait Tidy {
     fn tidy(&mut self);
 
-    /// Whether any part of the answer is a failure.
-    fn has_failure(&self) -> bool {
-        false
+    /// The parts of the answer that are failures.
+    fn failures(&mut self) -> Vec<&mut Failure> {
+        Vec::new()
     }
 }
 
@@ -35,8 +35,8 @@ impl<T: Tidy> Tidy for Vec<T> {
         self.iter_mut().for_each(T::tidy);
     }
 
-    fn has_failure(&self) -> bool {
-        self.iter().any(T::has_failure)
+    fn failures(&mut self) -> Vec<&mut Failure> {
+        self.iter_mut().flat_map(T::failures).collect()
     }
 }
 
@@ -48,8 +48,8 @@ impl<T: Tidy, E: Tidy> Tidy for Result<T, E> {
         }
     }
 
-    fn has_failure(&self) -> bool {
-        self.as_ref().map_or(true, T::has_failure)
+    fn failures(&mut self) -> Vec<&mut Failure> {
+        self.as_mut().map_or_else(E::failures, T::failures)
     }
 }
 
@@ -62,6 +62,10 @@ impl Tidy for Failure {
     fn tidy(&mut self) {
         self.message.tidy();
         self.retry_after_ms = self.retry_after_ms.map(|delay| delay.min(DELAY_LIMIT_MS));
+    }
+
+    fn failures(&mut self) -> Vec<&mut Failure> {
+        vec![self]
     }
 }
 
@@ -96,8 +100,11 @@ impl Tidy for Verdict {
         }
     }
 
-    fn has_failure(&self) -> bool {
-        matches!(self, Verdict::Failed(_))
+    fn failures(&mut self) -> Vec<&mut Failure> {
+        match self {
+            Verdict::Failed(failure) => vec![failure],
+            _ => Vec::new(),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use wasm_ccm::endpoints::Access;
 use wasm_ccm::fence::FenceKeeper;
 use wasm_ccm::sandbox::LoadError;
-use wasm_ccm::sandbox::contract::{FailureKind, Purpose, Query, Route, Target};
+use wasm_ccm::sandbox::contract::{FailureKind, Purpose, Query, Route, Target, Verdict};
 
 use super::{assert_says, attempt, subject, unruly};
 
@@ -51,6 +51,31 @@ async fn an_endless_loop_is_told_from_a_long_wait() {
 
     let refusal = unruly("at-load=spin", grant).await.err().unwrap();
     assert!(matches!(&refusal, LoadError::Invalid(text) if text.contains("`configure` computed")));
+}
+
+#[tokio::test]
+async fn many_endless_loops_of_one_plugin_end_within_its_deadline() {
+    let plugin = unruly("", "limits: {deadline: 1s}").await.unwrap();
+    for ended in join_all((0..64).map(|_| attempt(&plugin, "spin"))).await {
+        assert_eq!(ended.unwrap_err().kind, FailureKind::Permanent);
+    }
+}
+
+#[tokio::test]
+async fn a_lookup_that_allows_no_age_sees_only_notes_and_its_own_entries() {
+    let plugin = unruly("recall=", "").await.unwrap();
+    for (name, max_age_ms, expected) in [
+        ("a", 1, "cached nothing, noted nothing, then a"),
+        ("b", 1, "cached a, noted a, then b"),
+        ("c", 0, "cached nothing, noted b, then c"),
+        ("d", 0, "cached nothing, noted c, then d"),
+        ("e", 1, "cached d, noted d, then e"),
+    ] {
+        let query = Query { purpose: Purpose::Lifecycle, alone: true, max_age_ms, options: vec![] };
+        let mut node = subject("").node;
+        node.name = name.into();
+        assert_eq!(plugin.lookup(&query, &[node]).await, Ok(vec![Verdict::Gone(expected.into())]));
+    }
 }
 
 /// The runtime has one thread, and the loops would run for hours.

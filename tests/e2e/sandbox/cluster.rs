@@ -58,4 +58,17 @@ async fn bad_plugins_are_reported_while_nodes_and_good_plugins_go_on() {
     let log = host.logs();
     assert!(log.contains("flood 99 ") && !log.contains("flood 100 ") && !log.contains('\x1b'));
     assert!(log.contains("grants.good.limits.logLines"));
+
+    // Both would loop for hours, one while it loads and one in its trial.
+    let patient = "{limits: {deadline: 10h}}";
+    let grants = format!("{TALOS_GRANT}  loading: {patient}\n  on-trial: {patient}\n");
+    for (name, ..) in bad {
+        cluster.delete_plugin(name).await;
+    }
+    cluster.set_host_config(&grants).await;
+    for (name, config) in [("loading", "at-load=spin"), ("on-trial", "do=spin")] {
+        cluster.apply_plugin(name, "", config, Some(&code)).await;
+    }
+    cluster.apply_plugin("good", "order: 200", "value=edited", Some(&code)).await;
+    cluster.wait_label("early", "example.com/unruly", "edited").await;
 }

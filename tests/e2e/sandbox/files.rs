@@ -12,7 +12,7 @@ use crate::fixtures;
 use crate::support::BINARY;
 
 /// Exports the right names with the wrong types.
-const IMPOSTOR: &str = r#"(component
+pub const IMPOSTOR: &str = r#"(component
     (core module $m (func (export "f")))
     (core instance $i (instantiate $m))
     (func $f (canon lift (core func $i "f")))
@@ -24,11 +24,11 @@ fn sandbox(cache: &Path, compiler: Compiler) -> Sandbox {
 }
 
 /// Not a `Scratch`, since compiled code cannot be mapped from a `noexec` mount.
-fn cache() -> tempfile::TempDir {
+pub fn cache() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
-fn assemble(text: &str) -> Vec<u8> {
+pub fn assemble(text: &str) -> Vec<u8> {
     wat::parse_str(text).unwrap()
 }
 

@@ -1,7 +1,9 @@
 //! A plugin reaches its granted endpoint and nothing else.
 
+use futures::future::join_all;
 use http::Response;
 use wasm_ccm::sandbox::LoadError;
+use wasm_ccm::sandbox::contract::FailureKind;
 
 use super::server::Server;
 use super::{assert_says, attempt, unruly};
@@ -64,4 +66,36 @@ async fn requests_and_replies_are_bounded() {
     let in_order: Vec<_> = (0..40).map(|number| number.to_string()).collect();
     assert_eq!(attempt(&plugin, "requests 40").await.unwrap(), in_order.join(","));
     assert_says(&attempt(&plugin, "get large").await.unwrap_err().message, "limits.replySize");
+}
+
+#[tokio::test]
+async fn a_list_that_never_ends_is_read_once_and_then_left_alone() {
+    let server = Server::start(|_| Response::new(String::new())).await;
+    let grant = format!("{{urls: ['{}'], limits: {{requests: 100}}}}", server.url);
+    let plugin = unruly(&format!("url={}", server.url), &grant).await.unwrap();
+
+    let failure = attempt(&plugin, "pages servers").await.unwrap_err();
+    assert_says(&failure.message, "more than 100 requests");
+    assert!(!failure.may_retry_at_once());
+    let failure = attempt(&plugin, "pages servers").await.unwrap_err();
+    assert_says(&failure.message, "servers is paused");
+    assert_eq!((failure.kind, server.seen().len()), (FailureKind::Throttled, 100));
+    assert_eq!(attempt(&plugin, "get networks").await.unwrap(), "200");
+
+    assert!(attempt(&plugin, "panic").await.unwrap_err().may_retry_at_once());
+    assert!(!attempt(&plugin, "get-and-panic networks").await.unwrap_err().may_retry_at_once());
+}
+
+#[tokio::test]
+async fn the_replies_of_all_calls_of_a_plugin_are_bounded_together() {
+    let server = Server::start(|_| Response::new("x".repeat(2 << 20))).await;
+    let grant = format!("{{urls: ['{}'], limits: {{memory: 4Mi}}}}", server.url);
+    let plugin = unruly(&format!("url={}", server.url), &grant).await.unwrap();
+
+    let calls = join_all((0..8).map(|_| attempt(&plugin, "get-and-sleep large"))).await;
+    let failure = calls.iter().find_map(|call| call.as_ref().err()).expect("all were held at once");
+    assert_says(&failure.message, "raise grants.unruly.limits.memory");
+    assert_eq!(failure.kind, FailureKind::Retryable);
+    assert!(calls.iter().any(Result::is_ok), "{calls:?}");
+    assert_eq!(attempt(&plugin, "get large").await.unwrap(), "200");
 }

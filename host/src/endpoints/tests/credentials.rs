@@ -54,6 +54,7 @@ async fn a_file_that_is_missing_and_then_wrong_heals_without_a_restart() {
     let wish = with_credential(&[&server.url], "bearer", &[("token", "env:T|file:~/token")]);
     let api = open(&connector(&[("HOME", home.path().to_str().unwrap())]), wish);
     assert_fails(get(&api, "").await, FailureKind::Unauthorized, "provide env:T or file:~/token");
+    assert!(get(&api, "").await.unwrap_err().lacks_credential());
 
     std::fs::write(home.path().join("token"), "wrong").unwrap();
     skip(2).await;
@@ -75,6 +76,7 @@ async fn a_key_file_cannot_be_sent_as_a_password() {
             with_credential(&[&server.url], "basic", &secrets),
         );
         assert_fails(get(&api, "").await, FailureKind::Unauthorized, "password from env:KEY");
+        assert!(!get(&api, "").await.unwrap_err().lacks_credential());
     }
     assert!(server.seen().is_empty());
 }
@@ -149,6 +151,19 @@ async fn a_token_is_used_to_its_end_while_the_issuer_is_down() {
     }
     skip(201).await;
     assert_fails(get(&api, "").await, FailureKind::Retryable, "503");
+}
+
+#[tokio::test]
+async fn an_issuer_is_left_alone_for_as_long_as_it_asks() {
+    let metadata = Server::start(|_| reply(502, &[("retry-after", "120")], "")).await;
+    let server = ok_server().await;
+    let wish = with_credential(&[&server.url], "google", &[("key", "metadata:google")]);
+    let api = open(&on_gce(&metadata), wish);
+    for (seconds, requests) in [(0, 1), (60, 1), (61, 2)] {
+        skip(seconds).await;
+        assert_fails(get(&api, "").await, FailureKind::Retryable, "502");
+        assert_eq!(metadata.seen().len(), requests);
+    }
 }
 
 #[tokio::test]

@@ -142,7 +142,9 @@ async fn changes_need_an_open_fence_and_end_with_it() {
     assert_fails(deleted, FailureKind::Permanent, "may only read");
     let plan = Arc::new(parking_lot::Mutex::default());
     assert!(api.http(post(), &Access::DryRun(plan.clone())).await.is_err());
-    assert_eq!(*plan.lock(), ["POST routes"]);
+    let with_body = HttpRequest { body: b"{\"to\":\n1}".into(), ..post() };
+    assert!(api.http(with_body, &Access::DryRun(plan.clone())).await.is_err());
+    assert_eq!(*plan.lock(), ["POST routes", "POST routes {\"to\": 1}"]);
     let closed = Access::Write(Fence::never_open());
     assert_fails(api.http(post(), &closed).await, FailureKind::Retryable, "does not lead");
     assert!(server.seen().is_empty());
@@ -175,6 +177,44 @@ async fn one_429_pauses_every_request_to_the_endpoint() {
     assert_eq!(get(&api, "other").await.unwrap().status, 200);
     api.back_off("api", Duration::from_secs(600));
     assert_fails(get(&api, "other").await, FailureKind::Throttled, "paused");
+}
+
+#[tokio::test]
+async fn a_server_error_pauses_the_endpoint_only_if_it_says_for_how_long() {
+    let server = Server::start(|request| match request.uri().path()[1..].parse() {
+        Ok(status) => reply(status, &[("retry-after", "600")], ""),
+        Err(_) => reply(500, &[], ""),
+    })
+    .await;
+    for status in ["500", "502", "503", "504"] {
+        let api = open(&connector(&[]), endpoint(&[&server.url]));
+        for path in ["plain", status] {
+            assert!(get(&api, path).await.unwrap().status >= 500);
+        }
+        assert_fails(get(&api, "plain").await, FailureKind::Throttled, "paused");
+    }
+}
+
+#[tokio::test]
+async fn replies_that_are_still_arriving_are_bounded_together() {
+    let server = Server::start(|request| {
+        if request.uri().path() == "/whole" {
+            return reply(200, &[], vec![0; 3000]);
+        }
+        let start = futures::stream::iter([Ok(hyper::body::Frame::data(vec![0; 3000].into()))]);
+        let stalled = futures::StreamExt::chain(start, futures::stream::pending());
+        Answer::Reply(http::Response::new(StreamBody::new(stalled).boxed_unsync()))
+    })
+    .await;
+    let mut grant = Grant::unrestricted();
+    (grant.limits.memory, grant.limits.deadline) = (4096, Duration::from_secs(10));
+    let api = connector(&[]).open("cloud", &[endpoint(&[&server.url])], &grant).unwrap();
+    let first_to_end = tokio::select! {
+        ended = get(&api, "stalled") => ended,
+        ended = get(&api, "stalled") => ended,
+    };
+    assert_fails(first_to_end, FailureKind::Retryable, "grants.cloud.limits.memory");
+    assert_eq!(get(&api, "whole").await.unwrap().body.len(), 3000);
 }
 
 #[tokio::test]
