@@ -16,6 +16,8 @@ use crate::talos_cluster::{TALOS_GRANT, TalosCluster};
 const TUTORIAL: &str = include_str!("../../docs/writing-plugins.md");
 /// A first build downloads and compiles its toolchain's packages.
 const BUILD_TIME: Duration = Duration::from_secs(20 * 60);
+/// The provider template's config, as the chart renders it from values.
+const HELM_CONFIG: &str = "tokenFrom: env:INVENTORY_TOKEN\nurl: https://inventory.example.com/v1\n";
 
 /// The code blocks of one language under a heading of the tutorial.
 fn blocks(heading: &str, language: &str) -> String {
@@ -83,6 +85,15 @@ async fn a_providers_traffic_is_recorded_without_its_token_and_replayed() {
     assert!(printed.contains("3 passed, 0 failed"), "{printed}");
     assert!(printed.contains("env:INVENTORY_TOKEN"), "{printed}");
 
+    let with_config = |command: &str, config: &str| {
+        let script = format!("echo \"$CONFIG\" >config; wasm-ccm plugin {command} --config config");
+        shell(&home, &script).env("CONFIG", config)
+    };
+    assert!(with_config("test my-cloud", HELM_CONFIG).ok().await.contains("3 passed, 0 failed"));
+    let inspected = with_config("inspect my-cloud", "url: [a]").run().await;
+    assert_eq!(inspected.status.code(), Some(1));
+    assert!(inspected.stdout.contains("url: invalid type: sequence"), "{inspected:?}");
+
     let server = Server::start(|request| {
         let is_known =
             request.headers().get("authorization").is_some_and(|it| it == "Bearer hunter2");
@@ -129,6 +140,13 @@ async fn rules_are_tested_and_packed_without_a_build() {
     assert_eq!(packed["data"]["plugin.yaml"], "source: builtin:rules\n");
     assert_eq!(packed["binaryData"], Value::Null);
 
+    let inspect = "wasm-ccm plugin inspect web-role";
+    shell(&home, inspect).ok().await;
+    let broken = format!("echo 'transformations: 1' >broken; {inspect} --config broken -o json");
+    let inspected = shell(&home, &broken).run().await;
+    assert_eq!(inspected.status.code(), Some(1));
+    assert!(serde_json::from_str::<Value>(&inspected.stdout).unwrap()["configError"].is_string());
+
     let ungranted =
         shell(&home, "rm web-role/grant.yaml; wasm-ccm plugin test web-role").fails().await;
     assert!(ungranted.contains("is not granted"), "{ungranted}");
@@ -162,11 +180,19 @@ async fn the_other_provider_templates_pass_their_tests_and_get_nothing_from_wasi
     let script = r#"
         for language in python js; do wasm-ccm plugin new "$language" --role provider --lang "$language"; done
         echo "$PROBE" >> python/app.py
+        for project in python js; do rm "$project/config.json"; echo "$CONFIG" > "$project/config.yaml"; done
         for project in python js; do wasm-ccm plugin build "$project"; wasm-ccm plugin test "$project" 2>&1; done
     "#;
-    let printed = shell(&home, script).env("PROBE", WASI_PROBE).ok().await;
+    let printed =
+        shell(&home, script).env("PROBE", WASI_PROBE).env("CONFIG", HELM_CONFIG).ok().await;
     assert_eq!(printed.matches("3 passed, 0 failed").count(), 2, "{printed}");
     for line in ["no files: True", "no sockets: True", "no variables: True"] {
         assert!(printed.contains(line), "{printed}");
+    }
+    for project in ["python", "js"] {
+        fs::write(home.path().join(project).join("config.yaml"), "url: a\nurl: b\n").unwrap();
+        let inspected = shell(&home, &format!("wasm-ccm plugin inspect {project}")).run().await;
+        assert_eq!(inspected.status.code(), Some(1));
+        assert!(inspected.stdout.contains("line 2: `url` is set twice"), "{inspected:?}");
     }
 }

@@ -5,6 +5,7 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
+use super::server::Server;
 use crate::fixtures;
 use crate::support::*;
 use crate::talos_cluster::{TALOS_GRANT, TalosCluster};
@@ -71,4 +72,28 @@ async fn bad_plugins_are_reported_while_nodes_and_good_plugins_go_on() {
     }
     cluster.apply_plugin("good", "order: 200", "value=edited", Some(&code)).await;
     cluster.wait_label("early", "example.com/unruly", "edited").await;
+}
+
+#[tokio::test]
+async fn a_batch_that_spent_requests_is_not_halved_and_repeated() {
+    let (cluster, code) = tokio::join!(TalosCluster::start(), fixtures::component("unruly"));
+    let server = Server::start(|_| http::Response::new(String::new())).await;
+    let grant = format!("{{trust: [any], urls: ['{}'], limits: {{requests: 100}}}}", server.url);
+    cluster.set_host_config(&format!("{TALOS_GRANT}  pages: {grant}\n  crash: {grant}\n")).await;
+    cluster.apply_plugin("talos", "source: builtin:talos", "", None).await;
+    let _host = cluster.host().host_config_map().start();
+    for name in ["w1", "w2", "w3", "w4"] {
+        cluster.join_and_open(name).await;
+    }
+
+    for (name, deed, reason, requests) in [
+        ("pages", "pages", "more than 100 requests", 100),
+        ("crash", "get-and-panic", "crashed", 1),
+    ] {
+        let config = format!("url={}\nbatch=4\ndo={deed} {name}", server.url);
+        cluster.apply_plugin(name, "", &config, Some(&code)).await;
+        cluster.wait_event(name, "PluginRefused", reason).await;
+        assert_eq!(server.seen().iter().filter(|seen| seen.contains(name)).count(), requests);
+        cluster.delete_plugin(name).await;
+    }
 }
