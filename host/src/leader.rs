@@ -80,12 +80,9 @@ pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, regis
     if enabled(Controller::Lifecycle) {
         controllers.spawn(lifecycle::run(leader.clone()));
     }
-    if enabled(Controller::Route) {
-        controllers.spawn(routes::run(leader.clone()));
-    }
-    if enabled(Controller::Service) {
-        controllers.spawn(services::controller::run(leader.clone()));
-    }
+    // Switched off, these two still say so on the objects that miss them.
+    controllers.spawn(routes::run(leader.clone()));
+    controllers.spawn(services::controller::run(leader.clone()));
     if enabled(Controller::Csr) {
         controllers.spawn(crate::csr::controller::run(leader.clone()));
     }

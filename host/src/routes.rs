@@ -1,7 +1,11 @@
 //! The route controller: keeps a route to each Node's pods in the cloud's network.
 
 mod decide;
+mod network;
 mod pass;
+mod survey;
+mod trial;
+mod unmanaged;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,13 +16,18 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::pass::Router;
+pub use self::trial::trial;
+use self::unmanaged::Reporter;
 use crate::backoff::Backoff;
 use crate::cluster::watch::Change;
 use crate::config::grant::Role;
 use crate::leader::Leader;
 use crate::node::Node;
 use crate::plugins::set::{Entry, PluginSet};
+use crate::settings::{Controller, Settings};
 
+/// Of Events.
+const SOURCE: &str = "route_controller";
 /// Changes that come together are served by one list.
 const GATHER: Duration = Duration::from_millis(200);
 const BETWEEN_PASSES: Duration = Duration::from_secs(1);
@@ -31,7 +40,18 @@ struct Inbox {
     released: Mutex<Vec<ipnet::IpNet>>,
 }
 
+/// Runs for the whole term. While routes are switched off, it only says so where they are missed.
 pub async fn run(leader: Leader) {
+    let reporter = Arc::new(Reporter::default());
+    tokio::join!(reporter.run(&leader), control(&leader, &reporter));
+}
+
+/// Without the cluster's ranges, nothing tells its routes from others.
+fn is_enabled(settings: &Settings) -> bool {
+    settings.controllers.contains(&Controller::Route) && !settings.cluster_cidrs.is_empty()
+}
+
+async fn control(leader: &Leader, reporter: &Arc<Reporter>) {
     let mut changes = leader.nodes.subscribe();
     let mut plugins = leader.plugins.clone();
     plugins.mark_changed();
@@ -41,39 +61,62 @@ pub async fn run(leader: Leader) {
         tokio::select! {
             Some(change) = changes.recv() => {
                 for (inbox, _) in tasks.values().filter(|(inbox, _)| matters(&change, |node| inbox.entry.selects(node))) {
-                    if let (Some(old), None) = (&change.old, &change.new) {
+                    if let Some(old) = &change.old && change.new.as_ref().is_none_or(|new| new.uid != old.uid) {
                         inbox.released.lock().extend(decide::pod_ranges(old));
                     }
                     inbox.changed.notify_one();
                 }
+                reporter.node_changed(&change);
             }
             Ok(()) = plugins.changed() => {
                 let set = plugins.borrow_and_update().clone();
-                let routers: BTreeMap<u64, &Entry> = set.with_role(Role::Routes).filter_map(|entry| Some((entry.running.as_ref()?.id, entry))).collect();
-                tasks.retain(|id, _| routers.contains_key(id));
+                let mut routers: BTreeMap<u64, &Entry> = BTreeMap::new();
+                if is_enabled(&leader.settings) {
+                    routers.extend(set.with_role(Role::Routes).filter_map(|entry| Some((entry.running.as_ref()?.id, entry))));
+                }
+                tasks.retain(|id, (inbox, _)| routers.get(id).is_some_and(|entry| is_unchanged(entry, &inbox.entry)));
                 for (id, entry) in routers {
                     tasks.entry(id).or_insert_with(|| {
                         let inbox = Arc::new(Inbox { entry: entry.clone(), changed: Notify::new(), released: Mutex::default() });
-                        (inbox.clone(), AbortOnDropHandle::new(tokio::spawn(serve(leader.clone(), inbox))))
+                        let task = serve(leader.clone(), inbox.clone(), reporter.clone());
+                        (inbox, AbortOnDropHandle::new(tokio::spawn(task)))
                     });
                 }
+                reporter.wake();
             }
             else => return,
         }
     }
 }
 
+fn is_unchanged(a: &Entry, b: &Entry) -> bool {
+    (&a.manifest, &a.grant, a.loading_until) == (&b.manifest, &b.grant, b.loading_until)
+}
+
 /// The routes that would be made and deleted, each by its destination.
 pub async fn preview(leader: &Leader, plugins: &PluginSet) -> Vec<(String, String)> {
-    let mut changes = Vec::new();
-    for entry in
-        plugins.with_role(Role::Routes).filter(|_| !leader.settings.cluster_cidrs.is_empty())
-    {
-        if let Some(router) = Router::new(leader.clone(), entry.clone()) {
-            changes.extend(router.preview().await);
+    let mut lines = Vec::new();
+    if !is_enabled(&leader.settings) {
+        return lines;
+    }
+    for entry in plugins.with_role(Role::Routes).filter(|entry| entry.running.is_some()) {
+        let name = &entry.name;
+        match survey::take(leader, entry).await {
+            Ok(survey) => {
+                for (_, range) in &survey.changes.delete {
+                    lines.push((range.to_string(), format!("delete through {name}")));
+                }
+                for (node, range) in &survey.changes.create {
+                    let change = format!("create through {name}, to {}", node.name);
+                    lines.push((range.to_string(), change));
+                }
+            }
+            Err(failure) => {
+                lines.push((name.to_string(), format!("cannot be listed: {}", failure.message)));
+            }
         }
     }
-    changes
+    lines
 }
 
 /// `selects` is the plugin's node selector.
@@ -93,31 +136,35 @@ fn matters(Change { old, new }: &Change<Node>, selects: impl Fn(&Node) -> bool) 
             || (!selects(old) && selects(new)))
 }
 
-async fn serve(leader: Leader, inbox: Arc<Inbox>) {
-    let entry = inbox.entry.clone();
-    if leader.settings.cluster_cidrs.is_empty() {
-        tracing::info!(plugin = %entry.name, "no pod routes are kept, because there is no --cluster-cidr to tell ours from others");
-        return;
+async fn serve(leader: Leader, inbox: Arc<Inbox>, reporter: Arc<Reporter>) {
+    // A new leader may hold an older config than the last one ran, and would undo its work.
+    if let Some(until) = inbox.entry.loading_until {
+        tokio::time::sleep_until(until).await;
     }
     let resync = leader.settings.route_resync;
-    let Some(mut router) = Router::new(leader, entry) else { return };
+    let mut approvals = leader.guard.subscribe();
+    let Some(mut router) = Router::new(leader, inbox.entry.clone(), reporter) else { return };
     let mut backoff = Backoff::new(BETWEEN_PASSES, Duration::from_secs(60));
     loop {
         let released = std::mem::take(&mut *inbox.released.lock());
+        approvals.mark_unchanged();
         let end = router.pass(released).await;
         let wait = if end.failed {
             backoff.next_delay().max(end.ask_again.unwrap_or_default())
         } else {
             backoff.reset();
-            end.ask_again.unwrap_or(resync)
+            end.ask_again.unwrap_or(resync.max(end.least_resync))
         };
         let quiet = BETWEEN_PASSES.min(wait).max(GATHER);
         tokio::time::sleep(quiet).await;
-        if tokio::time::timeout(wait.saturating_sub(quiet), inbox.changed.notified()).await.is_ok()
-        {
-            tokio::time::sleep(GATHER).await;
-            // What arrived meanwhile is served by the coming pass too.
-            let _ = futures::FutureExt::now_or_never(inbox.changed.notified());
+        tokio::select! {
+            () = tokio::time::sleep(wait.saturating_sub(quiet)) => {}
+            Ok(()) = approvals.changed(), if end.is_held => {}
+            () = inbox.changed.notified() => {
+                tokio::time::sleep(GATHER).await;
+                // What arrived meanwhile is served by the coming pass too.
+                let _ = futures::FutureExt::now_or_never(inbox.changed.notified());
+            }
         }
     }
 }

@@ -29,3 +29,4 @@ pub mod support;
 mod swap;
 mod talos;
 pub mod talos_cluster;
+mod traffic;

@@ -9,33 +9,33 @@ use crate::hcloud::{NETWORK, host_for, member, project, server};
 use crate::support::*;
 
 const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
-const CONFIG: &str = "HCLOUD_NETWORK: pods\nHCLOUD_LOAD_BALANCERS_LOCATION: fsn1";
+pub const CONFIG: &str = "HCLOUD_NETWORK: pods\nHCLOUD_LOAD_BALANCERS_LOCATION: fsn1";
 
 fn start_host(plane: &ControlPlane, cloud: &Hcloud, args: &[&str]) -> Host {
     let host = host_for(plane, cloud).cloud("hcloud", CONFIG);
     host.args(["--controllers=service", "--leader-elect=false"]).args(args).start()
 }
 
-fn balanced(ports: &[u16]) -> Value {
+pub fn balanced(ports: &[u16]) -> Value {
     let ports = ports.iter().map(|port| json!({"name": format!("p{port}"), "port": port}));
     json!({"spec": {"type": "LoadBalancer", "ports": ports.collect::<Value>()}})
 }
 
-async fn get(plane: &ControlPlane, name: &str) -> Value {
+pub async fn get(plane: &ControlPlane, name: &str) -> Value {
     json!(plane.api::<Service>().get_opt(name).await.unwrap())
 }
 
-async fn patch(plane: &ControlPlane, name: &str, patch: Value) {
+pub async fn patch(plane: &ControlPlane, name: &str, patch: Value) {
     let services = plane.api::<Service>();
     services.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
 }
 
-async fn delete(plane: &ControlPlane, name: &str) {
+pub async fn delete(plane: &ControlPlane, name: &str) {
     plane.api::<Service>().delete(name, &DeleteParams::default()).await.unwrap();
 }
 
 /// Waits for the condition to have this reason and to mention `text`, and returns the Service.
-async fn wait_condition(plane: &ControlPlane, name: &str, reason: &str, text: &str) -> Value {
+pub async fn wait_condition(plane: &ControlPlane, name: &str, reason: &str, text: &str) -> Value {
     eventually(&format!("{name} to be {reason} with {text:?}"), async || {
         let service = get(plane, name).await;
         let condition = &service["status"]["conditions"][0];
@@ -45,11 +45,11 @@ async fn wait_condition(plane: &ControlPlane, name: &str, reason: &str, text: &s
     .await
 }
 
-async fn wait_gone(plane: &ControlPlane, name: &str) {
+pub async fn wait_gone(plane: &ControlPlane, name: &str) {
     eventually(&format!("{name} to go"), async || get(plane, name).await.is_null()).await;
 }
 
-async fn wait_targets(cloud: &Hcloud, servers: &[u64]) {
+pub async fn wait_targets(cloud: &Hcloud, servers: &[u64]) {
     eventually(&format!("the targets {servers:?}"), async || {
         let found = cloud.balancers().first().map(Balancer::servers);
         if found.as_deref() == Some(servers) { Ok(()) } else { Err(found) }
@@ -70,7 +70,7 @@ async fn assert_settled(plane: &ControlPlane, cloud: &Hcloud, name: &str) {
     assert_eq!(get(plane, name).await, before);
 }
 
-fn address(service: &Value) -> &str {
+pub fn address(service: &Value) -> &str {
     service["status"]["loadBalancer"]["ingress"][0]["ip"].as_str().unwrap_or_default()
 }
 

@@ -17,8 +17,26 @@ pub struct Changes {
     pub create: Vec<(Arc<Node>, IpNet)>,
     /// The Nodes with a range that this provider routes.
     pub routed: Vec<Arc<Node>>,
-    /// A range that is left out because the network cannot carry its family.
-    pub skipped: Option<IpNet>,
+    /// The routes that are right as they are.
+    pub present: Vec<(Arc<Node>, IpNet)>,
+    /// The ranges that are left out because the network cannot carry their family.
+    pub skipped: Vec<(Arc<Node>, IpNet)>,
+}
+
+impl Changes {
+    /// The Nodes whose pods rely on a route that is to be deleted.
+    pub fn disrupted(&self) -> Vec<(Arc<Node>, IpNet)> {
+        let doomed: BTreeSet<&IpNet> = self.delete.iter().map(|(_, range)| range).collect();
+        let is_hit =
+            |(node, range): &&(Arc<Node>, IpNet)| doomed.contains(range) && has_network(node);
+        self.create.iter().filter(is_hit).cloned().collect()
+    }
+}
+
+/// Whether the Node has had its routes, or a CNI says that its pods are reachable. One that is
+/// still joining has nothing to lose.
+pub fn has_network(node: &Node) -> bool {
+    !node.deleting && node.network_unavailable.as_ref().is_some_and(|it| it.status == Some(false))
 }
 
 pub fn pod_ranges(node: &Node) -> impl Iterator<Item = IpNet> {
@@ -45,7 +63,7 @@ pub fn changes(
             continue;
         }
         let (ours, skipped): (Vec<_>, Vec<_>) = pod_ranges(node).partition(routable);
-        changes.skipped = changes.skipped.or(skipped.first().copied());
+        changes.skipped.extend(skipped.iter().map(|range| (node.clone(), *range)));
         others.extend(skipped);
         changes.routed.extend(ours.first().map(|_| node.clone()));
         wanted.extend(ours.into_iter().map(|range| ((range, &*node.name), node)));
@@ -71,8 +89,10 @@ pub fn changes(
             changes.delete.push((route.clone(), destination));
         }
     }
-    let missing = wanted.iter().filter(|(key, _)| !present.contains(key));
-    changes.create = missing.map(|((range, _), node)| (Arc::clone(node), *range)).collect();
+    for (key, node) in wanted {
+        let list = if present.contains(&key) { &mut changes.present } else { &mut changes.create };
+        list.push((node.clone(), key.0));
+    }
     changes
 }
 
@@ -145,7 +165,28 @@ mod tests {
             (deleted, created),
             (vec!["10.244.1.0/24>!".to_owned()], vec!["10.244.1.0/24>w1".to_owned()])
         );
-        assert_eq!((changes.skipped, changes.routed.len()), ("fd00:1::/64".parse().ok(), 1));
+        assert_eq!(
+            (changes.skipped[0].1, changes.routed.len()),
+            ("fd00:1::/64".parse().unwrap(), 1)
+        );
+    }
+
+    #[test]
+    fn only_a_node_with_a_working_network_is_disrupted_by_losing_its_only_route() {
+        let disrupted = |routes: &str, unavailable: Option<bool>| {
+            let (_, _, mut changes) = decide(routes);
+            for (node, _) in &mut changes.create {
+                Arc::make_mut(node).network_unavailable = unavailable
+                    .map(|status| Condition { status: Some(status), reason: CREATED.into() });
+            }
+            changes.disrupted().len()
+        };
+        assert_eq!(disrupted("10.244.1.0/24>!", Some(false)), 1);
+        assert_eq!(disrupted("10.244.1.0/24>new", Some(false)), 1);
+        assert_eq!(disrupted("10.244.1.0/24>!", Some(true)), 0);
+        assert_eq!(disrupted("10.244.1.0/24>!", None), 0);
+        assert_eq!(disrupted("10.244.1.0/24>! 10.244.1.0/24>w1", Some(false)), 0);
+        assert_eq!(disrupted("10.244.3.0/24>!", Some(false)), 0);
     }
 
     #[test]

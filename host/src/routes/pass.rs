@@ -8,16 +8,19 @@ use futures::StreamExt;
 use ipnet::IpNet;
 
 use super::decide::{self, CREATED, Changes, NOT_CREATED};
+use super::survey::{self, Survey};
+use super::unmanaged::Reporter;
+use super::{SOURCE, network};
 use crate::endpoints::Access;
+use crate::guard::Disruption;
 use crate::intern::Text;
 use crate::leader::Leader;
 use crate::metrics::{self, CounterVec};
 use crate::node::Node;
 use crate::nodes::writer::WriteError;
 use crate::plugins::set::{Entry, Running};
-use crate::sandbox::contract::{Failure, Progress, RouteTable, WantedRoute};
+use crate::sandbox::contract::{Failure, Progress, WantedRoute};
 
-const SOURCE: &str = "route_controller";
 const CONDITION_WRITERS: usize = 8;
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
@@ -38,6 +41,11 @@ pub struct Router {
     running: Arc<Running>,
     /// Ranges whose Node is known to be gone, for as long as their routes are listed.
     released: BTreeSet<IpNet>,
+    /// Ranges whose routes looked wrong beside a current list of Nodes.
+    confirmed: BTreeSet<IpNet>,
+    /// The Nodes that the latest failures would make `NetworkUnavailable`.
+    closing: Vec<Arc<Node>>,
+    reporter: Arc<Reporter>,
     noticed_skip: bool,
 }
 
@@ -46,6 +54,10 @@ pub struct End {
     pub failed: bool,
     /// When the cloud wants to be asked again.
     pub ask_again: Option<Duration>,
+    /// The least time between periodic passes that the cloud can afford.
+    pub least_resync: Duration,
+    /// Whether the guard holds something back.
+    pub is_held: bool,
 }
 
 impl End {
@@ -62,100 +74,141 @@ impl End {
 }
 
 impl Router {
-    pub fn new(leader: Leader, entry: Entry) -> Option<Self> {
+    pub fn new(leader: Leader, entry: Entry, reporter: Arc<Reporter>) -> Option<Self> {
         Some(Self {
             running: entry.running.clone()?,
             leader,
             entry,
             released: BTreeSet::new(),
+            confirmed: BTreeSet::new(),
+            closing: Vec::new(),
+            reporter,
             noticed_skip: false,
         })
-    }
-
-    pub async fn preview(&self) -> Vec<(String, String)> {
-        let name = &self.entry.name;
-        match self.survey().await {
-            Ok(changes) => {
-                let deleted = changes
-                    .delete
-                    .iter()
-                    .map(|(_, range)| (range.to_string(), format!("delete through {name}")));
-                let created = changes.create.iter().map(|(node, range)| {
-                    (range.to_string(), format!("create through {name}, to {}", node.name))
-                });
-                deleted.chain(created).collect()
-            }
-            Err(failure) => {
-                vec![(name.to_string(), format!("cannot be listed: {}", failure.message))]
-            }
-        }
     }
 
     pub async fn pass(&mut self, released: Vec<IpNet>) -> End {
         PASSES.with(&[]).inc();
         self.released.extend(released);
         let mut end = End::default();
-        let changes = match self.confirmed_survey().await {
-            Ok(changes) => changes,
-            Err(failure) => {
-                tracing::warn!(plugin = %self.entry.name, "cannot list routes: {}", failure.message);
-                self.running.report(Some(&failure));
-                end.fail(&failure);
-                return end;
-            }
-        };
-        if let Some(range) = changes.skipped.filter(|_| !self.noticed_skip) {
-            self.noticed_skip = true;
-            let family = if range.addr().is_ipv4() { "IPv4" } else { "IPv6" };
-            tracing::info!(plugin = %self.entry.name, "the network cannot route {family}, so pod ranges such as {range} get no route");
+        if let Err(failure) = self.converge(&mut end).await {
+            tracing::warn!(plugin = %self.entry.name, "cannot keep routes: {}", failure.message);
+            self.running.report(Some(&failure));
+            end.fail(&failure);
         }
-        let in_the_way = self.delete(&changes, &mut end).await;
-        let missing = self.create(&changes, &in_the_way, &mut end).await;
-        if !end.failed {
-            self.running.report(None);
-        }
-        let conditions: Vec<_> = changes
-            .routed
-            .iter()
-            .filter_map(|node| match missing.get(&node.name) {
-                None => Some(self.set_condition(node, None)),
-                Some(Some(problem)) => Some(self.set_condition(node, Some(problem))),
-                // A route that is on its way changes nothing yet, so the condition never flips.
-                Some(None) => None,
-            })
-            .collect();
-        let written: Vec<bool> =
-            futures::stream::iter(conditions).buffer_unordered(CONDITION_WRITERS).collect().await;
-        end.failed |= written.contains(&false);
         end
     }
 
-    async fn survey(&self) -> Result<Changes, Failure> {
-        let nodes = self.leader.nodes.list();
-        let shown: Vec<_> = nodes.iter().map(|node| node.to_contract(&self.entry.name)).collect();
-        let table: RouteTable = self.running.plugin.list_routes(&shown).await?;
-        if table.families.is_empty() {
-            return Ok(Changes::default());
+    async fn converge(&mut self, end: &mut End) -> Result<(), Failure> {
+        let survey = self.confirmed_survey().await?;
+        end.least_resync = survey.least_resync;
+        self.reporter.surveyed(self.running.id, &survey);
+        if !self.may_use_network(&survey).await? {
+            end.is_held = true;
+            return Ok(());
         }
-        Ok(decide::changes(&table, &nodes, &self.leader.settings.cluster_cidrs, |node| {
-            self.entry.selects(node)
-        }))
+        let mut changes = survey.changes;
+        if let Some((_, range)) = changes.skipped.first()
+            && !std::mem::replace(&mut self.noticed_skip, true)
+        {
+            let family = if range.addr().is_ipv4() { "IPv4" } else { "IPv6" };
+            tracing::info!(plugin = %self.entry.name, "the network cannot route {family}, so pod ranges such as {range} get no route");
+        }
+
+        let mut disrupted = changes.disrupted();
+        // That route is the departed Node's, not the one's that now has its range.
+        disrupted.retain(|(_, range)| !self.released.contains(range));
+        let mut held = BTreeSet::new();
+        if !disrupted.is_empty() {
+            let spared = self.review(&disrupted).await;
+            let kept = disrupted.iter().filter(|(node, _)| spared.contains(&node.name));
+            held.extend(kept.map(|(_, range)| *range));
+            changes.delete.retain(|(_, range)| !held.contains(range));
+        }
+        let mut in_the_way = self.delete(&changes, end).await;
+        let is_complete = in_the_way.is_empty();
+        in_the_way.extend(&held);
+        let mut missing = self.create(&changes, &in_the_way, end).await;
+        if !end.failed {
+            self.running.report(None);
+        }
+
+        // `NetworkUnavailable` closes a Node to new pods, and may rest on one wrong list.
+        let would_close = |node: &&Arc<Node>| {
+            matches!(missing.get(&node.name), Some(Some(_)))
+                && decide::has_network(node)
+                && decide::condition(node, false).is_some()
+        };
+        self.closing = changes.routed.iter().filter(would_close).cloned().collect();
+        // An approval ends with the change that it was for.
+        disrupted.retain(|(_, range)| in_the_way.contains(range));
+        let spared = self.review(&disrupted).await;
+        end.is_held = !spared.is_empty() || !held.is_empty();
+        missing.extend(spared.into_iter().map(|name| (name, None)));
+        if is_complete {
+            self.leader.guard.settle_all(&self.entry, Disruption::DeleteRoute);
+        }
+        self.set_conditions(&changes.routed, &missing, end).await;
+        Ok(())
+    }
+
+    /// Returns the names of the Nodes that the guard spares.
+    async fn review(&self, losing: &[(Arc<Node>, IpNet)]) -> BTreeSet<Text> {
+        let by_name: BTreeMap<_, _> = losing
+            .iter()
+            .map(|(node, _)| node)
+            .chain(&self.closing)
+            .map(|node| (&node.name, node.clone()))
+            .collect();
+        let nodes: Vec<_> = by_name.into_values().collect();
+        self.leader.guard.review_all(&self.entry, Disruption::DeleteRoute, &nodes).await
+    }
+
+    /// To move to another network is to give up every route in the first, as happens when the
+    /// credentials come to open another project.
+    async fn may_use_network(&self, survey: &Survey) -> Result<bool, Failure> {
+        let Some(found) = &survey.network else { return Ok(true) };
+        let plugin = &self.entry.name;
+        match network::recorded(&self.leader, plugin) {
+            Some(recorded) if recorded == *found => return Ok(true),
+            Some(recorded) => {
+                // Also those that have no route yet: the move decides where they will get one.
+                let losing = [&survey.changes.present[..], &survey.changes.create].concat();
+                if !self.review(&losing).await.is_empty() {
+                    let problem = format!(
+                        "its routes are in the network {recorded}, but it now finds {found}, so \
+                         it changes none: correct its credentials, or approve the held change"
+                    );
+                    tracing::warn!(%plugin, "{problem}");
+                    self.running.report(Some(&Failure::permanent(problem)));
+                    return Ok(false);
+                }
+                tracing::warn!(%plugin, "routes move from the network {recorded} to {found}; those in the first are left there");
+            }
+            None => {}
+        }
+        // Joining Nodes need their routes even if this fails, and the next pass tries again.
+        if let Err(error) = network::record(&self.leader, plugin, found).await {
+            tracing::warn!(%plugin, "cannot record the network of its routes: {error:#}");
+        }
+        Ok(true)
     }
 
     /// A route may look stray only because the Node cache is behind. Unless its Node was seen to
     /// go, the cache is brought up to date before the route is condemned.
-    async fn confirmed_survey(&mut self) -> Result<Changes, Failure> {
-        let mut changes = self.survey().await?;
-        let doomed: BTreeSet<IpNet> = changes.delete.iter().map(|(_, range)| *range).collect();
-        if !doomed.is_subset(&self.released) {
+    async fn confirmed_survey(&mut self) -> Result<Survey, Failure> {
+        let mut survey = survey::take(&self.leader, &self.entry).await?;
+        let doomed: BTreeSet<_> = survey.changes.delete.iter().map(|(_, range)| *range).collect();
+        if doomed.difference(&self.confirmed).any(|range| !self.released.contains(range)) {
             let refreshed = self.leader.nodes.refresh().await;
             refreshed
                 .map_err(|error| Failure::retryable(format!("cannot read the Nodes: {error:#}")))?;
-            changes = self.survey().await?;
-            changes.delete.retain(|(_, range)| doomed.contains(range));
+            survey = survey::take(&self.leader, &self.entry).await?;
+            survey.changes.delete.retain(|(_, range)| doomed.contains(range));
         }
-        self.released = doomed;
-        Ok(changes)
+        self.released.retain(|range| doomed.contains(range));
+        self.confirmed = doomed;
+        Ok(survey)
     }
 
     fn access(&self) -> Access {
@@ -250,6 +303,26 @@ impl Router {
             }
         }
         missing
+    }
+
+    async fn set_conditions(
+        &self,
+        nodes: &[Arc<Node>],
+        missing: &BTreeMap<Text, Option<String>>,
+        end: &mut End,
+    ) {
+        let conditions: Vec<_> = nodes
+            .iter()
+            .filter_map(|node| match missing.get(&node.name) {
+                None => Some(self.set_condition(node, None)),
+                Some(Some(problem)) => Some(self.set_condition(node, Some(problem))),
+                // A route that is on its way changes nothing yet, so the condition never flips.
+                Some(None) => None,
+            })
+            .collect();
+        let written: Vec<bool> =
+            futures::stream::iter(conditions).buffer_unordered(CONDITION_WRITERS).collect().await;
+        end.failed |= written.contains(&false);
     }
 
     /// Returns whether the Node now says what it should.

@@ -1,31 +1,48 @@
 //! Which Nodes a balancer sends traffic to. No I/O.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
-use crate::node::Node;
+use crate::node::{Node, keys};
 
-const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 const SAMPLE_SIZE: usize = 8;
 
-/// Readiness does not matter: the balancer's own health check notices sooner.
+/// Neither readiness nor a taint matters: the balancer's own health check notices sooner, and lets
+/// open connections finish while a Node is drained.
 pub fn is_backend(node: &Node) -> bool {
     let is_false = |value| ["0", "f", "F", "false", "False", "FALSE"].contains(&value);
-    !node.deleting
-        && !node.has_taint(AUTOSCALER_TAINT)
-        && node.label(EXCLUDE_LABEL).is_none_or(is_false)
+    !node.deleting && node.label(keys::EXCLUDE_FROM_BALANCERS).is_none_or(is_false)
 }
 
-/// How soon balancers must hear of a change to a Node, if at all. The wait gathers a burst into one pass.
-pub fn urgency(old: Option<&Node>, new: Option<&Node>) -> Option<Duration> {
-    match (old.filter(|node| is_backend(node)), new.filter(|node| is_backend(node))) {
-        (None, None) => None,
-        (Some(old), Some(new)) if old.uid == new.uid && old.provider_id == new.provider_id => {
-            (old.labels != new.labels || old.addresses != new.addresses)
-                .then_some(Duration::from_secs(10))
+/// What tells a Node's machine from any other. One that is rebuilt under its old provider ID has
+/// lost its place in the balancers.
+pub fn machine(node: &Node) -> impl Hash + PartialEq {
+    let instances: Vec<_> =
+        node.managed().plugins.into_values().filter_map(|it| it.instance).collect();
+    (&node.uid, &node.provider_id, instances)
+}
+
+/// Changes when the machines behind a balancer do.
+pub fn machines_digest(backends: &[Arc<Node>]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    backends.iter().for_each(|node| machine(node).hash(&mut hasher));
+    hasher.finish()
+}
+
+/// Changes with anything of the backends that may matter to a balancer which reads these `labels`,
+/// or any label if that is unknown.
+pub fn digest(backends: &[Arc<Node>], labels: Option<&BTreeSet<String>>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    machines_digest(backends).hash(&mut hasher);
+    for node in backends {
+        node.addresses.hash(&mut hasher);
+        match labels {
+            Some(keys) => keys.iter().for_each(|key| node.label(key).hash(&mut hasher)),
+            None => node.labels.hash(&mut hasher),
         }
-        _ => Some(Duration::from_secs(1)),
     }
+    hasher.finish()
 }
 
 /// A few provider IDs that are likely to exist, by which a plugin can tell that its credentials
@@ -49,28 +66,26 @@ mod tests {
     }
 
     #[test]
-    fn only_excluded_and_departing_nodes_are_no_backends() {
-        let tainted =
-            |key| node(json!({}), json!({"taints": [{"key": key, "effect": "NoSchedule"}]}));
+    fn only_excluded_and_deleted_nodes_are_no_backends() {
         for (value, expected) in [("", false), ("true", false), ("junk", false), ("false", true)] {
-            assert_eq!(
-                is_backend(&node(json!({EXCLUDE_LABEL: value}), json!({}))),
-                expected,
-                "{value}"
-            );
+            let node = node(json!({keys::EXCLUDE_FROM_BALANCERS: value}), json!({}));
+            assert_eq!(is_backend(&node), expected, "{value}");
         }
-        assert!(is_backend(&tainted("node.kubernetes.io/unschedulable")));
-        assert!(!is_backend(&tainted(AUTOSCALER_TAINT)));
+        for key in ["node.kubernetes.io/unschedulable", "ToBeDeletedByClusterAutoscaler"] {
+            let taints = json!({"taints": [{"key": key, "effect": "NoSchedule"}]});
+            assert!(is_backend(&node(json!({}), taints)), "{key}");
+        }
         assert!(!is_backend(&Node { deleting: true, ..Node::default() }));
     }
 
     #[test]
-    fn a_new_provider_id_is_news_and_readiness_is_not() {
-        let plain = node(json!({}), json!({}));
-        let seconds = |new: &Node| urgency(Some(&plain), Some(new)).map(|delay| delay.as_secs());
-        assert_eq!(seconds(&node(json!({}), json!({"providerID": "a://1"}))), Some(1));
-        assert_eq!(seconds(&Node { deleting: true, ..plain.clone() }), Some(1));
-        assert_eq!(seconds(&node(json!({"pool": "edge"}), json!({}))), Some(10));
-        assert_eq!(seconds(&Node { ready: true, ..plain.clone() }), None);
+    fn a_label_is_news_only_to_a_balancer_that_may_read_it() {
+        let plain = [Arc::new(node(json!({}), json!({})))];
+        let labelled = [Arc::new(node(json!({"pool": "edge"}), json!({})))];
+        let is_news = |key: Option<&str>| {
+            let keys = key.map(|key| BTreeSet::from([key.to_owned()]));
+            digest(&plain, keys.as_ref()) != digest(&labelled, keys.as_ref())
+        };
+        assert_eq!([None, Some("pool"), Some("rack")].map(is_news), [true, true, false]);
     }
 }

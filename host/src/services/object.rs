@@ -1,11 +1,18 @@
 //! The part of a Service that the host keeps.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use anyhow::{Context, anyhow};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
 use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::{Api, PostParams};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::cluster::client::describe;
 use crate::cluster::watch::{self, Store, Watched};
 use crate::sandbox::contract::{self, Family};
 
@@ -13,6 +20,10 @@ use crate::sandbox::contract::{self, Family};
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 /// The annotation that holds the [`Owner`].
 pub const OWNER: &str = "wasm-ccm.io/load-balancer";
+/// The annotation that holds what the plugin wants to remember of the balancer.
+pub const RECORD: &str = "wasm-ccm.io/load-balancer-record";
+pub const LONGEST_RECORD: usize = 256;
+const PATH: &str = "/api/v1/services";
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -24,6 +35,7 @@ pub struct Service {
     pub resource_version: String,
     pub finalizers: Vec<String>,
     pub owner: Option<Owner>,
+    pub record: Option<String>,
     pub wish: Wish,
     pub ingress: Vec<Ingress>,
     /// Whole, since other controllers' conditions are written back with ours.
@@ -127,6 +139,7 @@ impl From<Whole> for Service {
     fn from(Whole { metadata, mut spec, status }: Whole) -> Self {
         let Metadata { namespace, name, uid, mut annotations, finalizers, .. } = metadata;
         let owner = annotations.remove(OWNER).and_then(|text| serde_json::from_str(&text).ok());
+        let record = annotations.remove(RECORD).filter(|text| text.len() <= LONGEST_RECORD);
         annotations.remove(LAST_APPLIED);
         // Most Services have nothing to do with balancers.
         if spec.kind != "LoadBalancer" && finalizers.is_empty() && owner.is_none() {
@@ -138,6 +151,7 @@ impl From<Whole> for Service {
             resource_version: metadata.resource_version,
             finalizers,
             owner,
+            record,
             wish: Wish { namespace, name, uid, deleting, annotations, spec },
             ingress: status.load_balancer.ingress,
             conditions: status.conditions,
@@ -156,11 +170,28 @@ impl Watched for Service {
 }
 
 pub fn watch_all(client: kube::Client) -> Store<Service> {
-    watch::watch(
-        client,
-        watch::Query { path: "/api/v1/services".into(), ..Default::default() },
-        None,
-    )
+    watch::watch(client, watch::Query { path: PATH.into(), ..Default::default() }, None)
+}
+
+/// Every Service, read once.
+pub async fn list(client: &kube::Client) -> anyhow::Result<Vec<Arc<Service>>> {
+    let services = watch_all(client.clone());
+    services.refresh().await.context("cannot list Services")?;
+    Ok(services.list())
+}
+
+/// A host that makes no balancers may well lack the right, and should not keep being refused.
+pub async fn may_list(client: &kube::Client) -> anyhow::Result<bool> {
+    let resource_attributes = Some(ResourceAttributes {
+        resource: Some("services".to_owned()),
+        verb: Some("list".to_owned()),
+        ..ResourceAttributes::default()
+    });
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+    let question = SelfSubjectAccessReview { spec, ..Default::default() };
+    let answer = Api::all(client.clone()).create(&PostParams::default(), &question).await;
+    let answer: SelfSubjectAccessReview = answer.map_err(|error| anyhow!(describe(&error)))?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
 impl Service {
@@ -174,6 +205,18 @@ impl Service {
 
     pub fn has_finalizer(&self, name: &str) -> bool {
         self.finalizers.iter().any(|finalizer| finalizer == name)
+    }
+
+    /// Whether any controller may have made a balancer for it.
+    pub fn may_have_balancer(&self) -> bool {
+        self.wish.spec.kind == "LoadBalancer"
+            || self.owner.is_some()
+            || self.has_finalizer(FINALIZER)
+    }
+
+    /// Whether it wants a balancer and shows an address.
+    pub fn is_serving(&self) -> bool {
+        self.wants_balancer() && !self.ingress.is_empty()
     }
 
     /// For Events.

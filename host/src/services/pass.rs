@@ -1,6 +1,6 @@
 //! One pass over one Service: claim it, call its plugin, and show the result.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,28 +9,47 @@ use kube::core::Request;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::metrics;
-use super::object::{Ingress, Service, Wish};
-use super::providers::{Call, Job, Provider, Providers};
-use super::status::{self, Balancer, Condition};
+use super::answer::Balancer;
+use super::members::Members;
+use super::object::{FINALIZER, Service, Wish};
+use super::orphans::Deletions;
+use super::providers::{self, Call, Job, Provider, Providers};
+use super::status::{self, Condition};
+use super::{SOURCE, backends, metrics, unmanaged};
 use crate::backoff::Backoff;
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::watch::Store;
 use crate::endpoints::Access;
+use crate::intern::Text;
 use crate::leader::Leader;
 use crate::node::Node;
 use crate::sandbox::contract::{Ensured, Failure, Pending, Progress};
 
-const SOURCE: &str = "service-controller";
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// The machines that a plugin did not find are searched for again after this.
+const WHILE_HELD: Duration = Duration::from_secs(15);
 
-/// What one pass tells the next. It only spaces out retries and Events, so it may be lost.
+/// What one pass tells the next. Losing it costs requests and Events, and releases nothing.
 pub struct Memory {
-    backoff: Backoff,
+    pub backoff: Backoff,
     /// What the last Event about starting work was for.
     announced: Option<Wish>,
-    /// What the balancer last matched, with a digest of its backends.
+    /// When the Service was last told that it is left to another controller.
+    disclaimed: Option<Instant>,
+    /// What the balancer last matched, with a digest of its machines.
     ensured: Option<(Wish, u64)>,
+    /// The Node labels that its members depend on, if known.
+    pub node_labels: Option<BTreeSet<String>>,
+    /// Of the backends in the last pass, by those labels.
+    pub digest: Option<u64>,
+    /// Whether the Service has been made or edited since the plugin last said whom it wants.
+    is_edited: bool,
+    /// The backends that the plugin wants to drop.
+    pub unwanted: BTreeSet<Text>,
+    /// Those that it came to want so through an edit of the Service, which needs no guard.
+    pub explained: BTreeSet<Text>,
+    /// Those that it was allowed to drop in the last pass.
+    pub offered: BTreeSet<Text>,
 }
 
 impl Default for Memory {
@@ -38,8 +57,26 @@ impl Default for Memory {
         Self {
             backoff: Backoff::new(Duration::from_secs(5), LONGEST_WAIT),
             announced: None,
+            disclaimed: None,
             ensured: None,
+            node_labels: None,
+            digest: None,
+            is_edited: false,
+            unwanted: BTreeSet::new(),
+            explained: BTreeSet::new(),
+            offered: BTreeSet::new(),
         }
+    }
+}
+
+impl Memory {
+    /// What was unwanted before an edit stays guarded after it.
+    fn set_unwanted(&mut self, unwanted: BTreeSet<Text>, is_explained: bool) {
+        if is_explained {
+            self.explained.extend(&unwanted - &self.unwanted);
+        }
+        self.explained.retain(|name| unwanted.contains(name));
+        self.unwanted = unwanted;
     }
 }
 
@@ -47,6 +84,8 @@ enum Halt {
     Pending(Pending),
     /// With the reason for the Event.
     Failed(&'static str, Failure),
+    /// The plugin is not called, since it might drop this many Nodes that the guard spares.
+    Held(usize),
     /// The Service changed meanwhile.
     Outdated,
 }
@@ -54,9 +93,20 @@ enum Halt {
 pub struct Pass {
     pub leader: Leader,
     pub services: Store<Service>,
+    pub members: Members,
+    pub deletions: Deletions,
     pub service: Arc<Service>,
     pub nodes_changed: Instant,
     pub memory: Memory,
+}
+
+pub fn pending_delay(pending: &Pending) -> Duration {
+    Duration::from_millis(pending.retry_after_ms.into()).clamp(Duration::from_secs(1), LONGEST_WAIT)
+}
+
+pub fn failure_delay(failure: &Failure, backoff: &mut Backoff) -> Duration {
+    let asked = Duration::from_millis(failure.retry_after_ms.unwrap_or(0).into());
+    backoff.next_delay().max(asked.min(Duration::from_secs(3600)))
 }
 
 impl Pass {
@@ -64,8 +114,9 @@ impl Pass {
     pub async fn run(&mut self, providers: &Providers) -> Option<Duration> {
         let resync = self.leader.settings.service_resync;
         let nodes = self.leader.nodes.list();
-        let (result, failed) = match providers.job(&self.service) {
+        let (result, failed) = match providers.job_now(&self.service) {
             Job::Ignore => return None,
+            Job::Later(until) => return Some(until - Instant::now()),
             Job::Ensure(provider) => (self.ensure(provider, &nodes).await, "SyncFailed"),
             Job::Delete(providers) => (self.delete(&providers, &nodes).await, "DeleteFailed"),
             Job::Wait(why) => (self.wait(&why).await, "PluginMissing"),
@@ -78,21 +129,23 @@ impl Pass {
                 return Some(resync.mul_f64(1.0 - fastrand::f64() / 10.0));
             }
             Err(Halt::Outdated) => return Some(self.memory.backoff.next_delay()),
-            Err(Halt::Pending(Pending { detail, retry_after_ms })) => {
+            Err(Halt::Pending(pending)) => {
                 metrics::synced("pending");
-                let delay = Duration::from_millis(retry_after_ms.into());
-                (
-                    Condition::not_ready("InProgress", &detail),
-                    delay.clamp(Duration::from_secs(1), LONGEST_WAIT),
-                )
+                (Condition::not_ready("InProgress", &pending.detail), pending_delay(&pending))
             }
-            Err(Halt::Failed(reason, Failure { message, retry_after_ms, .. })) => {
+            Err(Halt::Held(count)) => {
+                metrics::synced("waiting");
+                let message = format!(
+                    "the balancer stays as it is, since its plugin does not find the machines of \
+                     {count} Ready Nodes and might drop them: see `wasm-ccm plugin list`"
+                );
+                (Condition::not_ready("ChangeHeld", &message), WHILE_HELD)
+            }
+            Err(Halt::Failed(reason, failure)) => {
                 metrics::synced("failed");
-                self.warn(reason, &message);
-                let asked = Duration::from_millis(retry_after_ms.unwrap_or(0).into());
-                let delay =
-                    self.memory.backoff.next_delay().max(asked.min(Duration::from_secs(3600)));
-                (Condition::not_ready(failed, &message), delay)
+                self.warn(reason, &failure.message);
+                let delay = failure_delay(&failure, &mut self.memory.backoff);
+                (Condition::not_ready(failed, &failure.message), delay)
             }
         };
         if let Err(Halt::Failed(_, failure)) = self.report(Some(&condition), None).await {
@@ -106,42 +159,102 @@ impl Pass {
         provider: &Provider,
         nodes: &[Arc<Node>],
     ) -> Result<&'static str, Halt> {
-        if let Some(patch) = status::claim(&self.service, &provider.owner(&self.service)) {
-            self.service = self.write(patch).await?;
-        }
-        let (began, backends) = (Instant::now(), digest(provider.backends(nodes)));
+        let backends = self.members.backends(provider, nodes);
+        let result = self.ensure_with(provider, nodes, &backends).await;
+        self.memory.digest = Some(backends::digest(&backends, self.memory.node_labels.as_ref()));
+        result
+    }
+
+    async fn ensure_with(
+        &mut self,
+        provider: &Provider,
+        nodes: &[Arc<Node>],
+        backends: &[Arc<Node>],
+    ) -> Result<&'static str, Halt> {
+        let memory = &mut self.memory;
+        memory.offered = &self.members.may_leave(provider, &self.service.key) | &memory.explained;
+        memory.is_edited |= match &memory.announced {
+            Some(wish) => *wish != self.service.wish,
+            None => self.service.owner.is_none() && self.service.ingress.is_empty(),
+        };
+        self.claim(provider).await?;
+        let (began, machines) = (Instant::now(), backends::machines_digest(backends));
         let known = self.memory.ensured.as_ref().filter(|(wish, _)| *wish == self.service.wish);
-        let (is_new, is_update) = (known.is_none(), known.is_some_and(|(_, old)| *old != backends));
+        let (is_new, is_update) = (known.is_none(), known.is_some_and(|(_, old)| *old != machines));
         self.announce("EnsuringLoadBalancer", "Ensuring the load balancer");
 
-        let result = match provider.ensure(self.call(nodes)).await {
+        let mut denied = BTreeSet::new();
+        if self.service.is_serving() {
+            denied = provider.might_drop(backends).await;
+        }
+        let spared = denied.difference(&self.memory.offered).count();
+        if spared > 0 {
+            self.memory.set_unwanted(denied, false);
+            return Err(Halt::Held(spared));
+        }
+        let services = self.services.list();
+        let call = self.call(nodes, &services);
+        let result = match provider.ensure(&call, backends, &self.memory.offered).await {
             Ok(Ensured::Ready(balancer)) => Balancer::check(balancer),
             Ok(Ensured::Pending(pending)) => return Err(Halt::Pending(pending)),
-            Ok(Ensured::NotMine(why)) => {
-                tracing::debug!(service = self.service.key, "left to another controller: {why}");
-                return self.report(None, None).await.map(|_| "not-mine");
-            }
+            Ok(Ensured::NotMine(why)) => return self.disclaim(provider, &why).await,
             Err(failure) => Err(failure),
         };
         if is_update {
             metrics::backends_updated(self.nodes_changed, began, result.is_err());
         }
         let reason = if is_update { "UpdateLoadBalancerFailed" } else { "SyncLoadBalancerFailed" };
-        let balancer = result.map_err(|failure| blame(provider, reason, failure))?;
-        let has_changed = self.report(Some(&balancer.condition()), Some(&balancer.ingress)).await?;
-        self.memory.ensured = Some((self.service.wish.clone(), backends));
-        if is_update {
+        let balancer = result.map_err(|failure| Halt::Failed(reason, provider.blame(failure)))?;
+        let is_edited = std::mem::take(&mut self.memory.is_edited);
+        self.memory.set_unwanted(&balancer.unwanted | &denied, is_edited);
+        self.memory.node_labels.clone_from(&balancer.node_labels);
+
+        let has_changed = self.report(Some(&Condition::of(&balancer)), Some(&balancer)).await?;
+        self.memory.ensured = Some((self.service.wish.clone(), machines));
+        if let Some(refusal) = &balancer.refusal {
+            self.warn(&refusal.reason, &refusal.message);
+            return Ok("failed");
+        } else if is_update {
             self.tell("UpdatedLoadBalancer", "Updated the load balancer's backends");
         } else if is_new || has_changed {
             self.tell("EnsuredLoadBalancer", "Ensured the load balancer");
         } else {
             return Ok("ready");
         }
-        if provider.backends(nodes).next().is_none() {
+        if backends.is_empty() {
             self.warn("UnAvailableLoadBalancer", "No Node can be a backend");
         }
         balancer.warnings.iter().for_each(|warning| self.warn(&warning.reason, &warning.message));
         Ok("ready")
+    }
+
+    /// Nothing is built without the finalizer, but a balancer that already serves needs its members
+    /// even if the Service cannot be written, as under an admission policy that it no longer meets.
+    async fn claim(&mut self, provider: &Provider) -> Result<(), Halt> {
+        let owner = provider.owner(&self.service);
+        let Some(patch) = status::claim(&self.service, &owner) else { return Ok(()) };
+        match self.write(patch).await {
+            Ok(claimed) => self.service = claimed,
+            Err(Halt::Failed(reason, failure))
+                if self.service.is_serving() && self.service.has_finalizer(FINALIZER) =>
+            {
+                self.warn(reason, &failure.message);
+            }
+            Err(halt) => return Err(halt),
+        }
+        Ok(())
+    }
+
+    async fn disclaim(&mut self, provider: &Provider, why: &str) -> Result<&'static str, Halt> {
+        self.memory.set_unwanted(BTreeSet::new(), false);
+        self.memory.node_labels = Some(BTreeSet::new());
+        if self.memory.disclaimed.is_none_or(|at| at.elapsed() > unmanaged::REPEAT) {
+            self.memory.disclaimed = Some(Instant::now());
+            let name = provider.name();
+            let message = format!("plugin {name} leaves this Service to another controller: {why}");
+            self.warn(unmanaged::REASON, &message);
+        }
+        self.report(None, None).await.map(|_| "not-mine")
     }
 
     async fn delete(
@@ -150,13 +263,12 @@ impl Pass {
         nodes: &[Arc<Node>],
     ) -> Result<&'static str, Halt> {
         self.memory.ensured = None;
+        self.memory.set_unwanted(BTreeSet::new(), false);
         self.announce("DeletingLoadBalancer", "Deleting the load balancer");
-        for provider in providers {
-            match provider.delete(self.call(nodes)).await {
-                Ok(Progress::Done) => {}
-                Ok(Progress::Pending(pending)) => return Err(Halt::Pending(pending)),
-                Err(failure) => return Err(blame(provider, "DeleteLoadBalancerFailed", failure)),
-            }
+        match providers::delete_with_all(providers, &self.call(nodes, &[])).await {
+            Ok(Progress::Done) => self.deletions.finish(&self.service.wish.uid),
+            Ok(Progress::Pending(pending)) => return Err(Halt::Pending(pending)),
+            Err(failure) => return Err(Halt::Failed("DeleteLoadBalancerFailed", failure)),
         }
         let inherited: Vec<_> = providers.iter().flat_map(|it| it.inherited_finalizers()).collect();
         self.write(status::release(&*self.latest()?, &inherited)).await?;
@@ -172,14 +284,10 @@ impl Pass {
         Ok("waiting")
     }
 
-    fn call<'a>(&'a self, nodes: &'a [Arc<Node>]) -> Call<'a> {
+    fn call<'a>(&'a self, nodes: &'a [Arc<Node>], services: &'a [Arc<Service>]) -> Call<'a> {
         let term = &self.leader.term;
-        Call {
-            client: &term.client,
-            service: &self.service,
-            nodes,
-            access: Access::Write(term.fence.clone()),
-        }
+        let access = Access::Write(term.fence.clone());
+        Call { client: &term.client, service: &self.service, nodes, services, access }
     }
 
     /// The Service as it is now, if it still asks for what this pass has worked on.
@@ -194,10 +302,10 @@ impl Pass {
     async fn report(
         &self,
         condition: Option<&Condition>,
-        ingress: Option<&[Ingress]>,
+        balancer: Option<&Balancer>,
     ) -> Result<bool, Halt> {
         let now = format!("{:.0}", jiff::Timestamp::now());
-        match status::report(&*self.latest()?, condition, ingress, &now) {
+        match status::report(&*self.latest()?, condition, balancer, &now) {
             Some(patch) => self.write(patch).await.map(|_| true),
             None => Ok(false),
         }
@@ -241,13 +349,19 @@ impl Pass {
     }
 }
 
-fn blame(provider: &Provider, reason: &'static str, failure: Failure) -> Halt {
-    let message = format!("plugin {}: {}", provider.name(), failure.message);
-    Halt::Failed(reason, Failure { message, ..failure })
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn digest<'a>(backends: impl Iterator<Item = &'a Arc<Node>>) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    backends.for_each(|node| (&node.name, &node.provider_id).hash(&mut hasher));
-    hasher.finish()
+    #[test]
+    fn an_edit_of_the_service_explains_only_what_was_not_unwanted_before() {
+        let names = |text: &str| text.split_whitespace().map(Text::from).collect::<BTreeSet<_>>();
+        let mut memory = Memory::default();
+        memory.set_unwanted(names("w1"), false);
+        memory.set_unwanted(names("w1 w2"), true);
+        assert_eq!(memory.explained, names("w2"));
+        memory.set_unwanted(names("w1"), false);
+        memory.set_unwanted(names("w1 w2"), false);
+        assert_eq!(memory.explained, names(""));
+    }
 }

@@ -1,27 +1,27 @@
-//! What the controller would do to each Service, found by stopping its plugin at the first write.
+//! What the controller would do to each Service, found by stopping every write of its plugin.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::Context;
 use futures::StreamExt;
 use parking_lot::Mutex;
 
+use super::answer::Balancer;
 use super::object::{self, Service};
 use super::providers::{Call, Job, Provider, Providers};
-use super::status::Balancer;
 use crate::endpoints::Access;
+use crate::intern::Text;
 use crate::node::Node;
 use crate::plugins::set::PluginSet;
 use crate::sandbox::contract::{Ensured, Failure, Progress};
 
-const CALLS_AT_ONCE: usize = 4;
+pub(super) const CALLS_AT_ONCE: usize = 4;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ServicePlan {
     /// `namespace/name`.
     pub service: String,
     pub plugins: Vec<String>,
-    /// What would happen next. A plugin's later writes cannot be known.
     pub changes: Vec<String>,
     pub warnings: Vec<String>,
     /// Why the Service would make no progress.
@@ -30,13 +30,74 @@ pub struct ServicePlan {
 
 impl ServicePlan {
     pub fn summary(&self) -> String {
+        self.lines().join("; ")
+    }
+
+    /// One for each write, since a balancer can have many.
+    pub fn lines(&self) -> Vec<String> {
         let is_settled = self.changes.is_empty() && self.problem.is_none();
-        let parts = self.changes.iter().map(|change| format!("would {change}"));
-        let parts = parts
+        let lines = self.changes.iter().map(|change| format!("would {change}"));
+        let lines = lines
             .chain(is_settled.then(|| "up to date".to_owned()))
             .chain(self.problem.iter().map(|problem| format!("blocked: {problem}")))
             .chain(self.warnings.iter().map(|warning| format!("warning: {warning}")));
-        parts.collect::<Vec<_>>().join("; ")
+        lines.collect()
+    }
+}
+
+/// The cluster as a dry run sees it.
+pub(super) struct Cluster<'a> {
+    pub client: &'a kube::Client,
+    pub nodes: &'a [Arc<Node>],
+    pub services: &'a [Arc<Service>],
+}
+
+/// What a plugin did in a call whose writes were stopped.
+pub(super) struct DryRun<T> {
+    /// Each begins with `METHOD path`.
+    pub writes: Vec<String>,
+    pub result: Result<T, Failure>,
+    /// Whether no other write would follow.
+    pub is_complete: bool,
+}
+
+impl Cluster<'_> {
+    pub async fn ensure(
+        &self,
+        provider: &Provider,
+        service: &Service,
+        may_leave: &BTreeSet<Text>,
+    ) -> DryRun<Ensured> {
+        let (call, writes) = self.call(service);
+        let result = provider.ensure(&call, &provider.selected(self.nodes), may_leave).await;
+        let has_ended = matches!(result, Ok(Ensured::Ready(_)));
+        DryRun::new(provider, &writes, result, has_ended)
+    }
+
+    async fn delete(&self, provider: &Provider, service: &Service) -> DryRun<Progress> {
+        let (call, writes) = self.call(service);
+        let result = provider.delete(&call).await;
+        let has_ended = result == Ok(Progress::Done);
+        DryRun::new(provider, &writes, result, has_ended)
+    }
+
+    fn call<'a>(&'a self, service: &'a Service) -> (Call<'a>, Arc<Mutex<Vec<String>>>) {
+        let (Self { client, nodes, services }, writes) = (self, Arc::default());
+        let access = Access::DryRun(Arc::clone(&writes));
+        (Call { client, service, nodes, services, access }, writes)
+    }
+}
+
+impl<T> DryRun<T> {
+    fn new(
+        provider: &Provider,
+        writes: &Mutex<Vec<String>>,
+        result: Result<T, Failure>,
+        has_ended: bool,
+    ) -> Self {
+        let writes = std::mem::take(&mut *writes.lock());
+        let is_complete = writes.is_empty() || (has_ended && provider.shows_all_writes());
+        Self { writes, result, is_complete }
     }
 }
 
@@ -50,71 +111,97 @@ pub async fn all(
     if !providers.any_runs() {
         return Ok(Vec::new());
     }
-    let services = object::watch_all(client.clone());
-    services.refresh().await.context("cannot list Services")?;
-    let services = services.list();
+    let cluster = Cluster { client, nodes, services: &object::list(client).await? };
     let plans: Vec<_> =
-        services.iter().map(|service| one(client, &providers, service, nodes)).collect();
+        cluster.services.iter().map(|service| one(&cluster, &providers, service)).collect();
     let plans: Vec<_> = futures::stream::iter(plans).buffered(CALLS_AT_ONCE).collect().await;
     Ok(plans.into_iter().flatten().collect())
 }
 
 async fn one(
-    client: &kube::Client,
+    cluster: &Cluster<'_>,
     providers: &Providers,
     service: &Service,
-    nodes: &[Arc<Node>],
 ) -> Option<ServicePlan> {
     let mut plan = ServicePlan { service: service.key.clone(), ..ServicePlan::default() };
-    let writes = Arc::new(Mutex::new(Vec::new()));
-    let call = Call { client, service, nodes, access: Access::DryRun(writes.clone()) };
     let result = match providers.job(service) {
-        Job::Ignore => return None,
+        Job::Ignore | Job::Later(_) => return None,
         Job::Wait(why) => Err(Failure::permanent(why)),
-        Job::Ensure(provider) => plan.ensure(provider, call).await,
-        Job::Delete(providers) => plan.delete(&providers, call).await,
+        Job::Ensure(provider) => plan.ensure(cluster, provider, service).await,
+        Job::Delete(providers) => plan.delete(cluster, &providers, service).await,
     };
-    let writes = std::mem::take(&mut *writes.lock());
-    if writes.is_empty() {
-        plan.problem = result.err().map(|failure| failure.message);
-    } else {
-        let verb = if service.wants_balancer() { "create or change" } else { "delete" };
-        plan.changes = vec![format!("{verb} its balancer, starting with {}", writes.join(", "))];
-    }
+    plan.problem = result.err().map(|failure| failure.message);
     Some(plan)
 }
 
 impl ServicePlan {
-    async fn ensure(&mut self, provider: &Provider, call: Call<'_>) -> Result<(), Failure> {
+    /// Lists the writes. Returns the result unless the stopped writes have made it meaningless.
+    fn take<T>(&mut self, provider: &Provider, run: DryRun<T>) -> Result<Option<T>, Failure> {
         self.plugins.push(provider.name().to_owned());
-        let service = call.service;
-        match provider.ensure(call).await? {
-            Ensured::Pending(pending) => self.changes.push(format!("wait: {}", pending.detail)),
-            Ensured::NotMine(why) => {
+        self.changes.extend(run.writes.iter().map(|write| format!("send {write}")));
+        if run.is_complete {
+            return run.result.map(Some);
+        }
+        if provider.shows_all_writes() {
+            run.result?;
+        }
+        self.changes.push(format!("go on with writes that plugin {} cannot show", provider.name()));
+        Ok(None)
+    }
+
+    async fn ensure(
+        &mut self,
+        cluster: &Cluster<'_>,
+        provider: &Provider,
+        service: &Service,
+    ) -> Result<(), Failure> {
+        // A plan shows all that the plugin wants, whatever the guard would hold.
+        let anyone = cluster.nodes.iter().map(|node| node.name.clone()).collect();
+        match self.take(provider, cluster.ensure(provider, service, &anyone).await)? {
+            None => {}
+            Some(Ensured::Pending(pending)) => {
+                self.changes.push(format!("wait: {}", pending.detail))
+            }
+            Some(Ensured::NotMine(why)) => {
                 self.warnings.push(format!("left to another controller: {why}"))
             }
-            Ensured::Ready(balancer) => {
-                let Balancer { ingress, warnings } = Balancer::check(balancer)?;
-                if ingress != service.ingress {
+            Some(Ensured::Ready(balancer)) => {
+                let Balancer { ingress, warnings, refusal, rebuilds, .. } =
+                    Balancer::check(balancer)?;
+                self.changes.extend(rebuilds.map(|why| format!("rebuild its balancer: {why}")));
+                self.warnings.extend(warnings.into_iter().map(|warning| warning.message));
+                if let Some(refusal) = refusal {
+                    return Err(Failure::permanent(refusal.message));
+                }
+                if ingress.is_empty() && !self.changes.is_empty() {
+                    self.changes.push("show the addresses that the cloud gives it".to_owned());
+                } else if ingress != service.ingress {
                     let shown = ingress.iter().flat_map(|it| it.ip.iter().chain(&it.hostname));
                     self.changes
                         .push(format!("show the addresses {:?}", shown.collect::<Vec<_>>()));
                 }
-                self.warnings.extend(warnings.into_iter().map(|warning| warning.message));
             }
         }
         Ok(())
     }
 
-    async fn delete(&mut self, providers: &[&Provider], call: Call<'_>) -> Result<(), Failure> {
-        self.plugins.extend(providers.iter().map(|provider| provider.name().to_owned()));
+    async fn delete(
+        &mut self,
+        cluster: &Cluster<'_>,
+        providers: &[&Provider],
+        service: &Service,
+    ) -> Result<(), Failure> {
         for provider in providers {
-            if let Progress::Pending(pending) = provider.delete(call.clone()).await? {
-                self.changes.push(format!("wait: {}", pending.detail));
-                return Ok(());
+            match self.take(provider, cluster.delete(provider, service).await)? {
+                Some(Progress::Done) => {}
+                Some(Progress::Pending(pending)) => {
+                    self.changes.push(format!("wait: {}", pending.detail));
+                    return Ok(());
+                }
+                None => return Ok(()),
             }
         }
-        self.changes.push("remove the finalizer, since no balancer is left".to_owned());
+        self.changes.push("remove the finalizer, once no balancer is left".to_owned());
         Ok(())
     }
 }

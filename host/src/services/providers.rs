@@ -1,29 +1,38 @@
 //! The plugins that make balancers, and the calls to them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::{Mutex, OnceCell, watch};
+use tokio::time::Instant;
 
 use super::object::{Owner, Service};
 use super::scope::{self, Offer};
-use super::{backends, cluster_id};
+use super::{backends, cluster_id, status};
 use crate::config::grant::Role;
 use crate::endpoints::Access;
+use crate::intern::Text;
 use crate::node::Node;
 use crate::plugins::set::{Entry, PluginSet, Running};
-use crate::sandbox::contract::{self, Ensured, Failure, FailureKind, Needs, Progress};
+use crate::sandbox::contract::{
+    self, Ensured, Failure, FailureKind, Needs, Progress, Purpose, Query, Verdict,
+};
 
 /// How long until a plugin that could not state its needs is asked again.
 const NEEDS_RETRY: Duration = Duration::from_secs(30);
+/// The passes of one sweep share a search for the backends' machines.
+const LOOKUP_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Providers {
     offers: Vec<Offer>,
     /// One for each offer; `None` where the plugin does not run.
     running: Vec<Option<Provider>>,
-    /// Whether some running plugin could not state its needs.
-    is_partial: bool,
+    /// Of the running plugins that could not state their needs.
+    failures: BTreeMap<Text, Failure>,
+    /// The latest time until which a plugin that does not run yet is expected.
+    loading_until: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -33,7 +42,11 @@ pub struct Provider {
     needs: Needs,
     /// Read once, so that deleting the ConfigMap does not give a running cluster a new identity.
     cluster_id: Arc<OnceCell<String>>,
+    denied: Arc<Mutex<Option<Denied>>>,
 }
+
+/// The Ready backends whose machines a provider did not find, and when.
+type Denied = (Instant, BTreeSet<Text>);
 
 /// [`scope::Task`], with the plugins themselves.
 pub enum Job<'a> {
@@ -41,6 +54,8 @@ pub enum Job<'a> {
     Ensure(&'a Provider),
     Delete(Vec<&'a Provider>),
     Wait(String),
+    /// The plugin that is needed may still be loading until then.
+    Later(Instant),
 }
 
 impl Providers {
@@ -50,9 +65,12 @@ impl Providers {
         for entry in plugins.with_role(Role::LoadBalancers) {
             let provider = Provider::load(entry, known).await.unwrap_or_else(|failure| {
                 tracing::warn!(plugin = %entry.name, "it cannot make balancers: {}", failure.message);
-                providers.is_partial = true;
+                providers.failures.insert(entry.name.clone(), failure);
                 None
             });
+            if provider.is_none() {
+                providers.loading_until = providers.loading_until.max(entry.loading_until);
+            }
             let needs = provider.as_ref().map(|provider| &provider.needs);
             if needs.is_some_and(|needs| !needs.enabled) {
                 continue;
@@ -77,7 +95,7 @@ impl Providers {
         loop {
             let (set, known) = (plugins.borrow_and_update().clone(), current.borrow().clone());
             let loaded = Self::load(&set, &known).await;
-            let is_partial = loaded.is_partial;
+            let is_partial = !loaded.failures.is_empty();
             if !loaded.is_same_as(&known) {
                 current.send_replace(Arc::new(loaded));
             }
@@ -94,18 +112,45 @@ impl Providers {
         let versions = |providers: &Providers| -> Vec<_> {
             providers
                 .all()
-                .map(|it| (it.version.id, it.entry.manifest.clone(), it.entry.grant.clone()))
+                .map(|Provider { version, entry, .. }| {
+                    (version.id, entry.manifest.clone(), entry.grant.clone(), entry.loading_until)
+                })
                 .collect()
         };
-        self.offers == other.offers && versions(self) == versions(other)
+        (&self.offers, self.loading_until) == (&other.offers, other.loading_until)
+            && versions(self) == versions(other)
     }
 
-    fn all(&self) -> impl Iterator<Item = &Provider> {
+    pub fn get(&self, name: &str) -> Option<&Provider> {
+        self.all().find(|provider| provider.name() == name)
+    }
+
+    /// Why a plugin that runs cannot say what it needs.
+    pub fn failure(&self, name: &str) -> Option<&Failure> {
+        self.failures.get(name)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Provider> {
         self.running.iter().flatten()
     }
 
     pub fn any_runs(&self) -> bool {
         self.all().next().is_some()
+    }
+
+    /// [`Self::job`], unless it needs a plugin that is still loading. A new leader may hold an
+    /// older config than the last one ran, and would undo its work.
+    pub fn job_now(&self, service: &Service) -> Job<'_> {
+        let job = self.job(service);
+        let until = match &job {
+            Job::Ignore | Job::Later(_) => None,
+            Job::Ensure(provider) => provider.entry.loading_until,
+            Job::Delete(providers) => {
+                providers.iter().filter_map(|it| it.entry.loading_until).max()
+            }
+            Job::Wait(_) => self.loading_until,
+        };
+        until.filter(|until| *until > Instant::now()).map_or(job, Job::Later)
     }
 
     pub fn job(&self, service: &Service) -> Job<'_> {
@@ -128,7 +173,7 @@ impl Provider {
             Some(same) => Self { entry, ..same.clone() },
             None => {
                 let needs = version.plugin.balancer_needs().await?;
-                Self { entry, version, needs, cluster_id: Arc::default() }
+                Self { entry, version, needs, cluster_id: Arc::default(), denied: Arc::default() }
             }
         }))
     }
@@ -151,27 +196,111 @@ impl Provider {
         &self.needs.finalizers
     }
 
-    pub fn backends<'a>(&self, nodes: &'a [Arc<Node>]) -> impl Iterator<Item = &'a Arc<Node>> {
-        nodes.iter().filter(|node| backends::is_backend(node) && self.entry.selects(node))
+    pub fn blame(&self, failure: Failure) -> Failure {
+        Failure { message: format!("plugin {}: {}", self.name(), failure.message), ..failure }
     }
 
-    pub async fn ensure(&self, call: Call<'_>) -> Result<Ensured, Failure> {
-        let backends: Vec<_> =
-            self.backends(call.nodes).map(|node| node.to_contract(self.name())).collect();
-        let service = self.shown(&call).await?;
-        self.noted(self.version.plugin.ensure_balancer(&service, &backends, call.access).await)
+    pub fn entry(&self) -> &Entry {
+        &self.entry
     }
 
-    pub async fn delete(&self, call: Call<'_>) -> Result<Progress, Failure> {
-        let service = self.shown(&call).await?;
-        self.noted(self.version.plugin.delete_balancer(&service, call.access).await)
+    fn declares(&self, option: &str) -> bool {
+        self.needs
+            .options
+            .iter()
+            .rfind(|(key, _)| key == option)
+            .is_some_and(|(_, it)| it == "true")
     }
 
-    /// A cloud in trouble shows in the plugin's state. A fault of one Service, or a write that a
-    /// plan refused, does not.
-    fn noted<T>(&self, result: Result<T, Failure>) -> Result<T, Failure> {
+    /// Whether it goes on after a write that a dry run has stopped.
+    pub fn shows_all_writes(&self) -> bool {
+        self.declares("dry-run")
+    }
+
+    /// The Nodes that should be behind its balancers, whatever the guard holds.
+    pub fn selected(&self, nodes: &[Arc<Node>]) -> Vec<Arc<Node>> {
+        let is_selected =
+            |node: &&Arc<Node>| backends::is_backend(node) && self.entry.selects(node);
+        nodes.iter().filter(is_selected).cloned().collect()
+    }
+
+    /// The backends that `ensure` might drop unasked: if the plugin does not promise to keep them,
+    /// the Ready ones whose machines it no longer finds.
+    pub async fn might_drop(&self, backends: &[Arc<Node>]) -> BTreeSet<Text> {
+        if self.declares("keeps-backends") || !self.version.plugin.exports().instances {
+            return BTreeSet::new();
+        }
+        let mut known = self.denied.lock().await;
+        if let Some((_, names)) = known.as_ref().filter(|(at, _)| at.elapsed() < LOOKUP_AGE) {
+            let present = backends.iter().map(|node| &node.name);
+            return present.filter(|name| names.contains(*name)).cloned().collect();
+        }
+        let query = Query {
+            purpose: Purpose::Lifecycle,
+            alone: false,
+            max_age_ms: LOOKUP_AGE.as_millis() as u32,
+            options: Vec::new(),
+        };
+        let alive = backends.iter().filter(|node| node.ready && node.provider_id.is_some());
+        let (alive, mut names) = (alive.collect::<Vec<_>>(), BTreeSet::new());
+        for batch in alive.chunks(self.version.batch_size()) {
+            let shown: Vec<_> = batch.iter().map(|node| node.to_contract(self.name())).collect();
+            // A failure denies nothing, and ends no earlier denial.
+            let verdicts = self.version.plugin.lookup(&query, &shown).await.unwrap_or_default();
+            for (index, node) in batch.iter().enumerate() {
+                let is_denied = match verdicts.get(index) {
+                    Some(Verdict::Gone(_) | Verdict::Absent(_)) => true,
+                    Some(Verdict::Found(_) | Verdict::NotMine) => false,
+                    Some(Verdict::Failed(_)) | None => {
+                        known.as_ref().is_some_and(|(_, earlier)| earlier.contains(&node.name))
+                    }
+                };
+                names.extend(is_denied.then(|| node.name.clone()));
+            }
+        }
+        *known = Some((Instant::now(), names.clone()));
+        names
+    }
+
+    /// `may_leave` names the backends whose members the plugin may remove if it sees fit.
+    pub async fn ensure(
+        &self,
+        call: &Call<'_>,
+        backends: &[Arc<Node>],
+        may_leave: &BTreeSet<Text>,
+    ) -> Result<Ensured, Failure> {
+        let show = |node: &Arc<Node>| {
+            let mut shown = node.to_contract(self.name());
+            if may_leave.contains(&node.name) {
+                shown.facts.push(("may-leave".to_owned(), "true".to_owned()));
+            }
+            shown
+        };
+        let backends: Vec<_> = backends.iter().map(show).collect();
+        let mut service = self.shown(call).await?;
+        // A balancer that is marked with a UID that no Service has may be this one's.
+        let is_settled = status::is_ready(call.service) && call.service.record.is_some();
+        if call.service.is_serving() && !is_settled {
+            let all = call.services.iter().filter(|service| service.may_have_balancer());
+            let uids: Vec<&str> = all.map(|service| &*service.wish.uid).collect();
+            service.options.push(("service-uids".to_owned(), uids.join(",")));
+        }
+        let access = call.access.clone();
+        self.noted(call, self.version.plugin.ensure_balancer(&service, &backends, access).await)
+    }
+
+    pub async fn delete(&self, call: &Call<'_>) -> Result<Progress, Failure> {
+        let service = self.shown(call).await?;
+        self.noted(call, self.version.plugin.delete_balancer(&service, call.access.clone()).await)
+    }
+
+    /// A cloud in trouble shows in the plugin's state. A fault of one Service, or what a plan
+    /// meets, does not.
+    fn noted<T>(&self, call: &Call<'_>, result: Result<T, Failure>) -> Result<T, Failure> {
         let failure = result.as_ref().err();
-        if failure.is_none_or(|failure| failure.kind != FailureKind::Permanent) {
+        if matches!(call.access, Access::Write(_))
+            && failure.is_none_or(|failure| failure.kind != FailureKind::Permanent)
+        {
             self.version.report(failure);
         }
         result
@@ -192,18 +321,39 @@ impl Provider {
             });
         }
         let own = call.nodes.iter().map(|node| &**node).filter(|node| self.entry.selects(node));
-        let options =
-            vec![("provider-ids".to_owned(), backends::sample_provider_ids(own.collect()))];
-        Ok(call.service.to_contract(id, options))
+        let is_dry_run = matches!(call.access, Access::DryRun(_));
+        let options = [
+            ("provider-ids", Some(backends::sample_provider_ids(own.collect()))),
+            ("finalizers", Some(call.service.finalizers.join(","))),
+            ("record", call.service.record.clone()),
+            ("dry-run", is_dry_run.then(|| "true".to_owned())),
+        ];
+        let options = options.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        Ok(call.service.to_contract(id, options.collect()))
     }
 }
 
 /// What one call to a plugin is about.
-#[derive(Clone)]
 pub struct Call<'a> {
     pub client: &'a kube::Client,
     pub service: &'a Service,
     /// All of the cluster's.
     pub nodes: &'a [Arc<Node>],
+    /// All of the cluster's.
+    pub services: &'a [Arc<Service>],
     pub access: Access,
+}
+
+/// Done once every one of them has said that nothing is left.
+pub async fn delete_with_all(
+    providers: &[&Provider],
+    call: &Call<'_>,
+) -> Result<Progress, Failure> {
+    for provider in providers {
+        let progress = provider.delete(call).await.map_err(|failure| provider.blame(failure))?;
+        if progress != Progress::Done {
+            return Ok(progress);
+        }
+    }
+    Ok(Progress::Done)
 }

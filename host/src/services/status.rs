@@ -1,90 +1,36 @@
 //! From a plugin's answer to a patch of the Service. No I/O.
 
-use std::net::IpAddr;
-
 use serde_json::{Value, json};
 
-use super::object::{FINALIZER, Ingress, OWNER, Owner, Service};
-use crate::names::is_dns_subdomain;
-use crate::sandbox::contract::{self, Failure, Warning};
-use crate::text::printable;
+use super::answer::Balancer;
+use super::object::{FINALIZER, OWNER, Owner, RECORD, Service};
 
 const CONDITION: &str = "LoadBalancerReady";
-const MOST_ADDRESSES: usize = 32;
-const MOST_WARNINGS: usize = 20;
-
-/// A balancer as a plugin reported it, once checked.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Balancer {
-    pub ingress: Vec<Ingress>,
-    pub warnings: Vec<Warning>,
-}
-
-impl Balancer {
-    pub fn check(reported: contract::Balancer) -> Result<Self, Failure> {
-        let invalid =
-            |problem: String| Failure::permanent(printable(&format!("it reported {problem}")));
-        if reported.ingress.len() > MOST_ADDRESSES {
-            return Err(invalid(format!("more than {MOST_ADDRESSES} addresses")));
-        }
-        let mut ingress = Vec::new();
-        for entry in reported.ingress {
-            let entry = check_ingress(entry).map_err(invalid)?;
-            if !ingress.contains(&entry) {
-                ingress.push(entry);
-            }
-        }
-        let warnings =
-            reported.warnings.into_iter().take(MOST_WARNINGS).map(|Warning { reason, message }| {
-                let is_word = reason.len() <= 64
-                    && reason.starts_with(|c: char| c.is_ascii_uppercase())
-                    && reason.chars().all(|c| c.is_ascii_alphanumeric());
-                Warning {
-                    reason: if is_word { reason } else { "PluginWarning".to_owned() },
-                    message,
-                }
-            });
-        Ok(Self { ingress, warnings: warnings.collect() })
-    }
-
-    pub fn condition(&self) -> Condition {
-        let messages: Vec<&str> = self.warnings.iter().map(|warning| &*warning.message).collect();
-        let reason = if messages.is_empty() { "Ready" } else { "ReadyWithWarnings" };
-        Condition { is_ready: true, reason, message: messages.join("; ") }
-    }
-}
-
-fn check_ingress(entry: contract::Ingress) -> Result<Ingress, String> {
-    let ip = entry.ip.map(|text| {
-        let ip = text.parse().ok().map(|ip: IpAddr| ip.to_canonical());
-        // kube-proxy captures traffic to this address on every node.
-        let ip = ip.filter(|ip| !ip.is_unspecified() && !ip.is_loopback() && !ip.is_multicast());
-        ip.map(|ip| ip.to_string()).ok_or(format!("{text:?}, which is no usable IP address"))
-    });
-    let hostname = entry.hostname.map(|text| {
-        let name = text.trim_end_matches('.').to_ascii_lowercase();
-        let is_name = is_dns_subdomain(&name) && name.parse::<IpAddr>().is_err();
-        is_name.then_some(name).ok_or(format!("{text:?}, which is no DNS name"))
-    });
-    let (ip, hostname) = (ip.transpose()?, hostname.transpose()?);
-    if ip.is_none() && hostname.is_none() {
-        return Err("an address with neither an IP nor a name".to_owned());
-    }
-    let ip_mode = ip.as_ref().map(|_| if entry.proxy { "Proxy" } else { "VIP" }.to_owned());
-    Ok(Ingress { ip, hostname, ip_mode })
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Condition {
     is_ready: bool,
-    reason: &'static str,
+    reason: String,
     message: String,
 }
 
 impl Condition {
-    pub fn not_ready(reason: &'static str, message: &str) -> Self {
-        Self { is_ready: false, reason, message: message.to_owned() }
+    pub fn not_ready(reason: &str, message: &str) -> Self {
+        Self { is_ready: false, reason: reason.to_owned(), message: message.to_owned() }
     }
+
+    pub fn of(balancer: &Balancer) -> Self {
+        if let Some(refusal) = &balancer.refusal {
+            return Self::not_ready(&refusal.reason, &refusal.message);
+        }
+        let messages: Vec<&str> = balancer.warnings.iter().map(|it| &*it.message).collect();
+        let reason = if messages.is_empty() { "Ready" } else { "ReadyWithWarnings" };
+        Self { is_ready: true, reason: reason.to_owned(), message: messages.join("; ") }
+    }
+}
+
+pub fn is_ready(service: &Service) -> bool {
+    service.conditions.iter().any(|it| it["type"] == CONDITION && it["status"] == "True")
 }
 
 /// A JSON merge patch that applies only to the version that it was made from, since it replaces lists.
@@ -109,7 +55,8 @@ pub fn claim(service: &Service, owner: &Owner) -> Option<Value> {
 /// Removes every trace of the balancer, and the `inherited` finalizers with the host's own.
 pub fn release(service: &Service, inherited: &[&String]) -> Value {
     let kept = service.finalizers.iter().filter(|it| *it != FINALIZER && !inherited.contains(it));
-    let metadata = json!({"finalizers": kept.collect::<Vec<_>>(), "annotations": {OWNER: null}});
+    let annotations = json!({OWNER: null, RECORD: null});
+    let metadata = json!({"finalizers": kept.collect::<Vec<_>>(), "annotations": annotations});
     let mut status = json!({"conditions": conditions(service, None, "")});
     // A Service that has moved to another class may show its new controller's address already.
     if !service.wants_balancer() {
@@ -118,11 +65,11 @@ pub fn release(service: &Service, inherited: &[&String]) -> Value {
     patch(service, metadata, status)
 }
 
-/// Sets or removes the condition and, if given, sets the addresses; `None` if nothing would change.
+/// Sets or removes the condition, and shows what is known of the balancer; `None` if nothing would change.
 pub fn report(
     service: &Service,
     condition: Option<&Condition>,
-    ingress: Option<&[Ingress]>,
+    balancer: Option<&Balancer>,
     now: &str,
 ) -> Option<Value> {
     let mut status = json!({});
@@ -130,10 +77,16 @@ pub fn report(
     if conditions != service.conditions {
         status["conditions"] = json!(conditions);
     }
-    if let Some(ingress) = ingress.filter(|ingress| *ingress != service.ingress) {
-        status["loadBalancer"] = json!({"ingress": ingress});
+    let mut metadata = json!({});
+    if let Some(Balancer { ingress, record, refusal, .. }) = balancer {
+        if refusal.is_none() && *ingress != service.ingress {
+            status["loadBalancer"] = json!({"ingress": ingress});
+        }
+        if record.is_some() && *record != service.record {
+            metadata["annotations"] = json!({RECORD: record});
+        }
     }
-    (status != json!({})).then(|| patch(service, json!({}), status))
+    (status != json!({}) || metadata != json!({})).then(|| patch(service, metadata, status))
 }
 
 fn conditions(service: &Service, ours: Option<&Condition>, now: &str) -> Vec<Value> {
@@ -153,41 +106,16 @@ fn conditions(service: &Service, ours: Option<&Condition>, now: &str) -> Vec<Val
 
 #[cfg(test)]
 mod tests {
+    use super::super::answer::tests::reported;
     use super::super::object::tests::service;
     use super::*;
-
-    fn reported(ip: Option<&str>, hostname: Option<&str>) -> Result<Balancer, Failure> {
-        let entry = contract::Ingress {
-            ip: ip.map(Into::into),
-            hostname: hostname.map(Into::into),
-            proxy: true,
-        };
-        let warning = Warning { reason: "not a word".into(), message: "odd".into() };
-        Balancer::check(contract::Balancer { ingress: vec![entry; 2], warnings: vec![warning] })
-    }
-
-    #[test]
-    fn a_plugins_addresses_are_checked_and_tidied() {
-        let balancer = reported(Some("2001:DB8:0::1"), Some("LB.example.")).unwrap();
-        let expected = json!([{"ip": "2001:db8::1", "hostname": "lb.example", "ipMode": "Proxy"}]);
-        assert_eq!(
-            (json!(balancer.ingress), &*balancer.warnings[0].reason),
-            (expected, "PluginWarning")
-        );
-        assert_eq!(reported(None, Some("a.example")).unwrap().ingress[0].ip_mode, None);
-        for ip in ["", "0.0.0.0", "::ffff:127.0.0.1", "192.0.2.1/32", "192.0.2.01"] {
-            assert!(reported(Some(ip), None).is_err(), "{ip}");
-        }
-        for hostname in [None, Some("192.0.2.1"), Some("a b")] {
-            assert!(reported(None, hostname).is_err(), "{hostname:?}");
-        }
-    }
+    use crate::sandbox::contract::Warning;
 
     #[test]
     fn a_status_that_is_already_right_is_not_written() {
         let balancer = reported(Some("192.0.2.1"), None).unwrap();
         let write = |service: &Service, now| {
-            report(service, Some(&balancer.condition()), Some(&balancer.ingress), now)
+            report(service, Some(&Condition::of(&balancer)), Some(&balancer), now)
         };
         let first = write(&service(json!({"status": {"conditions": [{"type": "Other"}]}})), "then")
             .unwrap();
@@ -204,6 +132,19 @@ mod tests {
             report(&service, Some(&Condition::not_ready("SyncFailed", "down")), None, "now")
                 .unwrap();
         assert_eq!(patch["status"].get("loadBalancer"), None);
+    }
+
+    #[test]
+    fn a_refusal_names_its_cause_keeps_the_addresses_and_stores_the_record() {
+        let service =
+            service(json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}}));
+        let refusal = Some(Warning { reason: "NoFirewall".into(), message: "it is open".into() });
+        let balancer = Balancer { refusal, record: Some("7".into()), ..Balancer::default() };
+        let patch = report(&service, Some(&Condition::of(&balancer)), Some(&balancer), "").unwrap();
+        let condition = &patch["status"]["conditions"][0];
+        assert_eq!([&condition["status"], &condition["reason"]], ["False", "NoFirewall"]);
+        assert_eq!(patch["status"].get("loadBalancer"), None);
+        assert_eq!(patch["metadata"]["annotations"][RECORD], "7");
     }
 
     #[test]

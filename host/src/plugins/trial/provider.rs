@@ -15,8 +15,8 @@ use crate::nodes::machine::Verdict;
 use crate::nodes::resolve::Claim;
 use crate::nodes::shadow::{self, Shadowed};
 use crate::plugins::set::{Entry, PluginSet, Running};
-use crate::sandbox::contract::{Failure, Purpose, Query, Route, Target};
-use crate::settings::Controller;
+use crate::sandbox::contract::{Failure, Purpose, Query};
+use crate::{routes, services};
 
 type Answer = Result<Verdict, Failure>;
 
@@ -53,12 +53,12 @@ pub async fn run(leader: &Leader, plugins: &PluginSet, candidate: &Entry) -> Fin
             None => finding,
         }
     };
-    let (lifecycle, descriptions, routes) = tokio::join!(
+    let (lifecycle, descriptions, traffic) = tokio::join!(
         lifecycle(&sample, &after, candidate, old),
         descriptions,
-        routes(leader, candidate, old)
+        traffic(leader, candidate, old)
     );
-    lifecycle.and(descriptions).and(routes)
+    lifecycle.and(descriptions).and(traffic)
 }
 
 /// Spread evenly over the Nodes that tell most: those that it would stop selecting, then Ready
@@ -239,35 +239,11 @@ async fn ask(plugin: &Running, query: &Query, nodes: &[&Node]) -> Vec<Answer> {
     join_all(calls).await.concat()
 }
 
-/// A version that takes a Node's route for a stray one would have it deleted.
-async fn routes(leader: &Leader, candidate: &Entry, old: Option<&Entry>) -> Finding {
-    let router = |entry: &Entry| entry.running.clone().filter(|_| entry.has(Role::Routes));
-    let (Some(old), Some(new)) = (old.and_then(router), router(candidate)) else {
-        return Finding::Passed;
-    };
-    if !leader.settings.controllers.contains(&Controller::Route) {
-        return Finding::Passed;
-    }
-    let nodes: Vec<_> =
-        leader.nodes.list().iter().map(|node| node.to_contract(&new.name)).collect();
-    match tokio::join!(old.plugin.list_routes(&nodes), new.plugin.list_routes(&nodes)) {
-        (Ok(was), Ok(would_be)) => {
-            let in_use = |route: &&Route| {
-                was.routes.iter().any(|known| {
-                    known.destination == route.destination
-                        && matches!(known.target, Target::Node(_))
-                })
-            };
-            let doomed =
-                would_be.routes.iter().filter(|route| route.target == Target::Stray).find(in_use);
-            doomed.map_or(Finding::Passed, |route| {
-                Finding::Refused(format!(
-                    "it would delete the route to {}, which is in use",
-                    route.destination
-                ))
-            })
-        }
-        (Ok(_), Err(failure)) => Finding::of_failure("the list of routes", &failure),
-        (Err(_), _) => Finding::Passed,
-    }
+async fn traffic(leader: &Leader, candidate: &Entry, old: Option<&Entry>) -> Finding {
+    let Some(old) = old else { return Finding::Passed };
+    let (routes, services) = tokio::join!(
+        routes::trial(leader, candidate, old),
+        services::trial(leader, candidate, old)
+    );
+    routes.and(services)
 }

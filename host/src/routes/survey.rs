@@ -1,0 +1,50 @@
+//! One list of a provider's routes, and what follows from it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::decide::{self, Changes};
+use crate::intern::Text;
+use crate::leader::Leader;
+use crate::plugins::set::Entry;
+use crate::sandbox::contract::{Failure, Target};
+use crate::text::printable;
+
+const LONGEST_RESYNC: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub struct Survey {
+    /// False if the provider's config has no routes.
+    pub has_routes: bool,
+    pub changes: Changes,
+    /// The Nodes that any route leads to, the provider's or not.
+    pub targets: BTreeSet<Text>,
+    /// What the provider calls the place where it found the routes.
+    pub network: Option<String>,
+    pub least_resync: Duration,
+}
+
+/// Only reads.
+pub async fn take(leader: &Leader, entry: &Entry) -> Result<Survey, Failure> {
+    let running = entry.running.as_ref().ok_or_else(|| entry.why_not_running())?;
+    let nodes = leader.nodes.list();
+    let shown: Vec<_> = nodes.iter().map(|node| node.to_contract(&entry.name)).collect();
+    let table = running.plugin.list_routes(&shown).await?;
+    if table.families.is_empty() {
+        return Ok(Survey::default());
+    }
+    let option = |key: &str| table.options.iter().rfind(|(it, _)| it == key).map(|(_, it)| it);
+    let least_resync = option("min-resync-ms").and_then(|text| text.parse().ok()).unwrap_or(0);
+    let targets = table.routes.iter().filter_map(|route| match &route.target {
+        Target::Node(name) => Some(name.as_str().into()),
+        Target::Stray | Target::Unknown => None,
+    });
+    let cluster = &leader.settings.cluster_cidrs;
+    Ok(Survey {
+        has_routes: true,
+        changes: decide::changes(&table, &nodes, cluster, |node| entry.selects(node)),
+        targets: targets.collect(),
+        network: option("network").map(|name| printable(name)),
+        least_resync: Duration::from_millis(least_resync).min(LONGEST_RESYNC),
+    })
+}
