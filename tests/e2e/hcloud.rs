@@ -1,5 +1,7 @@
 //! Nodes and routes on Hetzner.
 
+mod balancers;
+
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -212,6 +214,10 @@ async fn an_idle_cluster_spends_little_and_sits_out_a_rate_limit() {
     eventually("ten passes", async || passes().await >= first + 10.0).await;
     let per_hour = cloud.requests().len() as f64 * 3600.0 / (began.elapsed().as_secs_f64() * 50.0);
     assert!(per_hour < 360.0, "{per_hour} requests an hour");
+    // A pass takes up to three requests, and passes may have a twentieth of the budget.
+    let reads = cloud.requests().iter().filter(|it| it.path == "/v1/networks").count();
+    let scaled_minutes = began.elapsed().as_secs_f64() * 50.0 / 60.0;
+    assert!(reads as f64 <= scaled_minutes + 2.0, "{reads} passes in {scaled_minutes} minutes");
 
     cloud.clear_log();
     cloud.edit(|project| project.rate_limit = 3600);

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use wasm_ccm_sdk::http::{Paging, Request, Response};
-use wasm_ccm_sdk::{Failure, FailureKind, Pending, Progress, clock};
+use wasm_ccm_sdk::{Failure, FailureKind, Pending, Progress, Service, clock, value_of};
 
 use crate::budget;
 
@@ -114,6 +114,8 @@ pub fn part<T: DeserializeOwned>(reply: &Value, key: &str) -> Result<T, Failure>
 /// The API, for the length of one call.
 pub struct Api {
     is_routine: bool,
+    /// The host records changes and fails them unsent, so each is taken to have succeeded.
+    pub is_dry_run: bool,
     /// Once a call has begun to spend, it may finish: half a list is of no use.
     has_sent: Cell<bool>,
     has_changed: Cell<bool>,
@@ -125,12 +127,23 @@ impl Api {
     /// For work that somebody waits for.
     pub fn urgent() -> Self {
         let (has_sent, has_changed) = (Cell::new(false), Cell::new(false));
-        Self { is_routine: false, has_sent, has_changed, margin: clock::remaining() / 3 }
+        Self {
+            is_routine: false,
+            is_dry_run: false,
+            has_sent,
+            has_changed,
+            margin: clock::remaining() / 3,
+        }
     }
 
     /// For checks that repeat, and so can yield when the budget is low.
     pub fn routine() -> Self {
         Self { is_routine: true, ..Self::urgent() }
+    }
+
+    /// For work on a Service's balancer.
+    pub fn for_service(service: &Service) -> Self {
+        Self { is_dry_run: value_of(&service.options, "dry-run") == Some("true"), ..Self::urgent() }
     }
 
     pub fn is_short_of_time(&self) -> bool {
@@ -216,6 +229,10 @@ impl Api {
 
     /// Sends a change, waiting briefly if another action holds its resource.
     pub fn start(&self, request: &Request) -> Result<Value, Error> {
+        if self.is_dry_run {
+            drop(request.send());
+            return Ok(Value::Null);
+        }
         let doing = format!("{} /{}", request.method, request.path);
         // The first change is always tried, so every call makes progress.
         if self.has_changed.replace(true) {

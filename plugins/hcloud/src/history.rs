@@ -12,6 +12,7 @@ use wasm_ccm_sdk::cache::notes;
 use crate::api::{self, Action, Api};
 
 pub const SERVERS: History = History { kind: "server" };
+pub const BALANCERS: History = History { kind: "load_balancer" };
 
 const MOST_PAGES: u64 = 40;
 /// What cannot be proved is asked about for ever, so a long search is not repeated for a while.

@@ -12,6 +12,7 @@ use crate::api::Api;
 #[derive(Deserialize)]
 pub struct Network {
     pub id: u64,
+    pub ip_range: String,
     pub routes: Vec<NetworkRoute>,
     #[serde(default)]
     pub subnets: Vec<Subnet>,

@@ -8,8 +8,17 @@ pub fn text(text: &str) -> Parsed<String> {
     Ok(text.to_owned())
 }
 
-/// Also in YAML's spellings, since the config is read as text.
+/// Only Go's spellings. The Hetzner CCM never acted on an annotation's `yes`, so a takeover must not.
 pub fn boolean(text: &str) -> Parsed<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
+        _ => Err(format!("{text:?} is neither true nor false")),
+    }
+}
+
+/// For settings, since the config is read as text.
+pub fn yaml_boolean(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "t" | "true" | "y" | "yes" | "on" => Ok(true),
         "0" | "f" | "false" | "n" | "no" | "off" => Ok(false),
@@ -19,6 +28,10 @@ pub fn boolean(text: &str) -> Parsed<bool> {
 
 pub fn number(text: &str) -> Parsed<u16> {
     text.parse().map_err(|_| format!("{text:?} is not a whole number up to 65535"))
+}
+
+pub fn id(text: &str) -> Parsed<u64> {
+    text.parse().ok().filter(|id| *id > 0).ok_or_else(|| format!("{text:?} is not a numeric ID"))
 }
 
 /// A comma-separated list.

@@ -70,6 +70,19 @@ pub fn has_witness(inventory: &Inventory) -> Result<bool, Failure> {
     Ok(false)
 }
 
+/// One of these servers that the project neither holds nor has deleted.
+pub fn any_elsewhere(api: &Api, ids: &[u64]) -> Result<Option<u64>, Failure> {
+    let inventory = Inventory::open(api, Duration::ZERO, ids.len())?;
+    let mut missing = Vec::new();
+    for id in ids {
+        if inventory.by_id(*id)?.is_none() {
+            missing.push(*id);
+        }
+    }
+    let deleted = history::SERVERS.deleted(api, &missing)?;
+    Ok(missing.into_iter().find(|id| !deleted.contains(id)))
+}
+
 /// Fails if there are `ids` and the project neither holds nor has deleted one of these servers.
 pub fn require_any(api: &Api, ids: &[u64]) -> Result<(), Failure> {
     for id in ids.iter().take(Witnesses::MOST) {

@@ -62,7 +62,7 @@ impl Variables {
     }
 
     fn flag(&self, name: &str, default: bool) -> Parsed<bool> {
-        Ok(self.get(name, parse::boolean)?.unwrap_or(default))
+        Ok(self.get(name, parse::yaml_boolean)?.unwrap_or(default))
     }
 
     fn url(&self, name: &str, default: &str) -> Parsed<String> {

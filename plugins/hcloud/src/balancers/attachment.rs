@@ -4,9 +4,10 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use serde_json::json;
-use wasm_ccm_sdk::{Failure, FailureKind, Warning, cache};
+use wasm_ccm_sdk::{Failure, FailureKind, Service, Warning, cache};
 
 use super::model::LoadBalancer;
+use super::notes::Record;
 use super::plan::{self, Step};
 use super::spec::Spec;
 use crate::api::{self, Api, Error};
@@ -16,45 +17,65 @@ use crate::servers::{self, Attachment};
 /// Each try interrupts the private traffic.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(3600);
 
-/// Whether the balancer has to give up the attachment that it has before it gets the wanted one.
-pub fn must_move(spec: &Spec, network: u64, balancer: &LoadBalancer) -> bool {
-    let present = &balancer.private_net;
-    !present.is_empty() && !present.iter().any(|it| plan::is_wanted(spec, network, it))
+/// Where the balancer is, or else where it was before a call ended in the middle of a move.
+pub fn earlier(service: &Service, balancer: &LoadBalancer) -> Vec<Attachment> {
+    match Record::read(service) {
+        Some(record) if balancer.private_net.is_empty() && record.balancer == balancer.id => {
+            record.attachment.into_iter().collect()
+        }
+        _ => balancer.private_net.clone(),
+    }
 }
 
-/// A warning means that the balancer stays where it was.
+/// Whether the balancer has to give up its earlier attachment to get the wanted one.
+pub fn must_move(spec: &Spec, network: u64, earlier: &[Attachment]) -> bool {
+    !earlier.is_empty() && !earlier.iter().any(|it| plan::is_wanted(spec, network, it))
+}
+
+/// A warning means that the balancer is where it was `earlier`.
 pub fn relocate(
     api: &Api,
     spec: &Spec,
     network: u64,
     balancer: &LoadBalancer,
+    earlier: &[Attachment],
 ) -> Result<Option<Warning>, Error> {
-    let stays = |why: String| {
-        let message = format!("the balancer keeps its private address: {why}");
-        Ok(Some(Warning::new("PrivateAddressUnchanged", message)))
-    };
     let attach = plan::attach(spec, network);
     let refused = format!("refused/{}/{}", balancer.id, attach.body);
-    if let Some(why) = cache::get(&refused) {
-        return stays(why);
-    }
-    if let Some(why) = obstacle(api, spec, network, balancer)? {
-        return stays(why);
-    }
-    for old in &balancer.private_net {
-        api.apply(plan::detach(old).request(balancer))?;
-    }
-    let failure = match api.apply(attach.request(balancer)) {
-        Err(Error::Refused { failure, .. }) if failure.kind != FailureKind::Throttled => failure,
-        other => return other.map(|_| None),
+    let known_obstacle = match cache::get(&refused) {
+        Some(why) => Some(why),
+        None => obstacle(api, spec, network, balancer)?,
     };
-    let why = format!("{}; the move is tried again in an hour", failure.message);
-    cache::set(&refused, &why, PAUSE_AFTER_REFUSAL);
-    for old in &balancer.private_net {
-        let back = Step::new("attach_to_network", json!({"network": old.network, "ip": old.ip}));
-        api.apply(back.request(balancer))?;
+    let mut is_detached = balancer.private_net.is_empty();
+    let why = match known_obstacle {
+        Some(why) => why,
+        // The planned steps show the move.
+        None if api.is_dry_run => return Ok(None),
+        None => {
+            for old in &balancer.private_net {
+                api.apply(plan::detach(old).request(balancer))?;
+            }
+            is_detached = true;
+            let failure = match api.apply(attach.request(balancer)) {
+                Err(Error::Refused { failure, .. }) if failure.kind != FailureKind::Throttled => {
+                    failure
+                }
+                other => return other.map(|_| None),
+            };
+            let why = format!("{}; the move is tried again in an hour", failure.message);
+            cache::set(&refused, &why, PAUSE_AFTER_REFUSAL);
+            why
+        }
+    };
+    if is_detached {
+        for old in earlier {
+            let back =
+                Step::new("attach_to_network", json!({"network": old.network, "ip": old.ip}));
+            api.apply(back.request(balancer))?;
+        }
     }
-    stays(why)
+    let message = format!("the balancer keeps its private address: {why}");
+    Ok(Some(Warning::new("PrivateAddressUnchanged", message)))
 }
 
 /// Why the API would refuse the wanted attachment.

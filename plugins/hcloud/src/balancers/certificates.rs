@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use wasm_ccm_sdk::{Failure, Pending, Service, Warning, log};
 
+use super::ownership::{OWNER_LABEL, owned};
 use super::spec::{Certificates, Spec};
-use super::{OWNER_LABEL, owned};
 use crate::api::{self, Api, Error, Resource};
 
 const STAGING_LABEL: &str = "HC-Use-Staging-CA";
@@ -138,7 +138,13 @@ fn create(
     }
     let body = json!({"name": name, "type": "managed", "domain_names": domains, "labels": labels});
     // Issuing takes minutes, so the action is not waited for.
-    Ok(api::part(&api.start(&api::change("POST", "certificates", &body))?, "certificate")?)
+    let mut reply = api.start(&api::change("POST", "certificates", &body))?;
+    if api.is_dry_run {
+        reply = json!({"certificate": body});
+        reply["certificate"]["id"] = json!(0);
+        reply["certificate"]["status"] = json!({"issuance": "completed"});
+    }
+    Ok(api::part(&reply, "certificate")?)
 }
 
 pub fn remove_all(api: &Api, service: &Service) -> Result<(), Error> {
@@ -151,7 +157,8 @@ fn remove(api: &Api, id: u64) -> Result<(), Error> {
     let Some(certificate) = api.find::<Certificate>(path.clone(), "certificate")? else {
         return Ok(());
     };
-    for user in certificate.used_by.iter().flatten() {
+    // In a dry run the Service's own balancer has not let go of it.
+    for user in certificate.used_by.iter().flatten().skip(api.is_dry_run.into()) {
         // A balancer that was just deleted may still be listed here.
         if api.find::<Value>(format!("load_balancers/{}", user.id), "load_balancer")?.is_some() {
             log::info(format!(

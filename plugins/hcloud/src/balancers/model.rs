@@ -1,6 +1,7 @@
 //! A load balancer as the API shows it.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -52,6 +53,8 @@ pub struct PublicNet {
 
 #[derive(Clone, Deserialize)]
 pub struct PublicIp {
+    /// Of its Primary IP.
+    pub id: Option<u64>,
     pub ip: Option<String>,
     pub dns_ptr: Option<String>,
 }
@@ -72,6 +75,13 @@ impl Target {
         }
     }
 
+    pub fn is_private(&self) -> bool {
+        match self {
+            Target::Server { private, .. } => *private,
+            Target::Ip(ip) => ip.parse().is_ok_and(|ip: Ipv4Addr| ip.is_private()),
+        }
+    }
+
     pub fn to_json(&self) -> Value {
         let mut body = self.key();
         if let Target::Server { private, .. } = self {
@@ -84,6 +94,21 @@ impl Target {
 impl LoadBalancer {
     pub fn path(&self) -> String {
         format!("load_balancers/{}", self.id)
+    }
+
+    /// Whether it stands in, in a dry run, for one that would be created.
+    pub fn is_imagined(&self) -> bool {
+        self.id == 0
+    }
+
+    /// Those at which clients can reach it.
+    pub fn addresses(&self) -> Vec<String> {
+        let mut addresses: Vec<_> = self.private_net.iter().map(|it| it.ip.to_string()).collect();
+        if self.public_net.enabled {
+            addresses
+                .extend(self.public_net.ipv4.ip.iter().chain(&self.public_net.ipv6.ip).cloned());
+        }
+        addresses
     }
 
     pub fn service(&self, port: u16) -> Option<&Value> {

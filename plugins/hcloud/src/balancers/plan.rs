@@ -5,8 +5,9 @@ use wasm_ccm_sdk::http::Request;
 use wasm_ccm_sdk::{Failure, Warning};
 
 use super::model::{LoadBalancer, Target};
+use super::ownership::OWNER_LABEL;
+use super::ports;
 use super::spec::{Spec, without_nulls};
-use super::{OWNER_LABEL, ports};
 use crate::api;
 use crate::servers::Attachment;
 
@@ -14,6 +15,8 @@ const RENAME: &str = "rename";
 
 pub struct Wanted {
     pub network: Option<u64>,
+    /// Without it the balancer gets no new port and no public interface.
+    pub may_open: bool,
     pub ports: Vec<Value>,
     pub targets: Vec<Target>,
 }
@@ -60,6 +63,14 @@ pub fn creation(spec: &Spec, name: &str, uid: &str) -> Result<Value, Failure> {
              or network-zone, or HCLOUD_LOAD_BALANCERS_LOCATION",
         ));
     }
+    let [ipv4, ipv6] = spec.primary_ips;
+    let public_net = ipv4.or(ipv6).map(|_| without_nulls(json!({"ipv4": ipv4, "ipv6": ipv6})));
+    if public_net.is_some() && spec.public == Some(false) {
+        return Err(Failure::permanent(
+            "public-net-ipv4 and public-net-ipv6 need the public network: remove them, or set \
+             load-balancer.hetzner.cloud/disable-public-network to false",
+        ));
+    }
     Ok(without_nulls(json!({
         "name": name,
         "labels": {OWNER_LABEL: uid},
@@ -68,6 +79,7 @@ pub fn creation(spec: &Spec, name: &str, uid: &str) -> Result<Value, Failure> {
         "network_zone": spec.network_zone.as_ref().filter(|_| spec.location.is_none()),
         "algorithm": spec.algorithm.map(|algorithm| json!({"type": algorithm})),
         "public_interface": spec.public,
+        "public_net": public_net,
     })))
 }
 
@@ -75,18 +87,12 @@ pub fn creation(spec: &Spec, name: &str, uid: &str) -> Result<Value, Failure> {
 pub fn steps(spec: &Spec, wanted: &Wanted, balancer: &LoadBalancer) -> Vec<Step> {
     let mut steps = Vec::new();
     let toggle = spec.public.filter(|public| *public != balancer.public_net.enabled);
-    if toggle == Some(true) {
+    if toggle == Some(true) && wanted.may_open {
         steps.push(Step::new("enable_public_interface", Value::Null));
     }
     steps.extend(network_steps(spec, wanted.network, balancer));
 
-    let present = balancer.managed_targets();
-    let add = |target: &Target| Step::new("add_target", target.to_json()).optional("TargetRefused");
-    for stale in present.iter().filter(|target| !wanted.targets.contains(target)) {
-        steps.push(Step::new("remove_target", stale.key()).optional("TargetNotRemoved"));
-        // A server that moves to its other address comes back at once, so the rest keep serving.
-        steps.extend(wanted.targets.iter().filter(|target| target.key() == stale.key()).map(add));
-    }
+    steps.extend(removals(&wanted.targets, balancer));
     for port in balancer.services.iter().map(|service| &service["listen_port"]) {
         if !wanted.ports.iter().any(|body| body["listen_port"] == *port) {
             steps.push(Step::new("delete_service", json!({"listen_port": port})));
@@ -97,16 +103,38 @@ pub fn steps(spec: &Spec, wanted: &Wanted, balancer: &LoadBalancer) -> Vec<Step>
     }
     steps.extend(setting_steps(spec, balancer));
 
-    let is_new = |target: &&Target| !present.iter().any(|known| known.key() == target.key());
-    steps.extend(wanted.targets.iter().filter(is_new).map(add));
+    steps.extend(additions(&wanted.targets, balancer));
     for body in &wanted.ports {
         match balancer.services.iter().find(|it| it["listen_port"] == body["listen_port"]) {
-            None => steps.push(Step::new("add_service", body.clone())),
+            None if wanted.may_open => steps.push(Step::new("add_service", body.clone())),
+            None => {}
             Some(actual) if ports::is_met(body, actual) => {}
             Some(_) => steps.push(Step::new("update_service", body.clone())),
         }
     }
     steps
+}
+
+fn add_target(target: &Target) -> Step {
+    Step::new("add_target", target.to_json()).optional("TargetRefused")
+}
+
+/// Takes out the targets that are not wanted as they are.
+pub fn removals(wanted: &[Target], balancer: &LoadBalancer) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for stale in balancer.managed_targets().iter().filter(|target| !wanted.contains(target)) {
+        steps.push(Step::new("remove_target", stale.key()).optional("TargetNotRemoved"));
+        // A server that moves to its other address comes back at once, so the rest keep serving.
+        steps.extend(wanted.iter().filter(|target| target.key() == stale.key()).map(add_target));
+    }
+    steps
+}
+
+/// Adds the wanted targets that the balancer has in no form.
+pub fn additions(wanted: &[Target], balancer: &LoadBalancer) -> Vec<Step> {
+    let present = balancer.managed_targets();
+    let is_new = |target: &&Target| !present.iter().any(|known| known.key() == target.key());
+    wanted.iter().filter(is_new).map(add_target).collect()
 }
 
 /// Without a configured network, attachments are left as they are.

@@ -72,9 +72,15 @@ fn body(
     }
     let present = balancer.service(port.port).unwrap_or(&Value::Null);
     let is_proxied_now = present["proxyprotocol"] == true;
+    // Not every data plane answers on that port, so a balancer that checks elsewhere stays there.
+    let may_ask_kube_proxy = match balancer.service(port.port) {
+        Some(present) => asks_kube_proxy(present),
+        None => balancer.services.iter().all(asks_kube_proxy),
+    };
     // A health check speaks the proxy protocol if its service does, and kube-proxy cannot.
+    let is_proxied = spec.proxy_protocol.unwrap_or(is_proxied_now);
     let local_port =
-        service.health_check_node_port.filter(|_| !spec.proxy_protocol.unwrap_or(is_proxied_now));
+        if may_ask_kube_proxy && !is_proxied { service.health_check_node_port } else { None };
     without_nulls(json!({
         "listen_port": port.port,
         "destination_port": port.node_port,
@@ -83,6 +89,11 @@ fn body(
         "http": (spec.protocol != "tcp" && http != json!({})).then_some(http),
         "health_check": health_check(spec, port.node_port, local_port, &present["health_check"]),
     }))
+}
+
+fn asks_kube_proxy(service: &Value) -> bool {
+    let check = &service["health_check"];
+    check["http"]["path"] == "/healthz" && check["port"] != service["destination_port"]
 }
 
 fn health_check(spec: &Spec, node_port: u16, local_port: Option<u16>, present: &Value) -> Value {

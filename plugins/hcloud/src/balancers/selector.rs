@@ -41,6 +41,10 @@ impl Selector {
         terms.map(parse).collect::<Parsed<_>>().map(Self)
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|term| term.key.as_str())
+    }
+
     pub fn matches(&self, node: &Node) -> bool {
         self.0.iter().all(|term| {
             let number = |value: &str| value.parse::<i64>().ok();

@@ -5,14 +5,14 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
-use wasm_ccm_sdk::{Family, Service, Warning, config};
+use wasm_ccm_sdk::{Service, Warning, config};
 
-use super::model::LoadBalancer;
 use super::selector::Selector;
+use super::unmet;
 use crate::parse::{self, Parsed};
 use crate::settings::Variables;
 
-const PREFIX: &str = "load-balancer.hetzner.cloud/";
+pub const PREFIX: &str = "load-balancer.hetzner.cloud/";
 
 /// The annotations that have a cluster default, with its variable.
 pub const DEFAULTS: [(&str, &str); 13] = [
@@ -42,6 +42,8 @@ pub struct Spec {
     pub network_zone: Option<String>,
     pub algorithm: Option<&'static str>,
     pub public: Option<bool>,
+    /// The IDs of the IPv4 and the IPv6 address for a new balancer.
+    pub primary_ips: [Option<u64>; 2],
     pub private_targets: bool,
     pub private_ip: Option<Ipv4Addr>,
     pub private_range: Option<Ipv4Net>,
@@ -60,9 +62,9 @@ pub struct Spec {
     pub check_http: Value,
     pub certificates: Certificates,
     pub warnings: Vec<Warning>,
-    is_location_annotated: bool,
-    is_zone_annotated: bool,
-    is_range_annotated: bool,
+    pub is_location_annotated: bool,
+    pub is_zone_annotated: bool,
+    pub is_range_annotated: bool,
 }
 
 pub enum Certificates {
@@ -75,6 +77,24 @@ pub enum Certificates {
     },
 }
 
+/// The settings that concern targets, each as far as it can be read.
+pub struct Membership {
+    pub name: Option<String>,
+    pub nodes: Option<Selector>,
+    pub private: bool,
+}
+
+impl Membership {
+    pub fn read(service: &Service, defaults: &Variables) -> Self {
+        let read = Reader::new(service, defaults);
+        Self {
+            name: read.text("name").ok().flatten(),
+            nodes: read.get("node-selector", Selector::parse).ok().map(Option::unwrap_or_default),
+            private: read.flag("use-private-ip") == Ok(Some(true)),
+        }
+    }
+}
+
 struct Reader<'a> {
     service: &'a Service,
     defaults: &'a Variables,
@@ -82,7 +102,11 @@ struct Reader<'a> {
     warnings: RefCell<Vec<Warning>>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(service: &'a Service, defaults: &'a Variables) -> Self {
+        Self { service, defaults, asked: RefCell::default(), warnings: RefCell::default() }
+    }
+
     fn annotation(&self, name: &str) -> Option<&str> {
         self.service.annotation(&format!("{PREFIX}{name}")).map(str::trim)
     }
@@ -100,7 +124,16 @@ impl Reader<'_> {
     }
 
     fn flag(&self, name: &'static str) -> Parsed<Option<bool>> {
-        self.get(name, parse::boolean)
+        let is_annotated = self.annotation(name).is_some();
+        self.get(name, if is_annotated { parse::boolean } else { parse::yaml_boolean })
+    }
+
+    /// For the flags whose bad values did not stop the Hetzner CCM.
+    fn lenient_flag(&self, name: &'static str) -> Option<bool> {
+        self.flag(name).unwrap_or_else(|problem| {
+            self.warnings.borrow_mut().push(Warning::new("AnnotationIgnored", problem));
+            None
+        })
     }
 
     fn text(&self, name: &'static str) -> Parsed<Option<String>> {
@@ -136,7 +169,7 @@ impl Reader<'_> {
         let name = self.text("http-managed-certificate-name")?;
         let domains =
             self.get("http-managed-certificate-domains", parse::list)?.unwrap_or_default();
-        let staging = self.flag("http-managed-certificate-acme-staging")? == Some(true);
+        let staging = self.lenient_flag("http-managed-certificate-acme-staging") == Some(true);
         if self.get("certificate-type", parse::choice(&["uploaded", "managed"]))? != Some("managed")
         {
             return Ok(Certificates::Uploaded(uploaded));
@@ -212,8 +245,7 @@ pub fn check_defaults(defaults: &Variables) -> Parsed<()> {
 
 impl Spec {
     pub fn read(service: &Service, defaults: &Variables) -> Parsed<Self> {
-        let (asked, warnings) = Default::default();
-        let read = Reader { service, defaults, asked, warnings };
+        let read = Reader::new(service, defaults);
         let protocol = parse::choice(&["tcp", "http", "https"]);
         let mut spec = Self {
             name: read.text("name")?,
@@ -227,6 +259,10 @@ impl Spec {
             algorithm: read
                 .get("algorithm-type", parse::choice(&["round_robin", "least_connections"]))?,
             public: read.flag("disable-public-network")?.map(|disabled| !disabled),
+            primary_ips: [
+                read.get("public-net-ipv4", parse::id)?,
+                read.get("public-net-ipv6", parse::id)?,
+            ],
             private_targets: read.flag("use-private-ip")? == Some(true),
             private_ip: read.get("private-ipv4", ipv4)?,
             private_range: read.get("private-subnet-ip-range", subnet)?,
@@ -254,7 +290,7 @@ impl Spec {
             check_http: without_nulls(json!({
                 "domain": read.text("health-check-http-domain")?,
                 "path": read.text("health-check-http-path")?,
-                "tls": read.flag("health-check-http-validate-certificate")?,
+                "tls": read.lenient_flag("health-check-http-validate-certificate"),
                 "status_codes": read.get("http-status-codes", parse::list)?,
             })),
             certificates: read.certificates()?,
@@ -262,77 +298,11 @@ impl Spec {
         };
         let unused = read.unused(&spec.certificates);
         spec.warnings =
-            [read.unknown(), unused, read.warnings.take(), unsupported(service)].concat();
+            [read.unknown(), unused, read.warnings.take(), unmet::fields(service)].concat();
         Ok(spec)
     }
 
     pub fn needs_network(&self) -> bool {
-        self.private_targets || self.public == Some(false) || self.private_ip.is_some()
+        self.private_targets || self.public == Some(false)
     }
-
-    /// What is wrong with a balancer and cannot be changed in place.
-    pub fn mismatches(&self, balancer: &LoadBalancer) -> Vec<Warning> {
-        let mut warnings = Vec::new();
-        let (actual, kind) = (&balancer.location.name, &balancer.load_balancer_type);
-        if let Some(wanted) = &self.location
-            && self.is_location_annotated
-            && wanted != actual
-        {
-            let message =
-                format!("the balancer is in {actual}, and only a new Service can be in {wanted}");
-            warnings.push(Warning::new("LocationUnchanged", message));
-        }
-        if let Some(wanted) = &self.network_zone
-            && self.is_zone_annotated
-            && *wanted != balancer.location.network_zone
-        {
-            let message = format!(
-                "the balancer is in {actual}, not in {wanted}: network-zone counts only for a new \
-                 Service without a location"
-            );
-            warnings.push(Warning::new("LocationUnchanged", message));
-        }
-        if let Some(range) = &self.private_range
-            && self.is_range_annotated
-            && !balancer.private_net.iter().any(|it| range.contains(&it.ip))
-        {
-            let message = format!(
-                "the balancer has no address in {range}: private-subnet-ip-range counts only when \
-                 it joins HCLOUD_NETWORK, and private-ipv4 moves it"
-            );
-            warnings.push(Warning::new("AnnotationIgnored", message));
-        }
-        let public = &balancer.public_net;
-        for (key, name, address) in [
-            ("ipv4-rdns", &self.ipv4_rdns, &public.ipv4),
-            ("ipv6-rdns", &self.ipv6_rdns, &public.ipv6),
-        ] {
-            if name.is_some() && (!public.enabled || address.ip.is_none()) {
-                let message = format!("{PREFIX}{key} needs a public address, and there is none");
-                warnings.push(Warning::new("AnnotationIgnored", message));
-            }
-        }
-        if !kind.deprecation.is_null() {
-            let message =
-                format!("type {} is deprecated: choose another with {PREFIX}type", kind.name);
-            warnings.push(Warning::new("LoadBalancerTypeDeprecated", message));
-        }
-        warnings
-    }
-}
-
-/// Fields of a Service for which a Hetzner balancer has no setting.
-fn unsupported(service: &Service) -> Vec<Warning> {
-    let is_limited = !service.source_ranges.is_empty()
-        && !service.source_ranges.iter().any(|it| it == "0.0.0.0/0");
-    [
-        (is_limited, "SourceRangesIgnored", "a Hetzner balancer cannot filter clients: it admits everyone, whatever loadBalancerSourceRanges says"),
-        (service.requested_ip.is_some(), "LoadBalancerIPIgnored", "Hetzner chooses a balancer's public address, so loadBalancerIP has no effect"),
-        (service.client_ip_affinity, "SessionAffinityIgnored", "a Hetzner balancer has no affinity by client address: use http-sticky-sessions"),
-        (service.families == [Family::Ipv6], "IPv6NotSupported", "a Hetzner balancer reaches node ports over IPv4: add IPv4 to spec.ipFamilies"),
-    ]
-    .into_iter()
-    .filter(|(applies, ..)| *applies)
-    .map(|(_, reason, message)| Warning::new(reason, message))
-    .collect()
 }

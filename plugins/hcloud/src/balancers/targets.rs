@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use wasm_ccm_sdk::{AddressKind, Failure, Node, Warning};
+use wasm_ccm_sdk::{AddressKind, Failure, Node, Warning, value_of};
 
 use super::model::{LoadBalancer, Target};
-use super::spec::Spec;
+use super::notes;
+use super::selector::Selector;
 use crate::api::Api;
 use crate::provider_id::ProviderId;
 use crate::robot::{Robot, RobotServer};
@@ -34,7 +35,10 @@ const FULL: Skip =
 
 pub struct Chooser<'a> {
     pub api: &'a Api,
-    pub spec: &'a Spec,
+    /// `None` if the annotation cannot be read.
+    pub selector: Option<&'a Selector>,
+    /// Whether nodes are reached through `network`.
+    pub private: bool,
     pub network: Option<u64>,
     pub robot: Option<&'a Robot>,
 }
@@ -49,11 +53,27 @@ impl Chooser<'_> {
         let present = balancer.managed_targets();
         let mut skipped: BTreeMap<Skip, Vec<&str>> = BTreeMap::new();
         let robot_servers = LazyCell::new(|| self.robot?.servers(Duration::MAX).ok()?);
-        let mut candidates = Vec::new();
-        for node in backends.iter().filter(|node| self.spec.nodes.matches(node)) {
-            match self.target_of(node, || robot_servers.as_deref()) {
+        let target_of = |node: &Node| self.target_of(node, || robot_servers.as_deref());
+        let member_of = |node: &Node| member(node, &present, target_of);
+        // Without a selector the present nodes stay, and others come only when none of them serves.
+        let has_ready_member =
+            LazyCell::new(|| backends.iter().any(|it| it.ready && member_of(it).is_some()));
+        let (mut candidates, mut left_out) = (Vec::new(), Vec::new());
+        for node in backends {
+            let is_selected = match self.selector {
+                Some(selector) => selector.matches(node),
+                None => !*has_ready_member || member_of(node).is_some(),
+            };
+            if !is_selected {
+                left_out.push(node);
+                continue;
+            }
+            match target_of(node) {
                 Ok(target) => candidates.push((node, target)),
-                Err(skip) => skipped.entry(skip).or_default().push(&node.name),
+                Err(skip) => {
+                    skipped.entry(skip).or_default().push(&node.name);
+                    left_out.push(node);
+                }
             }
         }
         if candidates.is_empty() && skipped.is_empty() && !backends.is_empty() {
@@ -67,11 +87,20 @@ impl Chooser<'_> {
         let kept =
             present.iter().filter(|target| is_robot_unknown && matches!(target, Target::Ip(_)));
         let mut chosen: Vec<Target> = kept.cloned().collect();
+        // Only the host decides that a backend loses its place.
+        let mut hold = |node: &Node, chosen: &mut Vec<Target>| {
+            if value_of(&node.facts, "may-leave") != Some("true")
+                && let Some(target) = member_of(node)
+                && !chosen.contains(&target)
+            {
+                chosen.push(target);
+                warnings.insert(0, notes::unwanted(&node.name));
+            }
+        };
+        left_out.into_iter().for_each(|node| hold(node, &mut chosen));
 
         // If there is not room for all, present targets stay and Ready nodes come next.
-        candidates.sort_by_cached_key(|(node, target)| {
-            (!present.iter().any(|known| known.key() == target.key()), !node.ready)
-        });
+        candidates.sort_by_cached_key(|(node, _)| (member_of(node).is_none(), !node.ready));
         let unmanaged = balancer.targets.len() - present.len();
         let room = balancer.load_balancer_type.max_targets.saturating_sub(unmanaged);
         let new = candidates.iter().filter(|(_, target)| !present.contains(target)).count();
@@ -81,13 +110,20 @@ impl Chooser<'_> {
                 _ if chosen.contains(&target) => continue,
                 _ if present.contains(&target) => None,
                 _ if chosen.len() >= room => Some(FULL),
+                // It is taken out before it comes back, so cached data will not do.
+                Target::Server { id, .. } if member_of(node).is_some() => {
+                    self.judge(servers::fetch(self.api, *id)?)
+                }
                 Target::Server { id, .. } => {
                     self.obstacle(inventory.as_ref().map_err(Failure::clone)?, *id)?
                 }
                 Target::Ip(_) => None,
             };
             match skip {
-                Some(skip) => skipped.entry(skip).or_default().push(&node.name),
+                Some(skip) => {
+                    skipped.entry(skip).or_default().push(&node.name);
+                    hold(node, &mut chosen);
+                }
                 None => chosen.push(target),
             }
         }
@@ -101,7 +137,7 @@ impl Chooser<'_> {
             matches!(target, Target::Ip(_)) && internal_ipv4(node).is_none()
         });
         let names: Vec<&str> = public.map(|(node, _)| node.name.as_str()).collect();
-        (self.spec.private_targets && !names.is_empty()).then(|| {
+        (self.private && !names.is_empty()).then(|| {
             let why = "use-private-ip needs an InternalIP on a Robot Node";
             let message = format!("nodes are reached publicly ({}): {why}", listed(&names));
             Warning::new("InternalIPMissing", message)
@@ -113,7 +149,7 @@ impl Chooser<'_> {
         node: &Node,
         robot_servers: impl Fn() -> Option<&'r [RobotServer]>,
     ) -> Result<Target, Skip> {
-        let private = self.spec.private_targets;
+        let private = self.private;
         let number = match ProviderId::of(node) {
             ProviderId::Cloud(id) => return Ok(Target::Server { id, private }),
             ProviderId::Unset => return Err(NO_ID),
@@ -127,20 +163,42 @@ impl Chooser<'_> {
         Ok(Target::Ip(server.ok_or(NOT_IN_ROBOT)?.ipv4().ok_or(NO_IPV4)?.to_string()))
     }
 
-    /// Why the API would refuse this server. Cached data can admit one, but not bar it.
+    /// Cached data can admit a server, but not bar it.
     fn obstacle(&self, inventory: &Inventory, id: u64) -> Result<Option<Skip>, Failure> {
-        let judge = |server: Option<Server>| match server {
+        match self.judge(inventory.by_id(id)?) {
+            None => Ok(None),
+            Some(_) => Ok(self.judge(servers::fetch(self.api, id)?)),
+        }
+    }
+
+    /// Why the API would refuse this server.
+    fn judge(&self, server: Option<Server>) -> Option<Skip> {
+        match server {
             None => Some(NOT_FOUND),
-            Some(server) if self.spec.private_targets => {
+            Some(server) if self.private => {
                 self.network.and_then(|id| server.attachment(id)).is_none().then_some(DETACHED)
             }
             Some(server) => server.ipv4().is_none().then_some(NO_IPV4),
-        };
-        match judge(inventory.by_id(id)?) {
-            None => Ok(None),
-            Some(_) => Ok(judge(servers::fetch(self.api, id)?)),
         }
     }
+}
+
+/// The present target that leads to the Node.
+fn member(
+    node: &Node,
+    present: &[Target],
+    target_of: impl Fn(&Node) -> Result<Target, Skip>,
+) -> Option<Target> {
+    let provider_id = ProviderId::of(node);
+    let leads_to_node = |target: &&Target| match (target, provider_id) {
+        (Target::Server { id, .. }, ProviderId::Cloud(own)) => *id == own,
+        (Target::Ip(ip), ProviderId::Robot(_)) => {
+            node.addresses.iter().any(|address| address.value == *ip)
+                || target_of(node).as_ref() == Ok(*target)
+        }
+        _ => false,
+    };
+    present.iter().find(leads_to_node).cloned()
 }
 
 fn internal_ipv4(node: &Node) -> Option<IpAddr> {

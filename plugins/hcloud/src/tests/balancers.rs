@@ -1,5 +1,7 @@
 //! Load balancers.
 
+mod safety;
+
 use serde_json::json;
 use wasm_ccm_sdk::{
     Balancer, Ensured, FailureKind, Family, LoadBalancers, Port, Progress, Service,
@@ -32,7 +34,24 @@ fn service(ports: &[u16], annotations: &str) -> Service {
 }
 
 impl World {
+    /// Without the notes for the host.
     fn ensure(&self, service: &Service, backends: &[Node]) -> Balancer {
+        let mut balancer = self.ensure_with_notes(service, backends);
+        assert_eq!(notes(&balancer, "refused"), [""; 0]);
+        balancer.warnings.retain(|warning| !warning.reason.starts_with("wasm-ccm.io/"));
+        balancer
+    }
+
+    /// Why the Service is refused or fails.
+    fn problem(&self, service: &Service, backends: &[Node]) -> String {
+        match self.call().ensure(service, backends) {
+            Ok(Ensured::Ready(balancer)) => notes(&balancer, "refused").concat(),
+            Err(failure) => failure.message,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn ensure_with_notes(&self, service: &Service, backends: &[Node]) -> Balancer {
         match self.call().ensure(service, backends) {
             Ok(Ensured::Ready(balancer)) => balancer,
             other => panic!("{other:?}"),
@@ -70,6 +89,11 @@ impl World {
 
 fn reasons(balancer: &Balancer) -> Vec<&str> {
     balancer.warnings.iter().map(|warning| warning.reason.as_str()).collect()
+}
+
+fn notes<'a>(balancer: &'a Balancer, name: &str) -> Vec<&'a str> {
+    let named = balancer.warnings.iter().filter(|it| it.reason == format!("wasm-ccm.io/{name}"));
+    named.map(|note| note.message.as_str()).collect()
 }
 
 fn ips(balancer: &Balancer) -> Vec<&str> {
@@ -171,13 +195,12 @@ fn what_cannot_be_honoured_is_a_warning_and_the_rest_is_done() {
     world.cloud.edit_server(3, |server| server.ipv4 = None);
     let mut service = service(&[53, 1, 2, 3, 4, 5, 6], "locaton=hel1 http-redirect-http=true");
     service.ports[0].protocol = "UDP".into();
-    service.source_ranges = vec!["192.0.2.0/24".into()];
     let backends: Vec<Node> = (1..=30).map(node).chain([Node::new("new")]).collect();
     let shown = world.converge(&service, &[node(1), node(2), node(3), Node::new("new")]);
-    let expected = "UnknownAnnotation SourceRangesIgnored UnsupportedProtocolConfigured MaxServicesReached \
-        AnnotationIgnored ProviderIDMissing PublicIPMissing ServerNotFound";
+    let expected = "ProviderIDMissing PublicIPMissing ServerNotFound UnsupportedProtocolConfigured \
+        MaxServicesReached AnnotationIgnored UnknownAnnotation";
     assert_eq!(reasons(&shown).join(" "), expected);
-    assert!(shown.warnings[0].message.ends_with("did you mean location?"));
+    assert!(shown.warnings[6].message.ends_with("did you mean location?"));
     assert!(reasons(&world.converge(&service, &backends)).contains(&"MaxTargetsReached"));
     assert_eq!((world.balancer().targets.len(), world.balancer().services.len()), (25, 5));
 
@@ -204,13 +227,16 @@ fn a_bad_annotation_fails_before_any_write() {
         (CONFIG, "node-selector=a=b,", "node-selector"),
         (CONFIG, "private-subnet-ip-range=10.0.0.0/33", "not a prefix"),
         (CONFIG, "certificate-type=managed", "http-managed-certificate-domains"),
+        (CONFIG, "disable-public-network=yes", "\"yes\" is neither true nor false"),
+        (CONFIG, "public-net-ipv4=my-ip", "not a numeric ID"),
+        (CONFIG, "public-net-ipv6=1 disable-public-network=true", "need the public network"),
         (CONFIG, "location=", "needs a place"),
         ("", "location=fsn1 use-private-ip=true", "set HCLOUD_NETWORK"),
     ] {
         let world = World::new(config, 1);
-        let failure = world.call().ensure(&service(&[80], annotations), &[]).unwrap_err();
-        assert!(failure.message.contains(expected), "{failure:?}");
-        assert_eq!((failure.kind, world.cloud.writes()), (FailureKind::Permanent, vec![]));
+        let problem = world.problem(&service(&[80], annotations), &[]);
+        assert!(problem.contains(expected), "{problem}");
+        assert_eq!(world.cloud.writes(), [""; 0]);
     }
 }
 
@@ -344,6 +370,8 @@ fn an_annotation_without_effect_is_reported() {
         (&format!("{managed} http-certificates=site"), "certificate-type uploaded"),
         (&format!("{managed} http-managed-certificate-name=new"), "only when its domains change"),
         ("protocol=http http-redirect-http=true", "need the protocol https"),
+        (&format!("{managed} http-managed-certificate-acme-staging=yes"), "neither true nor false"),
+        ("public-net-ipv4=4711", "only a new Service can have Primary IP 4711"),
         ("health-check-timeout=0s", "at least 1s"),
         ("use-private-ip=true disable-public-network=true ipv6-rdns=a.example", "public address"),
     ] {
