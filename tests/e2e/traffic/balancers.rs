@@ -1,4 +1,5 @@
 use k8s_openapi::api::core::v1::Service;
+use wasm_ccm_sim::gce::Gce;
 use wasm_ccm_sim::hcloud::{Balancer, Fault};
 
 use super::*;
@@ -259,4 +260,17 @@ async fn an_inherited_balancer_follows_the_nodes_even_if_its_service_cannot_be_w
     plane.wait_event("web", "SyncLoadBalancerFailed", "cannot patch services/status").await;
     site.join(2).await;
     wait_targets(&site.cloud, &[1, 2]).await;
+}
+
+#[tokio::test]
+async fn a_service_that_its_plugin_leaves_to_another_controller_is_told_so() {
+    let (plane, gce) = tokio::join!(ControlPlane::start(), Gce::start());
+    let mut web = balanced(&[80]);
+    web["metadata"] = json!({"annotations": {"cloud.google.com/l4-rbs": "enabled"}});
+    plane.apply::<Service>("web", web).await;
+    let host =
+        host(&plane).cloud("gce", &gce.config()).env("GCE_METADATA_HOST", gce.metadata_host());
+    let _host = host.args(SERVICES).arg("--leader-elect=false").start();
+    plane.wait_event("web", "LoadBalancerNotManaged", "l4-rbs").await;
+    assert_eq!(get(&plane, "web").await["status"], json!({"loadBalancer": {}}));
 }

@@ -131,3 +131,23 @@ async fn a_node_or_service_that_gets_no_care_is_told_why() {
     plane.wait_event("web", "LoadBalancerNotManaged", "off in the config of plugin cloud").await;
     assert_eq!(plane.events("foreign").await, []);
 }
+
+#[tokio::test]
+async fn a_short_period_does_not_list_routes_more_often_than_the_cloud_can_afford() {
+    let site = Site::start(1).await;
+    site.cloud.edit(|project| (project.rate_limit, project.remaining) = (3600, 3600.0));
+    site.apply("", crate::services::CONFIG).await;
+    site.plane.apply::<Service>("web", balanced(&[80])).await;
+    let periods = ["--route-reconciliation-period=200ms", "--service-resync-period=1s"];
+    let host = site.host(&[&["--controllers=route,service", CLUSTER_CIDR], &periods[..]].concat());
+    site.wait_routed([1]).await;
+
+    // Passes over the Service show that many of the periods have gone by.
+    let count = async |metric: &str| host.metrics().await.sum(metric, &[]);
+    let (routes, services) = ("route_controller_route_sync_total", "wasm_ccm_service_syncs_total");
+    let began = std::time::Instant::now();
+    let before = (count(routes).await, count(services).await);
+    eventually("five passes", async || count(services).await >= before.1 + 5.0).await;
+    let lists = count(routes).await - before.0;
+    assert!(lists <= 2.0 + began.elapsed().as_secs_f64() / 10.0, "{lists} lists");
+}
