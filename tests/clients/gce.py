@@ -1,7 +1,7 @@
 """Drives the simulated Compute API with Google's own client.
 
 Run only by the test `gce::client`, in a network namespace: the client has Google's addresses built in.
-Arguments: the simulator's URL and a service-account key file.
+Arguments: the simulator's URL, a service-account key file, and an external account.
 """
 
 import socket
@@ -11,14 +11,14 @@ import uuid
 
 import google.auth.transport.requests
 from google.api_core import exceptions
-from google.auth import compute_engine
+from google.auth import compute_engine, identity_pool
 from google.auth.exceptions import RefreshError
 from google.cloud import compute_v1 as compute
 from google.oauth2 import credentials, service_account
 
 assert [name for _, name in socket.if_nameindex()] == ["lo"], "refusing to run outside a loopback-only namespace"
 
-URL, KEY_FILE = sys.argv[1:]
+URL, KEY_FILE, EXTERNAL_FILE = sys.argv[1:]
 PROJECT, REGION, ZONE = "demo-project", "us-central1", "us-central1-b"
 GLOBAL = {"project": PROJECT}
 REGIONAL = {"project": PROJECT, "region": REGION}
@@ -162,6 +162,18 @@ def internal_balancer():
     finish(checks.delete_unary(health_check="db", **GLOBAL))
 
 
-for part in (instances, routes, external_balancer, internal_balancer):
+def other_credentials():
+    scopes = ["https://www.googleapis.com/auth/compute"]
+    federated = identity_pool.Credentials.from_file(EXTERNAL_FILE, scopes=scopes)
+    self_signed = service_account.Credentials.from_service_account_file(KEY_FILE, scopes=scopes, always_use_jwt_access=True)
+    self_signed._create_self_signed_jwt(None)
+    for source, start in ((federated, "federated-"), (self_signed, "ey")):
+        identity = token_of(source)
+        assert identity.token.startswith(start)
+        machines = client(compute.InstancesClient, identity)
+        assert machines.get(instance=str(machines.get(instance="w1", **ZONAL).id), **ZONAL).name == "w1"
+
+
+for part in (other_credentials, instances, routes, external_balancer, internal_balancer):
     part()
     print(part.__name__)

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use wasm_ccm_sim::gce::Vm;
+use serde_json::json;
+use wasm_ccm_sim::gce::{SUBJECT_TOKEN, Vm};
 
 use super::*;
 
@@ -18,9 +19,11 @@ async fn googles_python_client_understands_the_simulator() {
         gce.set_operation_time(Duration::from_millis(20));
         let scratch = Scratch::create();
         let key = scratch.write("key.json", service_account_key(&gce).await);
-        let client = python().arg("tests/clients/gce.py").arg(gce.url()).arg(key);
+        let source = json!({"file": scratch.write("token", SUBJECT_TOKEN)});
+        let external = scratch.write("external.json", gce.external_account(source).to_string());
+        let client = python().arg("tests/clients/gce.py").arg(gce.url()).arg(key).arg(external);
         let passed = client.env("GCE_METADATA_HOST", gce.metadata_host()).ok().await;
-        assert_eq!(passed.lines().count(), 4, "{passed}");
+        assert_eq!(passed.lines().count(), 5, "{passed}");
         assert!(gce.snapshot().is_empty());
     })
     .await;

@@ -6,7 +6,9 @@ mod addresses;
 mod api;
 mod error;
 mod faults;
+mod federation;
 mod filter;
+mod firewalls;
 mod listing;
 mod mask;
 mod members;
@@ -29,6 +31,8 @@ use tokio::net::TcpListener;
 use api::Cloud;
 pub use api::{Logged, Reply, Request};
 pub use faults::Fault;
+pub use federation::SUBJECT_TOKEN;
+pub use firewalls::Connection;
 pub use vm::Vm;
 
 pub const PROJECT: &str = "demo-project";
@@ -106,6 +110,17 @@ impl Gce {
         members::destroy_instance(&mut self.cloud.lock().store, &vm.path());
     }
 
+    /// Gives a machine another name. It keeps its ID.
+    pub fn rename(&self, vm: &Vm, name: &str) -> Vm {
+        let renamed = Vm { name: name.into(), ..vm.clone() };
+        let resources = &mut self.cloud.lock().store.resources;
+        let mut instance = resources.remove(&vm.path()).expect("the machine exists");
+        instance["name"] = name.into();
+        instance["selfLink"] = store::link(&renamed.path()).into();
+        resources.insert(renamed.path(), instance);
+        renamed
+    }
+
     /// Stops a machine as its owner or a preemption would, which frees its external address.
     pub fn power_off(&self, vm: &Vm) {
         vm.power_off(&mut self.cloud.lock().store);
@@ -164,6 +179,16 @@ impl Gce {
         let mut resources = self.cloud.lock().store.resources.clone();
         resources.retain(|path, _| validation::WRITABLE.contains(&store::kind_of(path)));
         resources
+    }
+
+    /// Whether the firewall rules let the connection reach the machine.
+    pub fn admits(&self, vm: &Vm, connection: &Connection) -> bool {
+        firewalls::admits(&self.cloud.lock().store, vm, connection)
+    }
+
+    /// Sets an organization policy against new forwarding rules, or lifts it.
+    pub fn forbid_balancers(&self, forbidden: bool) {
+        self.cloud.lock().store.forbids_balancers = forbidden;
     }
 
     pub fn inject(&self, fault: Fault) {
@@ -226,6 +251,17 @@ impl Gce {
     /// Trusts an RSA key (PKCS #8 PEM) and returns the service-account key file for it.
     pub fn service_account_key(&self, private_key: &str) -> String {
         self.cloud.lock().tokens.trust(private_key, &self.url())
+    }
+
+    /// A credential file for workload identity federation, whose `credential_source` must yield
+    /// [`SUBJECT_TOKEN`].
+    pub fn external_account(&self, source: Value) -> Value {
+        federation::external_account(&self.url(), source)
+    }
+
+    /// A credential file's `service_account_impersonation_url`.
+    pub fn impersonation_url(&self) -> String {
+        format!("{}{}", self.url(), federation::IMPERSONATION_PATH)
     }
 
     /// Lines for `gce.conf` that get tokens from this server's `token-url`.

@@ -117,7 +117,7 @@ impl Cloud {
             return Err(Error::unavailable());
         }
         if !trusted {
-            self.tokens.check(request)?;
+            self.tokens.check_scope(request, "compute", self.store.now())?;
         }
         let mut faults = self.faults.iter_mut().filter(|f| !matches!(f.effect, Effect::Delay(_)));
         let reply = match faults.find_map(|f| f.hits(request).then(|| f.effect.clone())) {
@@ -145,7 +145,7 @@ impl Cloud {
         let project = self.project(project)?;
         let (scope, rest) = match below {
             [] => return self.store.get(&project).cloned(),
-            ["aggregated", kind @ ("instances" | "instanceGroups")] => {
+            ["aggregated", kind] => {
                 return listing::aggregated(&self.store, &project, kind, request);
             }
             ["global", rest @ ..] => (format!("{project}/global"), rest),
@@ -163,6 +163,12 @@ impl Cloud {
             (None, _) => listing::list(&self.store, &target.collection, request),
             (Some(group), Some("listInstances")) => {
                 listing::group_members(&self.store, group, request)
+            }
+            (Some(path), _) if last(path).bytes().all(|byte| byte.is_ascii_digit()) => {
+                let mut all = self.store.collection(&target.collection);
+                let found = all.find(|(_, resource)| resource["id"] == last(path));
+                let (path, resource) = found.ok_or_else(|| Error::not_found(path))?;
+                Ok(self.store.shown(path, resource))
             }
             (Some(path), _) => Ok(self.store.shown(path, self.store.get(path)?)),
         }

@@ -1,4 +1,4 @@
-//! Filtered, paged lists: of one collection, or of one kind across zones.
+//! Filtered, paged lists: of one collection, or of one kind across zones or regions.
 
 use serde_json::{Map, Value, json};
 
@@ -6,7 +6,7 @@ use super::ZONES;
 use super::api::Request;
 use super::error::Error;
 use super::filter::Filter;
-use super::store::{Store, items, last, location_of, text};
+use super::store::{Store, items, last, location_of, region_of, text};
 
 const LARGEST_PAGE: usize = 500;
 
@@ -29,28 +29,36 @@ pub fn aggregated(
     kind: &str,
     request: &Request,
 ) -> Result<Value, Error> {
+    let (level, mut places) = match kind {
+        "instances" | "instanceGroups" => ("zones", ZONES.to_vec()),
+        "addresses" | "backendServices" | "forwardingRules" | "targetPools" => {
+            ("regions", ZONES.map(region_of).to_vec())
+        }
+        _ => return Err(Error::not_found(&format!("{project}/aggregated/{kind}"))),
+    };
+    places.dedup();
     let (down, up): (Vec<&str>, Vec<&str>) =
-        ZONES.iter().partition(|zone| store.unreachable.contains(**zone));
+        places.iter().partition(|place| store.unreachable.contains(**place));
     if !down.is_empty() && request.parameter("returnPartialSuccess") != Some("true") {
         return Err(Error::unavailable());
     }
-    let all = up.iter().flat_map(|z| resources(store, &format!("{project}/zones/{z}/{kind}")));
+    let all = up.iter().flat_map(|at| resources(store, &format!("{project}/{level}/{at}/{kind}")));
     let (found, token) = page(store, all, request)?;
     let mut scopes = Map::new();
-    for zone in ZONES {
-        let here = found.iter().filter(|(path, _)| location_of(path) == zone);
+    for place in places {
+        let here = found.iter().filter(|(path, _)| location_of(path) == place);
         let here: Vec<&Value> = here.map(|(_, resource)| resource).collect();
-        let scope = match (down.contains(&zone), here.is_empty()) {
+        let scope = match (down.contains(&place), here.is_empty()) {
             (true, _) => json!({"warning": {"code": "UNREACHABLE"}}),
             (_, true) => json!({"warning": {"code": "NO_RESULTS_ON_PAGE"}}),
             _ => json!({kind: here}),
         };
-        scopes.insert(format!("zones/{zone}"), scope);
+        scopes.insert(format!("{level}/{place}"), scope);
     }
     let mut reply = reply(Vec::new(), token);
     reply["items"] = Value::Object(scopes);
     if !down.is_empty() {
-        reply["unreachables"] = down.iter().map(|zone| format!("zones/{zone}")).collect();
+        reply["unreachables"] = down.iter().map(|place| format!("{level}/{place}")).collect();
     }
     Ok(reply)
 }

@@ -20,6 +20,7 @@ pub struct Store {
     pub busy: BTreeSet<String>,
     pub unreachable: BTreeSet<String>,
     pub hide_listed_instances: bool,
+    pub forbids_balancers: bool,
     pub page_size: Option<usize>,
     /// How far the cloud's clock is ahead of the real one.
     pub skipped: Duration,

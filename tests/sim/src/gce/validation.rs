@@ -49,6 +49,14 @@ pub fn insert(store: &mut Store, collection: &str, mut resource: Value) -> Resul
         let message = format!("The resource '{path}' already exists");
         return Err(Error::new(409, "alreadyExists", message));
     }
+    if store.forbids_balancers && kind_of(&path) == "forwardingRules" {
+        let message = format!(
+            "Constraint constraints/compute.restrictLoadBalancerCreationForTypes violated for \
+             projects/{}. {path} is not allowed.",
+            project_of(&path)
+        );
+        return Err(Error::new(412, "conditionNotMet", message));
+    }
     check(store, &path, &mut resource)?;
     store.put(&path, resource);
     Ok(path)
@@ -120,7 +128,7 @@ fn check(store: &mut Store, path: &str, resource: &mut Value) -> Result<(), Erro
         "backendServices" => check_backend_service(store, path, resource),
         "firewalls" => check_firewall(resource),
         "forwardingRules" => check_forwarding_rule(store, path, resource),
-        "routes" => check_route(resource),
+        "routes" => check_route(store, resource),
         "targetPools" => check_target_pool(path, resource),
         _ => Ok(()),
     }
@@ -150,9 +158,15 @@ fn require(holds: bool, resource: &Value, field: &str, why: &str) -> Result<(), 
     if holds { Ok(()) } else { Err(Error::invalid_field(field, &resource[field], why)) }
 }
 
-fn check_route(route: &mut Value) -> Result<(), Error> {
+fn check_route(store: &Store, route: &mut Value) -> Result<(), Error> {
     let range = text(&route["destRange"]).parse::<IpNet>().ok().filter(|net| *net == net.trunc());
     require(range.is_some(), route, "destRange", "Must be a CIDR address range.")?;
+    // Alias ranges are parts of a subnet, whose own route no other may hide.
+    let interfaces = store.of_kind("instances").flat_map(|(_, vm)| items(&vm["networkInterfaces"]));
+    let aliases = interfaces.flat_map(|interface| items(&interface["aliasIpRanges"]));
+    let mut aliases = aliases.filter_map(|alias| text(&alias["ipCidrRange"]).parse::<IpNet>().ok());
+    let hides = range.is_some_and(|range| aliases.any(|alias| alias.contains(&range)));
+    require(!hides, route, "destRange", "It hides the address space of a subnetwork.")?;
     route["destRange"] = json!(range);
     Ok(())
 }
@@ -166,6 +180,9 @@ fn check_firewall(firewall: &mut Value) -> Result<(), Error> {
     let is_ipv6: Vec<bool> = ranges.concat().iter().map(|r| text(r).contains(':')).collect();
     let one_family = is_ipv6.iter().all(|family| *family == is_ipv6[0]);
     require(one_family, firewall, "sourceRanges", "Mixture of IPv4 and IPv6 is not allowed.")?;
+    let targets = ["targetTags", "targetServiceAccounts"].map(|field| items(&firewall[field]));
+    let one_kind = targets.iter().any(|targets| targets.is_empty());
+    require(one_kind, firewall, "targetTags", "Tags and service accounts cannot be mixed.")?;
     let allows_or_denies = firewall["allowed"].is_null() != firewall["denied"].is_null();
     require(allows_or_denies, firewall, "allowed", "Exactly one of allowed and denied is needed.")
 }
@@ -198,6 +215,11 @@ fn check_forwarding_rule(store: &mut Store, path: &str, rule: &mut Value) -> Res
         let ports = items(&rule["ports"]).len();
         let fitting = if rule["allPorts"] == true { ports == 0 } else { (1..=5).contains(&ports) };
         require(fitting, rule, "ports", "One to five ports, or allPorts, are needed.")?;
+        if let Ok(subnet) = store.get(&path_of(text(&rule["subnetwork"]), "")) {
+            let agrees = rule["network"].is_null() || rule["network"] == subnet["network"];
+            require(agrees, rule, "network", "The subnetwork is in another network.")?;
+            rule["network"] = subnet["network"].clone();
+        }
         let network = store.get(&path_of(text(&rule["network"]), ""));
         let is_legacy = network.is_ok_and(|network| network["IPv4Range"].is_string());
         let placed = rule["subnetwork"].is_string() != is_legacy;
