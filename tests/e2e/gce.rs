@@ -4,6 +4,7 @@ mod balancers;
 mod client;
 mod cluster;
 mod nodes;
+mod takeover;
 
 use wasm_ccm_sim::gce::Gce;
 

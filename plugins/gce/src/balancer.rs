@@ -6,31 +6,35 @@
 mod address;
 mod backends;
 mod cloud;
+mod controller;
 mod external;
 mod firewall;
 mod health;
+mod home;
 mod internal;
 mod parts;
 mod sweep;
+mod upkeep;
 mod wish;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use wasm_ccm_sdk::{
     Balancer, ClusterIdSource, Ensured, Failure, Ingress, LoadBalancers, Needs, Node, Progress,
-    Service, Warning, value_of,
+    Service, Warning, cache, log, value_of,
 };
 
 use crate::Gce;
 use crate::compute::{Cause, Error, text};
-use crate::names::{Location, is_number, is_region, region_of};
-use crate::operation::Write;
+use crate::operation::{self, Write};
 use crate::placement::{Network, Placement};
 use address::Choice;
 use backends::Backends;
-use cloud::{Cloud, Step, Stop, holds};
+use cloud::{Cloud, Step, Stop, UNKNOWN_IP, holds};
+use home::Home;
 use parts::Parts;
 use wish::Wish;
 
@@ -38,25 +42,26 @@ impl LoadBalancers for Gce {
     fn needs(&self) -> Needs {
         Needs {
             classes: [wish::EXTERNAL_CLASS, wish::INTERNAL_CLASS].map(Into::into).into(),
-            finalizers: ["gke.networking.io/l4-netlb-v1", "gke.networking.io/l4-ilb-v1"]
-                .map(Into::into)
-                .into(),
+            finalizers: controller::OWN_FINALIZERS.map(Into::into).into(),
             cluster_id: Some(ClusterIdSource {
                 namespace: "kube-system".into(),
                 name: "ingress-uid".into(),
                 keys: vec!["provider-uid".into(), "uid".into()],
             }),
+            options: ["dry-run", "keeps-backends"].map(|key| (key.into(), "true".into())).into(),
             ..Needs::default()
         }
     }
 
     fn ensure(&self, service: &Service, backends: &[Node]) -> Result<Ensured, Failure> {
-        let ensured = Pass::begin(self, service)?.ensure(backends);
-        ensured.or_else(|stop| stop.into_pending().map(Ensured::Pending))
+        match Pass::begin(self, service) {
+            Ok(pass) => pass.ensure(backends),
+            Err(stop) => stop.into_pending().map(Ensured::Pending),
+        }
     }
 
     fn delete(&self, service: &Service) -> Result<Progress, Failure> {
-        match Pass::begin(self, service)?.delete() {
+        match Pass::begin(self, service).and_then(|pass| pass.delete()) {
             Ok(()) => Ok(Progress::Done),
             Err(stop) => stop.into_pending().map(Progress::Pending),
         }
@@ -66,51 +71,136 @@ impl LoadBalancers for Gce {
 /// One call's work on one Service.
 struct Pass<'a> {
     service: &'a Service,
+    /// With the balancer's project and region.
     placement: Placement<'a>,
+    configured_project: String,
     network: Network,
     parts: Parts,
     cloud: Cloud,
+    backends: OnceCell<Result<Backends, Failure>>,
     /// The paths of the resources that the balancer turned out to need.
     needed: RefCell<BTreeSet<String>>,
+    notes: RefCell<Vec<Warning>>,
     warnings: RefCell<Vec<Warning>>,
 }
 
 /// What a pass builds.
-struct Goal {
+struct Goal<'a> {
     wish: Wish,
-    backends: Backends,
+    backends: &'a Backends,
     address: Choice,
     tags: BTreeSet<String>,
 }
 
 impl<'a> Pass<'a> {
-    fn begin(gce: &'a Gce, service: &'a Service) -> Result<Self, Failure> {
-        let placement = Placement::find(&gce.config)?;
-        let network = placement.network()?;
-        let parts = Parts::new(service, &placement, &network)?;
-        let cloud = Cloud::default();
-        cloud.prefetch(&parts.own());
-        let (needed, warnings) = Default::default();
-        Ok(Self { service, placement, network, parts, cloud, needed, warnings })
+    fn begin(gce: &'a Gce, service: &'a Service) -> Step<Self> {
+        if let Some(home) = Home::recorded(service).or_else(|| Home::remembered(service)) {
+            return Self::at(gce, service, Some(home));
+        }
+        let pass = Self::at(gce, service, None)?;
+        match pass.find_other_home()? {
+            None => Ok(pass),
+            other => Self::at(gce, service, other),
+        }
     }
 
-    fn ensure(self, nodes: &[Node]) -> Step<Ensured> {
-        let rule = self.rule_or_stand_in()?;
-        if let Some(reason) = wish::other_controller(self.service, self.placement.config, &rule) {
-            return Ok(Ensured::NotMine(reason.into()));
+    /// Without a `home`, in the project and region of the config.
+    fn at(gce: &'a Gce, service: &'a Service, home: Option<Home>) -> Step<Self> {
+        let mut placement = Placement::find(&gce.config)?;
+        let (configured_project, network) = (placement.project.clone(), placement.network()?);
+        if let Some(Home { project, region }) = home {
+            placement.move_to(project, region);
         }
-        let mut wish = Wish::read(self.service, &rule, &mut self.warnings.borrow_mut())?;
-        self.check_region(nodes)?;
+        let parts = Parts::new(service, &placement, &network)?;
+        let cloud = Cloud::new(value_of(&service.options, "dry-run") == Some("true"));
+        cloud.prefetch(&parts.own());
+        let (backends, needed, notes, warnings) = Default::default();
+        Ok(Self {
+            service,
+            placement,
+            configured_project,
+            network,
+            parts,
+            cloud,
+            backends,
+            needed,
+            notes,
+            warnings,
+        })
+    }
+
+    /// Whatever stops the balancer from matching its Service, its members follow the Nodes.
+    fn ensure(&self, nodes: &[Node]) -> Result<Ensured, Failure> {
+        let stop = match self.converge(nodes) {
+            Ok(ensured) => return Ok(ensured),
+            Err(stop) => stop,
+        };
+        let refusal = match &stop {
+            Stop::Refused(reason, _) => Some(*reason),
+            _ => None,
+        };
+        let failure = match stop.into_pending() {
+            Ok(pending) => return Ok(Ensured::Pending(pending)),
+            Err(failure) => failure,
+        };
+        match (self.keep_serving(nodes).map_err(Stop::into_pending), refusal) {
+            (Err(Ok(pending)), _) => {
+                let detail = format!("{}; {}", failure.message, pending.detail);
+                Ok(Ensured::Pending(operation::pending(detail)))
+            }
+            (Ok(()), Some(reason)) => {
+                self.note("refused", format!("{reason}: {}", failure.message));
+                Ok(self.result(None))
+            }
+            (Err(Err(other)), Some(_)) => {
+                Err(other.context(format!("{}; its members cannot be updated", failure.message)))
+            }
+            (Err(Err(other)), None) if other != failure => {
+                log::warn(format!("{}: members not updated: {}", self.parts.rule(), other.message));
+                Err(failure)
+            }
+            (_, None) => Err(failure),
+        }
+    }
+
+    fn converge(&self, nodes: &[Node]) -> Step<Ensured> {
+        self.check_project()?;
+        let rule = self.rule_or_stand_in()?;
+        if let Some(reason) = controller::other(self.service, self.placement.config, &rule) {
+            return Ok(Ensured::NotMine(reason));
+        }
+        if rule.is_null() {
+            self.check_project_of_nodes()?;
+        }
+        let mut wish = Wish::read(self.service, &rule, &mut self.warnings.borrow_mut())
+            .map_err(|failure| Stop::Refused("InvalidService", failure.message))?;
         if wish.internal && self.legacy_range()?.is_some() {
             wish.fit_legacy_network(&mut self.warnings.borrow_mut());
         }
-        let backends = self.find_backends(nodes)?;
-        let address = self.choose_address(&wish, &backends)?;
-        let goal = Goal { tags: self.target_tags(&backends)?, wish, backends, address };
+        let backends = self.backends(nodes)?;
+        let address = self.choose_address(&wish, backends)?;
+        let goal = Goal { tags: self.target_tags(backends)?, wish, backends, address };
         let ip = self.while_building(|| self.build(&goal))?;
         self.sweep(false)?;
-        let ingress = vec![Ingress { ip: Some(ip), hostname: None, proxy: false }];
-        Ok(Ensured::Ready(Balancer { ingress, warnings: self.warnings.take() }))
+        self.wait_for_slow_zones(backends)?;
+        self.note("record", self.parts.region.clone());
+        Ok(self.result(if ip == UNKNOWN_IP { None } else { Some(ip) }))
+    }
+
+    fn result(&self, ip: Option<String>) -> Ensured {
+        // No label of a Node decides whether it is a member.
+        self.note("node-labels", String::new());
+        let ingress = ip.map(|ip| Ingress { ip: Some(ip), hostname: None, proxy: false });
+        let warnings = [self.notes.take(), self.warnings.take()].concat();
+        Ensured::Ready(Balancer { ingress: ingress.into_iter().collect(), warnings })
+    }
+
+    /// False too for a resource that may not be read.
+    fn exists(&self, path: &str) -> Step<bool> {
+        match self.cloud.read(path) {
+            Err(Stop::Failed(Error { cause: Cause::Forbidden, .. })) => Ok(false),
+            read => read.map(|resource| !resource.is_null()),
+        }
     }
 
     /// Whose a balancer is, and whether it is public, must not change while its rule is replaced.
@@ -120,12 +210,11 @@ impl<'a> Pass<'a> {
         if !rule.is_null() {
             return Ok(rule);
         }
-        let exists = |path: String| match self.cloud.read(&path) {
-            Err(Stop::Failed(Error { cause: Cause::Forbidden, .. })) => Ok(false),
-            read => read.map(|resource| !resource.is_null()),
-        };
-        let has_pool = exists(self.parts.pool())?;
-        if !has_pool && !exists(self.parts.backend_service())? && !exists(self.parts.firewall())? {
+        let has_pool = self.exists(&self.parts.pool())?;
+        if !has_pool
+            && !self.exists(&self.parts.backend_service())?
+            && !self.exists(&self.parts.firewall())?
+        {
             return Ok(Value::Null);
         }
         let was_public = !self.service.ingress.is_empty()
@@ -135,56 +224,34 @@ impl<'a> Pass<'a> {
 
     fn delete(&self) -> Step<()> {
         self.check_project()?;
-        self.check_region(&[])?;
+        self.check_project_of_nodes()?;
         self.set_building(false);
         let rule = self.cloud.read(&self.parts.rule())?;
         // That controller uses some of the same names, and not every part names its Service.
-        if wish::is_backend_service_netlb(&rule) || self.parts.other_owner(&rule).is_some() {
+        if controller::is_backend_service_netlb(&rule) || self.parts.other_owner(&rule).is_some() {
             return Ok(());
         }
-        self.sweep(true)
-    }
-
-    /// The machines of a few of the cluster's Nodes.
-    fn sample(&self) -> impl Iterator<Item = Location> {
-        let ids = value_of(&self.service.options, "provider-ids").unwrap_or_default().split(',');
-        ids.filter_map(Location::from_provider_id)
-    }
-
-    /// The home region moves with the leader unless `local-zone` is set. Firewalls and health
-    /// checks are global, so a pass from another region would take them from the balancer.
-    fn check_region(&self, nodes: &[Node]) -> Step<()> {
-        if !self.cloud.read(&self.parts.rule())?.is_null() {
+        if rule.is_null()
+            && controller::gke_finalizer(self.service, &rule).is_some()
+            && self.rule_or_stand_in()?.is_null()
+        {
             return Ok(());
         }
-        let backends = nodes.iter().filter_map(|node| node.provider_id.as_deref());
-        let machines = backends.filter_map(Location::from_provider_id).chain(self.sample());
-        let regions: BTreeSet<String> = machines.map(|at| region_of(&at.zone).to_owned()).collect();
-        let home = self.placement.region();
-        for region in regions.iter().filter(|region| *region != home && is_region(region)) {
-            if !self.cloud.read(&self.parts.rule_in(region))?.is_null() {
-                return Err(Failure::permanent(format!(
-                    "the balancer is in {region}, not in {home}: set local-zone in gce.conf to a \
-                     zone of {region}"
-                ))
-                .into());
-            }
-        }
-        Ok(())
+        self.sweep(true)?;
+        self.report_leftovers()
     }
 
-    /// In a project that holds none of the cluster's machines, finding no balancer proves nothing.
-    fn check_project(&self) -> Result<(), Failure> {
-        let projects: Vec<String> = self.sample().map(|at| at.project).collect();
-        let may_be_known =
-            |project: &String| is_number(project) || self.placement.projects.contains(project);
-        match projects.first() {
-            Some(other) if !projects.iter().any(may_be_known) => Err(Failure::permanent(format!(
-                "the nodes are in project {other}, not in {}: check project-id in gce.conf",
-                self.placement.project
-            ))),
-            _ => Ok(()),
+    /// A deletion has no warnings, so it fails once for the sake of the Event.
+    fn report_leftovers(&self) -> Step<()> {
+        let key = format!("leftovers/{}", self.service.uid);
+        let warnings = self.warnings.take().into_iter();
+        let manual = warnings.filter(|warning| warning.reason == firewall::MANUAL_CHANGE);
+        let messages: Vec<String> = manual.map(|warning| warning.message).collect();
+        if messages.is_empty() || self.cloud.is_dry_run || cache::get::<bool>(&key).is_some() {
+            return Ok(());
         }
+        cache::set(&key, &true, Duration::from_secs(3600));
+        Err(Failure::permanent(messages.join("; ")).into())
     }
 
     /// Returns the balancer's IP.
@@ -221,6 +288,9 @@ impl<'a> Pass<'a> {
         if !self.cloud.read(&path)?.is_null() {
             self.hold_address(&goal.address, &goal.wish)?;
             self.cloud.delete(&path)?;
+            if self.cloud.is_dry_run {
+                self.note("rebuilds", "its forwarding rule would be replaced".into());
+            }
         }
         Ok(())
     }
@@ -236,6 +306,11 @@ impl<'a> Pass<'a> {
             .into()),
             None => Ok(resource),
         }
+    }
+
+    /// Tells the host, which shows nothing of it.
+    fn note(&self, name: &str, message: String) {
+        self.notes.borrow_mut().push(Warning::new(format!("wasm-ccm.io/{name}"), message));
     }
 
     fn warn(&self, reason: &str, message: String) {

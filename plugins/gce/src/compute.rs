@@ -6,8 +6,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use wasm_ccm_sdk::http::{self, Request, Response};
-use wasm_ccm_sdk::{Failure, cache, clock};
+use wasm_ccm_sdk::cache::notes;
+use wasm_ccm_sdk::http::{self, Paging, Request, Response};
+use wasm_ccm_sdk::{Failure, clock};
 
 use crate::endpoints::COMPUTE;
 use crate::names;
@@ -61,7 +62,15 @@ impl Error {
             (404, "notfound") => (Cause::NotFound, Failure::retryable(message)),
             (409, _) => (Cause::AlreadyExists, Failure::retryable(message)),
             (_, "inusebyanotherresource") => (Cause::InUse, Failure::retryable(message)),
-            (412, _) | (_, "notready" | "memberalreadyexists" | "membernotfound") => {
+            (_, "notready" | "memberalreadyexists" | "membernotfound") => {
+                (Cause::Busy, Failure::retryable(message))
+            }
+            // Only the text tells a lost race from a policy: the reason is the same.
+            (412, _) if message.contains("constraints/") => {
+                let fix = "an organization policy forbids this: ask its owner for an exception";
+                (Cause::Other, Failure::permanent(format!("{message} ({fix})")))
+            }
+            (412, _) if message.to_lowercase().contains("fingerprint") => {
                 (Cause::Busy, Failure::retryable(message))
             }
             (401 | 403, _) => {
@@ -69,7 +78,7 @@ impl Error {
                 let cause = if status == 403 { Cause::Forbidden } else { Cause::Other };
                 (cause, Failure::unauthorized(format!("{message} ({fix})")))
             }
-            (400, _) => (Cause::Other, Failure::permanent(message)),
+            (400 | 412, _) => (Cause::Other, Failure::permanent(message)),
             _ => (Cause::Other, Failure::retryable(message)),
         };
         Self { cause, failure }
@@ -80,13 +89,13 @@ impl Error {
 fn throttled(message: String) -> Failure {
     const KEY: &str = "pause";
     let now = Duration::from_millis(clock::now_ms());
-    let pause = match cache::get::<(Duration, Duration)>(KEY) {
+    let pause = match notes::get::<(Duration, Duration)>(KEY) {
         // Requests that were already under way say nothing new.
         Some((until, _)) if now < until => return Failure::throttled(message, until - now),
         Some((_, last)) => (last * 2).min(LONGEST_PAUSE),
         None => FIRST_PAUSE,
     };
-    cache::set(KEY, &(now + pause, pause), pause + LONGEST_PAUSE);
+    notes::set(KEY, &(now + pause, pause), pause + LONGEST_PAUSE);
     http::back_off(COMPUTE, pause);
     Failure::throttled(message, pause)
 }
@@ -147,18 +156,20 @@ struct Page<Items> {
     unreachables: Vec<String>,
 }
 
-/// A page may be empty and still have a successor. The host's request limit ends an endless list.
+/// A page may be empty and still have a successor.
 fn each_page<Items: DeserializeOwned + Default>(
     first: &Request,
     mut page: Page<Items>,
     mut take: impl FnMut(Page<Items>),
 ) -> Result<(), Error> {
+    let mut paging = Paging::default();
     loop {
         let token = page.next_page_token.clone();
         take(page);
         if token.is_empty() {
             return Ok(());
         }
+        paging.next_page(&token)?;
         page = fetch(&first.clone().query("pageToken", token))?;
     }
 }
@@ -188,43 +199,50 @@ pub fn list_all<T: DeserializeOwned>(
     requests.iter().zip(fetch_all(&requests)).map(|(first, page)| whole(first, page?)).collect()
 }
 
-/// What a project holds in all zones but the unreachable ones.
+/// What a project holds in all zones or regions but the unreachable ones.
 pub struct Aggregate<T> {
     pub items: Vec<T>,
     pub unreachable: BTreeSet<String>,
 }
 
-/// The `instances` or `instanceGroups` whose whole name fits the regular expression.
-pub fn aggregated<T: DeserializeOwned>(
-    project: &str,
-    kind: &str,
-    name_pattern: &str,
-    fields: &str,
-) -> Result<Aggregate<T>, Error> {
-    #[derive(Deserialize)]
-    #[serde(bound = "T: DeserializeOwned")]
-    struct Scope<T> {
-        #[serde(default, alias = "instanceGroups")]
-        instances: Vec<T>,
-        #[serde(default)]
-        warning: Value,
-    }
-    let request = get(&format!("projects/{project}/aggregated/{kind}"))
+/// Asks for a project's resources of one kind whose whole name fits the regular expression.
+pub fn aggregated(project: &str, kind: &str, name_pattern: &str, fields: &str) -> Request {
+    get(&format!("projects/{project}/aggregated/{kind}"))
         .query("filter", name_filter(name_pattern))
-        .timeout(patience())
         .query("returnPartialSuccess", true)
         .query(
             "fields",
             format!("items/*/{kind}({fields}),items/*/warning/code,nextPageToken,unreachables"),
-        );
+        )
+}
+
+/// Several such lists, whose first pages are read side by side.
+pub fn aggregates<T: DeserializeOwned>(lists: Vec<Request>) -> Vec<Result<Aggregate<T>, Error>> {
+    lists.iter().zip(fetch_all(&lists)).map(|(first, page)| aggregate(first, page?)).collect()
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "T: DeserializeOwned")]
+struct Scope<T> {
+    #[serde(default, alias = "instances", alias = "instanceGroups", alias = "addresses")]
+    #[serde(alias = "backendServices", alias = "forwardingRules", alias = "targetPools")]
+    items: Vec<T>,
+    #[serde(default)]
+    warning: Value,
+}
+
+fn aggregate<T: DeserializeOwned>(
+    first: &Request,
+    page: Page<BTreeMap<String, Scope<T>>>,
+) -> Result<Aggregate<T>, Error> {
     let mut all = Aggregate { items: Vec::new(), unreachable: BTreeSet::new() };
-    each_page(&request, fetch(&request)?, |page: Page<BTreeMap<String, Scope<T>>>| {
+    each_page(first, page, |page| {
         all.unreachable.extend(page.unreachables.iter().map(|zone| names::last(zone).to_owned()));
         for (zone, scope) in page.items {
             if scope.warning["code"] == "UNREACHABLE" {
                 all.unreachable.insert(names::last(&zone).to_owned());
             }
-            all.items.extend(scope.instances);
+            all.items.extend(scope.items);
         }
     })?;
     Ok(all)

@@ -5,24 +5,28 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
-use wasm_ccm_sdk::{Failure, Instances, Node, Query, Verdict, cache, clock};
+use wasm_ccm_sdk::{Failure, Instances, Node, Power, Query, Verdict, cache, clock};
 
 use crate::inventory::{self, Inventory, Sought};
-use crate::machine::{self, CREATION_PRECISION_MS, Machine};
-use crate::names::{Location, machine_name};
+use crate::machine::{CREATION_PRECISION_MS, Machine};
+use crate::names::{Location, is_number, machine_name};
 use crate::placement::{Claim, Placement};
 use crate::{Gce, compute};
 
 /// Single reads in one call. When more machines than this vanish, the rest wait for the next.
 const MOST_CONFIRMATIONS: usize = 200;
 const WITNESS_AGE: Duration = Duration::from_secs(600);
+/// With the value `true`, the GCP CCM neither initializes nor deletes the Node.
+const UNMANAGED_LABEL: &str = "components.gke.io/gke-unmanaged-node";
+
+fn is_foreign(node: &Node) -> bool {
+    let id = node.provider_id.as_deref().unwrap_or_default();
+    (!id.is_empty() && !id.starts_with(Location::SCHEME))
+        || node.label(UNMANAGED_LABEL) == Some("true")
+}
 
 impl Instances for Gce {
     fn lookup(&self, query: &Query, nodes: &[Node]) -> Result<Vec<Verdict>, Failure> {
-        let is_foreign = |node: &Node| {
-            let id = node.provider_id.as_deref().unwrap_or_default();
-            !id.is_empty() && !id.starts_with(Location::SCHEME)
-        };
         let placement = match Placement::find(&self.config) {
             Ok(placement) => placement,
             Err(failure) => {
@@ -31,7 +35,11 @@ impl Instances for Gce {
                 return Ok(nodes.iter().map(verdict).collect());
             }
         };
-        let claims: Vec<_> = nodes.iter().map(|node| (node, placement.claim_of(node))).collect();
+        let claim = |node| match is_foreign(node) {
+            true => Ok(Claim::OtherCloud),
+            false => placement.claim_of(node),
+        };
+        let claims: Vec<_> = nodes.iter().map(|node| (node, claim(node))).collect();
         let fresh_ms = inventory::since_ms(query.max_age());
         let sought = claims.iter().filter_map(|(node, claim)| {
             // What was seen before the Node registered may be an earlier machine of that name.
@@ -43,8 +51,8 @@ impl Instances for Gce {
             }
         });
         let inventory = Inventory::search(&placement, sought);
-        let unlisted = claims.iter().filter_map(|(_, claim)| match claim {
-            Ok(Claim::Machine(at)) if matches!(inventory.at(at), Ok(None)) => Some(at),
+        let unlisted = claims.iter().filter_map(|(node, claim)| match claim {
+            Ok(Claim::Machine(at)) if matches!(inventory.at(at), Ok(None)) => Some((*node, at)),
             _ => None,
         });
         let direct = read_directly(unlisted.collect());
@@ -60,7 +68,8 @@ impl Instances for Gce {
 struct Search<'a> {
     placement: Placement<'a>,
     inventory: Inventory,
-    direct: BTreeMap<Location, Result<Option<Machine>, Failure>>,
+    /// By the name of the Node.
+    direct: BTreeMap<String, Result<Option<Machine>, Failure>>,
     alone: bool,
     /// A project in which no machine at all is listed, looked for at most once.
     empty_project: OnceCell<Result<Option<String>, Failure>>,
@@ -89,7 +98,14 @@ impl Search<'_> {
         if let Some(machine) = self.inventory.at(location)? {
             return Ok(self.found(node, machine));
         }
-        match self.direct.get(location) {
+        match self.direct.get(&node.name) {
+            Some(Ok(Some(machine))) if machine.location.name != location.name => {
+                Err(Failure::permanent(format!(
+                    "its machine still exists, renamed to {}: delete the Node, since a provider ID \
+                     cannot change",
+                    machine.location.name
+                )))
+            }
             Some(Ok(Some(machine))) => Ok(self.found(node, machine)),
             Some(Ok(None)) => {
                 let Location { project, zone, name } = location;
@@ -122,6 +138,9 @@ impl Search<'_> {
         };
         if fitting.iter().any(has_node_ip) {
             fitting.retain(has_node_ip);
+        } else if self.unreachable_zone().is_some() {
+            // The right one may be in that zone, so one that speaks against itself is not taken.
+            fitting.retain(|it| node.provided_ips.is_empty() && it.power() != Power::Stopped);
         }
         match fitting.as_slice() {
             [] => self.absence(name, &elsewhere),
@@ -137,9 +156,13 @@ impl Search<'_> {
         }
     }
 
+    fn unreachable_zone(&self) -> Option<&String> {
+        self.inventory.unreachable.iter().find(|zone| self.placement.searches(zone))
+    }
+
     fn absence(&self, name: &str, elsewhere: &[&Machine]) -> Result<Verdict, Failure> {
         let unreachable = &self.inventory.unreachable;
-        if let Some(zone) = unreachable.iter().find(|zone| self.placement.searches(zone)) {
+        if let Some(zone) = self.unreachable_zone() {
             return Err(inventory::unreachable(zone));
         }
         let detail = format!("no instance named {name} in {}", self.placement.describe());
@@ -184,22 +207,34 @@ fn fits_dns_name(machine: &Machine, node: &Node) -> bool {
 }
 
 /// Reads machines that a list left out. `None` means that the machine provably does not exist.
-fn read_directly(mut all: Vec<&Location>) -> BTreeMap<Location, Result<Option<Machine>, Failure>> {
+fn read_directly(
+    mut all: Vec<(&Node, &Location)>,
+) -> BTreeMap<String, Result<Option<Machine>, Failure>> {
     if all.len() > MOST_CONFIRMATIONS {
         // Another part each time, so that none waits for ever.
         let start = clock::random() % all.len() as u64;
         all.rotate_left(start as usize);
         all.truncate(MOST_CONFIRMATIONS);
     }
-    let request = |at: &&Location| {
-        compute::get(&at.path()).query("fields", machine::FIELDS).timeout(compute::patience())
-    };
-    let replies = compute::fetch_all(&all.iter().map(request).collect::<Vec<_>>());
-    let judge = |at: &Location, reply| match compute::optional(reply)? {
-        None => confirm_zone(at).map(|()| None),
-        machine => Ok(machine),
-    };
-    all.into_iter().zip(replies).map(|(at, reply)| (at.clone(), judge(at, reply))).collect()
+    let replies = inventory::read(all.iter().map(|(_, at)| (*at).clone()), compute::patience());
+    let mut machines: BTreeMap<String, _> =
+        all.iter().map(|(node, _)| node.name.clone()).zip(replies).collect();
+    all.retain(|(node, _)| matches!(machines.get(&node.name), Some(Ok(None))));
+
+    // A renamed machine keeps its ID, by which it can be read too.
+    let by_id = all.iter().filter_map(|(node, at)| {
+        let id = node.instance_id.clone().filter(|id| is_number(id))?;
+        Some((node.name.clone(), Location { name: id, ..(*at).clone() }))
+    });
+    let (nodes, by_id): (Vec<_>, Vec<_>) = by_id.unzip();
+    machines.extend(nodes.into_iter().zip(inventory::read(by_id, compute::patience())));
+
+    for (node, at) in all {
+        if let Some(reply @ Ok(None)) = machines.get_mut(&node.name) {
+            *reply = confirm_zone(at).map(|()| None);
+        }
+    }
+    machines
 }
 
 /// A zone that does not exist answers 404 too, which says nothing about the machine.

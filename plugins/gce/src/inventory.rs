@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use wasm_ccm_sdk::http::Paging;
 use wasm_ccm_sdk::{Failure, cache, clock};
 
-use crate::machine::Machine;
+use crate::compute;
+use crate::listing::{self, Lister};
+use crate::machine::{self, Machine};
 use crate::names::{Location, is_name};
 use crate::placement::Placement;
-use crate::{compute, listing};
 
 /// Keeps the URL far below what Google's front ends and proxies accept.
 const LONGEST_PATTERN: usize = 1500;
@@ -63,9 +65,20 @@ pub struct Inventory {
 }
 
 impl Inventory {
+    /// Waits for a slow list only if there is no answer yet that would have to wait too.
     pub fn search<'a>(placement: &Placement, sought: impl IntoIterator<Item = Sought<'a>>) -> Self {
+        let sought: Vec<Sought> = sought.into_iter().collect();
+        let lister = Lister::prompt();
+        let inventory = Self::search_with(&lister, placement, &sought);
+        if !lister.was_cut_short() || sought.iter().any(|it| inventory.answers(placement, it)) {
+            return inventory;
+        }
+        Self::search_with(&Lister::patient(), placement, &sought)
+    }
+
+    pub fn search_with(lister: &Lister, placement: &Placement, sought: &[Sought]) -> Self {
         let mut inventory = Self::default();
-        let mut sought: Vec<Sought> = sought.into_iter().filter(|it| is_name(it.name)).collect();
+        let mut sought: Vec<&Sought> = sought.iter().filter(|it| is_name(it.name)).collect();
         let mut missing = BTreeSet::new();
         for Sought { name, since_ms, .. } in &sought {
             match cache::get::<Sighting>(&key(name)).filter(|seen| seen.at_ms > *since_ms) {
@@ -75,20 +88,36 @@ impl Inventory {
         }
         sought.retain(|it| missing.contains(it.name));
         if !missing.is_empty() {
-            inventory.list(placement, &sought, &missing);
+            inventory.list(lister, placement, &sought, &missing);
         }
         inventory
     }
 
-    fn list(&mut self, placement: &Placement, sought: &[Sought], names: &BTreeSet<&str>) {
+    fn answers(&self, placement: &Placement, sought: &Sought) -> bool {
+        if let Some(location) = sought.location {
+            return self.at(location).is_ok();
+        }
+        let is_searched = |machine: &Machine| placement.searches(&machine.location.zone);
+        self.failed.is_empty()
+            && self.unsearched.is_none()
+            && self.named(sought.name).iter().any(is_searched)
+    }
+
+    fn list(
+        &mut self,
+        lister: &Lister,
+        placement: &Placement,
+        sought: &[&Sought],
+        names: &BTreeSet<&str>,
+    ) {
         let (at_ms, pattern) = (clock::now_ms(), pattern(names));
         let mut listed: BTreeMap<String, Vec<Machine>> = BTreeMap::new();
         for project in &placement.projects {
-            let found = match listing::everywhere(project, &pattern) {
+            let found = match lister.everywhere(project, &pattern) {
                 Err(error) if listing::is_outage(&error) => {
                     self.is_zonal = true;
                     let zones = self.zones_of(sought, placement, project, &error.failure);
-                    listing::in_zones(project, &zones, &pattern)
+                    lister.in_zones(project, &zones, &pattern)
                 }
                 found => found.map_err(Failure::from),
             };
@@ -121,7 +150,7 @@ impl Inventory {
     /// The zones to list one by one during an `outage` of the list of all.
     fn zones_of(
         &mut self,
-        sought: &[Sought],
+        sought: &[&Sought],
         placement: &Placement,
         project: &str,
         outage: &Failure,
@@ -154,6 +183,17 @@ impl Inventory {
     }
 }
 
+/// Reads single machines side by side. `None` stands for the API's own 404.
+pub fn read(
+    locations: impl IntoIterator<Item = Location>,
+    timeout: Duration,
+) -> Vec<Result<Option<Machine>, Failure>> {
+    let request =
+        |at: Location| compute::get(&at.path()).query("fields", machine::FIELDS).timeout(timeout);
+    let replies = compute::fetch_all(&locations.into_iter().map(request).collect::<Vec<_>>());
+    replies.into_iter().map(|reply| Ok(compute::optional(reply)?)).collect()
+}
+
 pub fn unreachable(zone: &str) -> Failure {
     Failure::retryable(format!("the Compute API cannot reach zone {zone}"))
 }
@@ -179,6 +219,7 @@ pub fn has_machines(project: &str) -> Result<bool, Failure> {
         .query("maxResults", 1)
         .query("fields", "items/*/instances/name,nextPageToken");
     let mut page: Value = compute::fetch(&first)?;
+    let mut paging = Paging::default();
     loop {
         let mut scopes = page["items"].as_object().into_iter().flatten();
         if scopes.any(|(_, scope)| scope["instances"][0].is_object()) {
@@ -186,7 +227,10 @@ pub fn has_machines(project: &str) -> Result<bool, Failure> {
         }
         match compute::text(&page["nextPageToken"]) {
             "" => return Ok(false),
-            token => page = compute::fetch(&first.clone().query("pageToken", token))?,
+            token => {
+                paging.next_page(token)?;
+                page = compute::fetch(&first.clone().query("pageToken", token))?;
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ mod balancer;
 mod compute;
 mod config;
 mod endpoints;
+mod flags;
 mod gcfg;
 mod instances;
 mod inventory;
@@ -43,6 +44,8 @@ impl Plugin for Gce {
         let setup = Setup {
             endpoints: endpoints::wanted(&self.config)?,
             warnings: self.config.warnings.clone(),
+            // An instance group rebuilds a machine under its name, and so under its provider ID.
+            options: vec![("replacement".into(), "adopt".into())],
             ..Setup::default()
         };
         Ok(setup.batches(BATCH_SIZE, CONCURRENCY))

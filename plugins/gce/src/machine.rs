@@ -15,6 +15,8 @@ pub const FIELDS: &str = "selfLink,id,status,machineType,hostname,labels,tags/it
     networkInterfaces(name,network,subnetwork,networkIP,ipv6Address,accessConfigs/natIP,\
     ipv6AccessConfigs/externalIpv6,aliasIpRanges/ipCidrRange)";
 
+/// Every address of it is routed to the machine.
+const IPV6_MACHINE_PREFIX: u8 = 96;
 /// The part of a machine's /96 that upstream gives to pods.
 const IPV6_POD_PREFIX: u8 = 112;
 /// A Node's creation time is cut to whole seconds.
@@ -117,6 +119,12 @@ impl Interface {
         all.filter_map(|(kind, ip)| Some((kind, ip?))).collect()
     }
 
+    fn owns(&self, range: &IpNet) -> bool {
+        let aliases = self.alias_ip_ranges.iter().map(|alias| alias.ip_cidr_range.parse().ok());
+        let ipv6 = self.ipv6().and_then(|ip| IpNet::new(ip, IPV6_MACHINE_PREFIX).ok());
+        aliases.chain([ipv6]).flatten().any(|own: IpNet| own.contains(range))
+    }
+
     fn pod_offers(&self) -> Vec<PodOffer> {
         let aliases = self.alias_ip_ranges.iter().map(|alias| alias.ip_cidr_range.parse().ok());
         let ipv6 = self.ipv6().and_then(|ip| IpNet::new(ip, IPV6_POD_PREFIX).ok());
@@ -140,7 +148,16 @@ impl Machine {
         self.network_interfaces.iter().flat_map(Interface::addresses).any(|(_, own)| own == ip)
     }
 
-    fn power(&self) -> Power {
+    /// Whether the network leads these addresses to it without a route.
+    pub fn owns(&self, range: &IpNet) -> bool {
+        self.network_interfaces.iter().any(|interface| interface.owns(range))
+    }
+
+    pub fn is_in_network(&self, path: &str) -> bool {
+        self.network_interfaces.iter().any(|interface| names::path_of(&interface.network) == path)
+    }
+
+    pub fn power(&self) -> Power {
         match self.status.as_str() {
             "RUNNING" => Power::Running,
             "TERMINATED" | "STOPPED" | "SUSPENDED" => Power::Stopped,

@@ -16,6 +16,8 @@ const FIRST_POLL: Duration = Duration::from_millis(100);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 /// Looks at every operation of a batch, which must fit into a call's limit on requests.
 const MOST_ROUNDS: usize = 3;
+/// What another operation is in the way of for longer than this is stuck.
+const LONGEST_CONFLICT: Duration = Duration::from_secs(120);
 const REMEMBERED: Duration = Duration::from_secs(600);
 
 /// How far a write has come.
@@ -30,7 +32,7 @@ pub type Outcome = Result<State, Error>;
 /// A change to one resource.
 pub struct Write {
     pub resource: String,
-    request: Request,
+    pub request: Request,
 }
 
 impl Write {
@@ -114,6 +116,17 @@ pub fn has_time() -> bool {
 
 pub fn pending(detail: impl Into<String>) -> Pending {
     Pending::new(detail, SLOWEST_POLL)
+}
+
+/// Waits out a refusal that another operation has caused, unless it keeps coming back.
+pub fn wait_out(refusal: Failure) -> Result<Pending, Failure> {
+    let key = format!("conflict/{}", refusal.message);
+    let since_ms = cache::get(&key).unwrap_or_else(clock::now_ms);
+    cache::set(&key, &since_ms, REMEMBERED);
+    if Duration::from_millis(clock::now_ms().saturating_sub(since_ms)) > LONGEST_CONFLICT {
+        return Err(refusal);
+    }
+    Ok(pending(refusal.message))
 }
 
 /// Starts the writes side by side, and waits for them as long as the call's deadline allows.

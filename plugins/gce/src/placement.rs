@@ -14,6 +14,7 @@ pub struct Placement<'a> {
     pub config: &'a Config,
     pub project: String,
     pub zone: String,
+    region: String,
     /// Every project that may hold nodes, `project` included.
     pub projects: Vec<String>,
 }
@@ -48,11 +49,20 @@ impl<'a> Placement<'a> {
                 projects.push(other);
             }
         }
-        Ok(Self { config, project, zone: Metadata::ZONE.value(config)?, projects })
+        let zone = Metadata::ZONE.value(config)?;
+        Ok(Self { config, project, region: region_of(&zone).to_owned(), zone, projects })
+    }
+
+    /// For a balancer that was made elsewhere.
+    pub fn move_to(&mut self, project: String, region: String) {
+        if !self.projects.contains(&project) {
+            self.projects.push(project.clone());
+        }
+        (self.project, self.region) = (project, region);
     }
 
     pub fn region(&self) -> &str {
-        region_of(&self.zone)
+        &self.region
     }
 
     fn is_single_zone(&self) -> bool {

@@ -1,17 +1,19 @@
 //! One VPC route per pod range.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod survey;
+
+use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::json;
-use wasm_ccm_sdk::{
-    Failure, Family, Node, Progress, Route, RouteTable, Routes, Target, WantedRoute, settings,
-};
+use wasm_ccm_sdk::{Failure, Node, Progress, Route, RouteTable, Routes, WantedRoute, settings};
 
 use crate::Gce;
 use crate::compute::{self, Cause, Error};
-use crate::inventory::{Inventory, Sought};
+use crate::inventory::{self, Inventory, Sought};
+use crate::listing::{self, Lister};
+use crate::machine::Machine;
 use crate::names::{self, Location, is_name};
 use crate::operation::{self, Outcome, State, Write};
 use crate::placement::{Claim, Network, Placement};
@@ -20,7 +22,7 @@ const DESCRIPTION: &str = "k8s-node-route";
 const PRIORITY: u32 = 1000;
 /// What a name of 63 characters leaves beside a dash and a UID.
 const LONGEST_PREFIX: usize = 26;
-/// Each costs two to five requests, of the thousand that a call has by default.
+/// Each costs two to six requests, of the thousand that a call has by default.
 const MOST_WRITES: usize = 150;
 
 type Results = Vec<Result<Progress, Failure>>;
@@ -38,11 +40,6 @@ struct CloudRoute {
 impl CloudRoute {
     fn hop(&self) -> Option<Location> {
         Location::from_link(&self.next_hop_instance)
-    }
-
-    fn overlaps(&self, ranges: &[IpNet]) -> bool {
-        let Ok(own) = self.dest_range.parse::<IpNet>() else { return false };
-        ranges.iter().any(|range| range.contains(&own) || own.contains(range))
     }
 }
 
@@ -77,8 +74,11 @@ fn in_part<'a, T>(gce: &'a Gce, all: &[T], work: fn(&Table<'a>, &[T]) -> Vec<Out
     outcomes.resize(all.len(), Ok(State::Running));
     let progress = |outcome| match outcome {
         Ok(State::Done) => Ok(Progress::Done),
-        Ok(State::Running) | Err(Error { cause: Cause::Busy, .. }) => {
+        Ok(State::Running) => {
             Ok(Progress::Pending(operation::pending("route operations are under way")))
+        }
+        Err(Error { cause: Cause::Busy, failure }) => {
+            operation::wait_out(failure).map(Progress::Pending)
         }
         Err(error) => Err(error.failure),
     };
@@ -126,68 +126,63 @@ impl<'a> Table<'a> {
         }
     }
 
-    fn is_own(&self, route: &CloudRoute) -> bool {
-        self.is_own_name(&route.name)
-            && route.description == DESCRIPTION
-            && names::path_of(&route.network) == self.network.path
-    }
-
-    fn list(&self, nodes: &[Node]) -> Result<RouteTable, Failure> {
-        let (mut owners, mut unplaced, mut served) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
-        for node in nodes {
-            match self.placement.claim_of(node) {
-                Ok(Claim::Machine(location)) => {
-                    served.push(node.name.clone());
-                    owners.entry(location).or_insert_with(Vec::new).push(node);
-                }
-                _ => unplaced.extend(names::possible_machines(node)),
-            }
-        }
-        let filter = compute::name_filter(&format!("{}-.*", self.prefix));
-        let request = compute::get(&self.collection()).query("filter", filter);
-        let mut listed: Vec<CloudRoute> =
-            compute::list(request, "name,description,network,destRange,nextHopInstance")?;
-        listed.retain(|route| self.is_own(route));
-        let is_outsider = |hop: &Location| {
-            !owners.contains_key(hop)
-                && self.placement.projects.contains(&hop.project)
-                && !unplaced.contains(&hop.name)
-        };
-        let outsiders: BTreeSet<Location> =
-            listed.iter().filter_map(CloudRoute::hop).filter(is_outsider).collect();
-        let inventory = Inventory::search(&self.placement, outsiders.iter().map(Sought::at));
-        let ranges = nodes.iter().flat_map(|node| &node.pod_cidrs);
-        let ranges: Vec<IpNet> = ranges.filter_map(|range| range.parse().ok()).collect();
-        let target = |route: &CloudRoute| {
-            let hop = route.hop()?;
-            let Some(nodes) = owners.get(&hop) else {
-                // Clusters often share a name, so a living machine may be a node of another.
-                let is_stray = outsiders.contains(&hop)
-                    && (matches!(inventory.at(&hop), Ok(None)) || route.overlaps(&ranges));
-                return is_stray.then_some(Target::Stray);
-            };
-            // A renamed machine has two Nodes for a while.
-            let holder = nodes.iter().find(|node| node.pod_cidrs.contains(&route.dest_range));
-            Some(Target::Node(holder.or(nodes.first())?.name.clone()))
-        };
-        let routes = listed.into_iter().map(|route| Route {
-            target: target(&route).unwrap_or(Target::Unknown),
-            id: route.name,
-            destination: route.dest_range,
-        });
-        let families = vec![Family::Ipv4, Family::Ipv6];
-        Ok(RouteTable { routes: routes.collect(), families, served, options: Vec::new() })
-    }
-
     fn create(&self, routes: &[WantedRoute]) -> Vec<Outcome> {
         let plans: Vec<Result<Plan, Error>> = routes.iter().map(|route| self.plan(route)).collect();
-        let writes = plans.iter().map(|plan| plan.clone().map(|plan| self.insert(&plan)));
-        let outcomes = write_all(writes.collect());
-        let settle = |(plan, outcome): (Result<Plan, Error>, Outcome)| match outcome {
-            Err(error) if error.cause == Cause::AlreadyExists => self.resolve_conflict(plan?),
-            outcome => outcome,
+        let machines = self.machines(plans.iter().flatten().map(|plan| &plan.hop).collect());
+        // An `Err` holds the outcome of a route that is not written.
+        let check = |plan: Result<Plan, Error>| {
+            let plan = plan.map_err(Err)?;
+            match machines.get(&plan.hop) {
+                // It may own the range, and a failure would make its Node unavailable.
+                None => Err(Ok(State::Running)),
+                Some(Some(machine)) if machine.owns(&plan.range) => Err(Ok(State::Done)),
+                Some(Some(machine)) if !machine.is_in_network(&self.network.path) => {
+                    Err(Err(self.outside_network(&plan)))
+                }
+                Some(_) => Ok(plan),
+            }
         };
-        plans.into_iter().zip(outcomes).map(settle).collect()
+        let plans: Vec<Result<Plan, Outcome>> = plans.into_iter().map(check).collect();
+        let writes: Vec<Write> = plans.iter().flatten().map(|plan| self.insert(plan)).collect();
+        let mut outcomes = operation::run(&writes).into_iter();
+        let settle = |plan| match plan {
+            Ok(plan) => self.settle(plan, outcomes.next()),
+            Err(outcome) => outcome,
+        };
+        plans.into_iter().map(settle).collect()
+    }
+
+    /// `None` for a machine that does not exist. One whose zone does not answer is left out.
+    fn machines(&self, hops: Vec<&Location>) -> BTreeMap<Location, Option<Machine>> {
+        let sought: Vec<Sought> = hops.iter().map(|hop| Sought::at(hop)).collect();
+        let inventory = Inventory::search_with(&Lister::prompt(), &self.placement, &sought);
+        let (mut machines, mut unlisted) = (BTreeMap::new(), Vec::new());
+        for hop in hops {
+            match inventory.at(hop) {
+                Ok(Some(machine)) => drop(machines.insert(hop.clone(), Some(machine.clone()))),
+                _ => unlisted.push(hop.clone()),
+            }
+        }
+        let replies = inventory::read(unlisted.clone(), listing::PROMPT);
+        let read = unlisted.into_iter().zip(replies);
+        machines.extend(read.filter_map(|(hop, reply)| Some((hop, reply.ok()?))));
+        machines
+    }
+
+    /// The API would accept such a route with a warning, and drop its traffic.
+    fn outside_network(&self, plan: &Plan) -> Error {
+        Failure::permanent(format!(
+            "machine {} is not in the network {}: check network-name and project-id in gce.conf",
+            plan.hop.name, self.network.path
+        ))
+        .into()
+    }
+
+    fn settle(&self, plan: Plan, outcome: Option<Outcome>) -> Outcome {
+        match outcome.unwrap_or(Ok(State::Running)) {
+            Err(error) if error.cause == Cause::AlreadyExists => self.resolve_conflict(plan),
+            outcome => outcome,
+        }
     }
 
     fn plan(&self, route: &WantedRoute) -> Result<Plan, Error> {
@@ -229,12 +224,8 @@ impl<'a> Table<'a> {
             // Upstream gives its one name to whichever family comes first.
             Some(name) if existing.dest_range.contains(':') => {
                 let plan = Plan { name, other_name: None, ..plan };
-                match write_all(vec![Ok(self.insert(&plan))]).pop().unwrap_or(Ok(State::Running)) {
-                    Err(error) if error.cause == Cause::AlreadyExists => {
-                        self.resolve_conflict(plan)
-                    }
-                    outcome => outcome,
-                }
+                let outcome = operation::run(&[self.insert(&plan)]).pop();
+                self.settle(plan, outcome)
             }
             _ => {
                 let CloudRoute { name, dest_range, next_hop_instance: hop, .. } = &existing;
@@ -256,7 +247,6 @@ impl<'a> Table<'a> {
 }
 
 /// A route to create.
-#[derive(Clone)]
 struct Plan {
     name: String,
     /// For when the other family has the name.

@@ -1,9 +1,14 @@
 //! The plugin on the SDK's fake host, against the simulated Compute API.
 
 mod balancers;
+mod failures;
+mod firewalls;
+mod homes;
 mod instances;
 mod interruptions;
+mod plans;
 mod routes;
+mod takeovers;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -26,6 +31,10 @@ struct World {
     plugin: Gce,
     /// Parts of the paths that never get a reply.
     hanging: Rc<RefCell<Vec<&'static str>>>,
+    /// Whether writes are failed unsent, as the host does for a plan.
+    dry_run: Rc<Cell<bool>>,
+    /// How long every list of machines takes.
+    list_time: Rc<Cell<Duration>>,
 }
 
 impl World {
@@ -39,11 +48,20 @@ impl World {
         let (served, last_ms) = (cloud.clone(), Cell::new(clock::now_ms()));
         let hanging = Rc::<RefCell<Vec<&str>>>::default();
         let silent = hanging.clone();
+        let (dry_run, list_time) = (Rc::<Cell<bool>>::default(), Rc::<Cell<Duration>>::default());
+        let (refuses_writes, slowness) = (dry_run.clone(), list_time.clone());
         host.on_http(move |request: &Request| {
-            if silent.borrow().iter().any(|part| request.path.contains(part)) {
-                let timeout = request.timeout_ms.map(|ms| Duration::from_millis(ms.into()));
-                clock::sleep(timeout.unwrap_or(clock::remaining()));
+            let timeout = request.timeout_ms.map(|ms| Duration::from_millis(ms.into()));
+            let timeout = timeout.unwrap_or(clock::remaining());
+            let is_list = request.path.ends_with("/instances");
+            let takes = if is_list { slowness.get() } else { Duration::ZERO };
+            if takes > timeout || silent.borrow().iter().any(|part| request.path.contains(part)) {
+                clock::sleep(timeout);
                 return Err(Failure::retryable("no reply"));
+            }
+            clock::sleep(takes);
+            if request.changes && refuses_writes.get() {
+                return Err(Failure::permanent("a dry run sends no write"));
             }
             let now_ms = clock::now_ms();
             served.advance(Duration::from_millis(now_ms - last_ms.replace(now_ms)));
@@ -60,7 +78,7 @@ impl World {
             let sim::Reply { status, body } = served.call(&request);
             Ok(Response { status, reason: String::new(), headers: Vec::new(), body: body.into() })
         });
-        Self { host, cloud, plugin, hanging }
+        Self { host, cloud, plugin, hanging, dry_run, list_time }
     }
 
     /// Creates a machine, and returns it with its initialized Node.

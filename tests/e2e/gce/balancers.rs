@@ -8,10 +8,10 @@ use wasm_ccm_sim::gce::Vm;
 
 use super::*;
 
-const REGION: &str = "regions/us-central1";
-const CLUSTER_ID: &str = "0123456789abcdef";
+pub const REGION: &str = "regions/us-central1";
+pub const CLUSTER_ID: &str = "0123456789abcdef";
 
-fn balanced(kind: &str, ports: &[u16]) -> Value {
+pub fn balanced(kind: &str, ports: &[u16]) -> Value {
     let ports = ports.iter().map(|port| json!({"name": format!("p{port}"), "port": port}));
     json!({
         "metadata": {"annotations": {"networking.gke.io/load-balancer-type": kind}},
@@ -19,7 +19,7 @@ fn balanced(kind: &str, ports: &[u16]) -> Value {
     })
 }
 
-async fn three_zones(plane: &ControlPlane, gce: &Gce) -> Vec<Vm> {
+pub async fn three_zones(plane: &ControlPlane, gce: &Gce) -> Vec<Vm> {
     let vms = [("w1", A), ("w2", B), ("w3", C)].map(|(name, zone)| gce.add(Vm::new(name, zone)));
     for vm in &vms {
         plane.register(TestNode::new(&vm.name).provider_id(&vm.provider_id()).initialized()).await;
@@ -32,23 +32,23 @@ fn start_host(plane: &ControlPlane, gce: &Gce) -> Host {
     gce_host(plane, gce, "").args(flags).start()
 }
 
-async fn service(plane: &ControlPlane, name: &str) -> Value {
+pub async fn service(plane: &ControlPlane, name: &str) -> Value {
     json!(plane.api::<Service>().get_opt(name).await.unwrap())
 }
 
 /// The Service's address, once its balancer is ready.
-async fn address(plane: &ControlPlane, name: &str) -> Option<String> {
+pub async fn address(plane: &ControlPlane, name: &str) -> Option<String> {
     let status = &service(plane, name).await["status"];
     let ip = status["loadBalancer"]["ingress"][0]["ip"].as_str();
     ip.filter(|_| status["conditions"][0]["status"] == "True").map(str::to_owned)
 }
 
-fn balancer_name(service: &Service) -> String {
+pub fn balancer_name(service: &Service) -> String {
     format!("a{}", service.metadata.uid.as_ref().unwrap().replace('-', ""))[..32].to_owned()
 }
 
 /// Waits until the host has looked at each balancer twice more, and has not written.
-async fn assert_settled(gce: &Gce, names: &[&str]) {
+pub async fn assert_settled(gce: &Gce, names: &[&str]) {
     gce.clear_log();
     for name in names {
         let rule = format!("forwardingRules/{name}");
@@ -59,7 +59,7 @@ async fn assert_settled(gce: &Gce, names: &[&str]) {
     assert_eq!(gce.writes(), [""; 0]);
 }
 
-fn members(holders: impl IntoIterator<Item = Value>) -> Vec<String> {
+pub fn members(holders: impl IntoIterator<Item = Value>) -> Vec<String> {
     let links =
         holders.into_iter().flat_map(|holder| holder["instances"].as_array().unwrap().clone());
     links.map(|link| link.as_str().unwrap().rsplit('/').next().unwrap().to_owned()).collect()
@@ -149,7 +149,7 @@ async fn a_host_killed_at_every_write_converges_with_the_same_address() {
 }
 
 /// Creates what the GCP CCM does for a Service with port 80, and returns its IP.
-fn as_upstream(gce: &Gce, vms: &[Vm], service: &Service, internal: bool) -> Value {
+pub fn as_upstream(gce: &Gce, vms: &[Vm], service: &Service, internal: bool) -> Value {
     let (name, check) = (balancer_name(service), format!("k8s-{CLUSTER_ID}-node"));
     let owner = format!(
         r#""kubernetes.io/service-name":"{NAMESPACE}/{}""#,

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
-use wasm_ccm_sim::gce::{Fault, Vm};
+use wasm_ccm_sim::gce::{Fault, Logged, Vm};
 
 use super::*;
 
@@ -48,6 +48,54 @@ async fn upstreams_flags_give_a_node_in_a_second_zone_its_id_range_and_route() {
     gce.add(Vm { alias_ranges: vec!["10.4.7.0/24".into()], ..Vm::new("w3", A) });
     plane.register(TestNode::new("w3")).await;
     assert_eq!(plane.wait_open("w3").await.pod_cidrs(), ["10.4.7.0/24"]);
+}
+
+#[tokio::test]
+async fn a_route_exists_only_for_a_node_whose_machine_does_not_own_its_range() {
+    let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
+    gce.add(Vm { alias_ranges: vec!["10.4.7.0/24".into()], ..Vm::new("w1", A) });
+    gce.add(Vm::new("w2", B));
+    let flags = "--allocate-node-cidrs --cluster-cidr=10.4.0.0/14 --configure-cloud-routes";
+    let _host = gce_host(&plane, &gce, "").args(flags.split(' ')).start();
+    let is_available =
+        |node: &Node| node.condition("NetworkUnavailable").is_some_and(|c| c.status == "False");
+    for (name, range) in [("w1", "10.4.7.0/24"), ("w2", "10.4.8.0/24")] {
+        plane.register(TestNode::new(name).pod_cidrs(&[range])).await;
+        plane.wait_node(name, "an available network", is_available).await;
+    }
+    assert_eq!(gce.routes(), [("10.4.8.0/24".into(), "w2".into())].into());
+    assert_eq!(gce.writes().len(), 1);
+
+    plane.delete_node("w2").await;
+    eventually("the route to go", async || gce.routes().is_empty()).await;
+}
+
+#[tokio::test]
+async fn the_nodes_of_a_renamed_machine_and_of_an_unmanaged_one_stay() {
+    let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
+    let history = plane.record_nodes().await;
+    let host = gce_host(&plane, &gce, "").host_config(&format!("lifecycle: {{{QUICK}}}"));
+    let _host = host.arg("--node-monitor-period=50ms").start();
+    let [_, renamed, destroyed] = ["w1", "w2", "w3"].map(|name| gce.add(Vm::new(name, B)));
+    gce.add(Vm::new("own", B));
+    let unmanaged =
+        |name| TestNode::new(name).label("components.gke.io/gke-unmanaged-node", "true");
+    let id = format!("gce://demo-project/{B}/elsewhere");
+    plane.register(unmanaged("elsewhere").provider_id(&id).initialized().not_ready()).await;
+    plane.register(unmanaged("own")).await;
+    for name in ["w1", "w2", "w3"] {
+        plane.register(TestNode::new(name)).await;
+        plane.wait_open(name).await;
+    }
+    gce.rename(&renamed, "db1");
+    plane.set_ready("w2", false).await;
+    let by_id = |read: &Logged| read.request.path.ends_with(&renamed.id);
+    eventually("a look at its ID", async || gce.reads().iter().any(by_id)).await;
+    gce.destroy(&destroyed);
+    plane.set_ready("w3", false).await;
+    plane.wait_deleted("w3").await;
+    assert_eq!(history.deleted().await.iter().map(NodeView::name).collect::<Vec<_>>(), ["w3"]);
+    assert!(!plane.node("own").await.is_open());
 }
 
 #[tokio::test]

@@ -1,9 +1,10 @@
 //! Initializing GCE nodes: zones, credentials, cost, and company.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use wasm_ccm_sim::gce::Vm;
+use serde_json::{Value, json};
+use wasm_ccm_sim::gce::{Fault, SUBJECT_TOKEN, Vm};
 use wasm_ccm_sim::talos::{Machine, Talos};
 
 use super::*;
@@ -11,20 +12,41 @@ use super::*;
 /// The origin of the token in the newest Compute request.
 fn token_origin(gce: &Gce) -> String {
     let last = gce.reads().pop().unwrap().request;
-    last.header("authorization").unwrap().split([' ', '-']).nth(1).unwrap().to_owned()
+    let token = last.header("authorization").unwrap().strip_prefix("Bearer ").unwrap();
+    let is_jwt = token.starts_with("ey");
+    if is_jwt { "signed" } else { token.split('-').next().unwrap() }.to_owned()
 }
 
 #[tokio::test]
 async fn nodes_open_with_each_kind_of_credential_and_after_a_token_is_revoked() {
+    const DEFAULT: &str = "token-url = nil";
     let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
-    let key = plane.write_file("key.json", service_account_key(&gce).await);
+    let key: Value = serde_json::from_str(&service_account_key(&gce).await).unwrap();
+    let subject = plane.write_file("token", format!("{SUBJECT_TOKEN}\r\n"));
+    let external = gce.external_account(json!({"file": subject}));
+    let with = |file: &Value, field: &str, value: &str| {
+        let mut file = file.clone();
+        file[field] = json!(value);
+        file
+    };
+    let impersonating =
+        |file: &Value| with(file, "service_account_impersonation_url", &gce.impersonation_url());
+    let chained = json!({"type": "impersonated_service_account", "source_credentials": key});
     let exchange = gce.token_url_config();
-    for (origin, settings) in
-        [("metadata", ""), ("key", "token-url = nil"), ("exchanged", &exchange)]
-    {
+    let cases = [
+        ("metadata", "", key.clone()),
+        ("key", DEFAULT, key.clone()),
+        ("exchanged", &exchange, key.clone()),
+        ("impersonated", DEFAULT, impersonating(&external)),
+        ("federated", DEFAULT, external),
+        ("impersonated", DEFAULT, impersonating(&chained)),
+        ("signed", DEFAULT, with(&key, "universe_domain", "cloud.example")),
+    ];
+    for (case, (origin, settings, file)) in cases.into_iter().enumerate() {
+        let key = plane.write_file("key.json", file.to_string());
         let host = gce_host(&plane, &gce, settings).args(["--leader-elect=false", "--v=6"]);
         let host = host.env("GOOGLE_APPLICATION_CREDENTIALS", &key).start();
-        for name in [format!("{origin}-1"), format!("{origin}-2")] {
+        for name in [format!("first-{case}"), format!("second-{case}")] {
             gce.add(Vm::new(&name, C));
             plane.register(TestNode::new(&name)).await;
             plane.wait_open(&name).await;
@@ -33,9 +55,38 @@ async fn nodes_open_with_each_kind_of_credential_and_after_a_token_is_revoked() 
         }
         let token =
             gce.reads().pop().unwrap().request.header("authorization").unwrap()[7..].to_owned();
-        assert!(!host.logs().contains(&token) && !host.logs().contains("clusterId"));
+        let logs = host.logs();
+        assert!([&*token, "clusterId", SUBJECT_TOKEN].iter().all(|secret| !logs.contains(secret)));
         host.terminate().await;
     }
+}
+
+#[tokio::test]
+async fn a_hanging_zone_holds_up_no_node_of_another() {
+    let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
+    for (name, zone) in [("w1", B), ("w2", C), ("w3", A)] {
+        gce.add(Vm::new(name, zone));
+    }
+    for path in ["aggregated/instances", C] {
+        gce.inject(Fault::delay(Duration::from_secs(3600)).on(path));
+    }
+    let grants = format!(
+        "grants: {{gce: {{trust: [builtin:gce], roles: [instances], urls: [{}], \
+         credentials: [metadata:google], env: [GCE_METADATA_HOST], limits: {{deadline: 10m}}}}}}",
+        gce.url()
+    );
+    // Under this deadline, waiting for either list would outlast the test's patience.
+    plane.apply_plugin("gce", "source: builtin:gce", &gce.config(), None).await;
+    plane.set_host_config(&grants).await;
+    for name in ["w1", "w2"] {
+        plane.register(TestNode::new(name)).await;
+    }
+    let _host =
+        host(&plane).host_config_map().env("GCE_METADATA_HOST", gce.metadata_host()).start();
+    plane.wait_open("w1").await;
+    plane.register(TestNode::new("w3")).await;
+    plane.wait_open("w3").await;
+    assert!(!plane.node("w2").await.is_open());
 }
 
 #[tokio::test]

@@ -68,7 +68,7 @@ impl Pass<'_> {
             return self.choose_in_legacy_network(range, wish, backends);
         }
         let place = match wish.internal {
-            true => self.prescribed_subnet(wish)?.map(Place::Subnet),
+            true => self.subnet(wish.subnet.as_deref())?.map(Place::Subnet),
             false => wish.tier.map(|tier| Place::Tier(tier.to_owned())),
         };
         let fits = |choice: &Choice| {
@@ -92,17 +92,10 @@ impl Pass<'_> {
         {
             return Ok(former);
         }
-        let place = match (place, backends.usable.first()) {
-            (Some(place), _) => place,
-            (None, _) if !wish.internal => Place::Tier(DEFAULT_TIER.into()),
-            (None, Some(machine)) if !machine.subnet().is_empty() => {
-                Place::Subnet(machine.subnet().to_owned())
-            }
-            (None, _) => {
-                let message =
-                    "an internal balancer needs a subnet: set subnetwork-name in gce.conf";
-                return Err(Failure::permanent(message).into());
-            }
+        let place = match place {
+            Some(place) => place,
+            None if wish.internal => Place::Subnet(self.subnet_for_new_address(&rule, backends)?),
+            None => Place::Tier(DEFAULT_TIER.into()),
         };
         Ok(Choice { ip: wish.ip.clone(), place })
     }
@@ -198,9 +191,11 @@ impl Pass<'_> {
         let fields = "name,description,address,addressType,networkTier,subnetwork,purpose,users";
         let found =
             compute::list::<Value>(request, fields)?.into_iter().find(|a| a["address"] == ip);
+        // An address that an earlier Service left behind keeps its description when it is used again.
+        let is_shown = self.service.ingress.iter().any(|shown| shown.ip.as_deref() == Some(ip));
         match found.as_ref().and_then(|address| self.parts.other_owner(address)) {
-            Some(owner) => Err(refusal(ip, &format!("is held for {owner}"))),
-            None => Ok(found),
+            Some(owner) if !is_shown => Err(refusal(ip, &format!("is held for {owner}"))),
+            _ => Ok(found),
         }
     }
 
@@ -214,17 +209,37 @@ impl Pass<'_> {
         Ok(free.as_ref().and_then(Choice::of))
     }
 
-    /// The subnet that the Service, the config or an auto-mode network names.
-    fn prescribed_subnet(&self, wish: &Wish) -> Step<Option<String>> {
-        let region = self.placement.region();
-        let subnets = format!("projects/{}/regions/{region}/subnetworks", self.network.project);
-        if let Some(named) = wish.subnet.as_ref().or(self.placement.config.subnetwork.as_ref()) {
-            let path = format!("{subnets}/{}", crate::names::last(named));
-            if self.cloud.read(&path)?.is_null() {
-                return Err(Failure::permanent(format!("there is no subnet {path}")).into());
-            }
-            return Ok(Some(path));
+    fn subnets(&self) -> String {
+        format!("projects/{}/regions/{}/subnetworks", self.network.project, self.placement.region())
+    }
+
+    /// The path of the subnet with this name or link, which must exist.
+    fn subnet(&self, named: Option<&str>) -> Step<Option<String>> {
+        let Some(named) = named else { return Ok(None) };
+        let path = format!("{}/{}", self.subnets(), crate::names::last(named));
+        if self.cloud.read(&path)?.is_null() {
+            return Err(Failure::permanent(format!("there is no subnet {path}")).into());
         }
+        Ok(Some(path))
+    }
+
+    /// The config moves no address that exists: one edit would change those of all Services.
+    fn subnet_for_new_address(&self, rule: &Value, backends: &Backends) -> Step<String> {
+        if let Some(configured) = self.subnet(self.placement.config.subnetwork.as_deref())? {
+            return Ok(configured);
+        }
+        if let Some(automatic) = self.automatic_subnet()? {
+            return Ok(automatic);
+        }
+        let first_backend = backends.usable.first().map_or("", |machine| machine.subnet());
+        let known = [path_in(&rule["subnetwork"]), first_backend];
+        let message = "an internal balancer needs a subnet: set subnetwork-name in gce.conf";
+        let subnet = known.into_iter().find(|path| !path.is_empty());
+        Ok(subnet.ok_or_else(|| Failure::permanent(message))?.to_owned())
+    }
+
+    /// The region's subnet on an auto-mode network.
+    fn automatic_subnet(&self) -> Step<Option<String>> {
         if self.cloud.read(&self.network.path)?["autoCreateSubnetworks"] != true {
             return Ok(None);
         }
@@ -233,7 +248,8 @@ impl Pass<'_> {
             start.parse::<Ipv4Addr>().is_ok_and(|ip| matches!(ip.octets(), [10, 128..=255, _, _]))
                 && path_in(&subnet["network"]) == self.network.path
         };
-        let all = compute::list::<Value>(compute::get(&subnets), "selfLink,network,ipCidrRange")?;
+        let all =
+            compute::list::<Value>(compute::get(&self.subnets()), "selfLink,network,ipCidrRange")?;
         Ok(all.iter().find(is_automatic).map(|subnet| path_in(&subnet["selfLink"]).to_owned()))
     }
 }

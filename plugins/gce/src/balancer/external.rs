@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::backends::Backends;
 use super::cloud::{Step, items, merged, path_in};
 use super::{Goal, Pass};
 use crate::operation::Write;
@@ -18,9 +19,8 @@ impl Pass<'_> {
         let check = self.ensure_check(wish)?;
         let wanted = backends.usable.iter().map(|machine| machine.location.path());
 
-        // Affinity cannot be edited.
-        if !pool.is_null() && pool["sessionAffinity"].as_str().unwrap_or("NONE") != wish.affinity()
-        {
+        // Affinity cannot be edited. The API does not always show it, which is no reason to rebuild.
+        if pool["sessionAffinity"].as_str().is_some_and(|shown| shown != wish.affinity()) {
             self.remove_rule(goal)?;
             self.cloud.delete(&path)?;
         }
@@ -29,15 +29,13 @@ impl Pass<'_> {
                 "description": self.parts.description(),
                 "sessionAffinity": wish.affinity(),
                 "healthChecks": [check],
-                "instances": wanted.clone().take(MOST_AT_CREATION).collect::<Value>(),
+                "instances": wanted.take(MOST_AT_CREATION).collect::<Value>(),
             });
             self.cloud.apply(Write::insert(&path, &pool))?;
         }
         let pool = self.cloud.read(&path)?;
         self.set_check(&path, &pool, &check)?;
-        let present = items(&pool["instances"]).iter().map(|vm| path_in(vm).to_owned()).collect();
-        let verbs = ["addInstance", "removeInstance"];
-        self.set_members(&path, verbs, &present, &wanted.collect(), backends)?;
+        self.set_pool_members(&pool, backends)?;
 
         let [low, high] = [wish.ports.first(), wish.ports.last()].map(|port| port.unwrap_or(&0));
         let rule = json!({
@@ -46,6 +44,13 @@ impl Pass<'_> {
             "portRange": format!("{low}-{high}"),
         });
         Ok(merged(rule, &address.place.as_field()))
+    }
+
+    pub(super) fn set_pool_members(&self, pool: &Value, backends: &Backends) -> Step<()> {
+        let present = items(&pool["instances"]).iter().map(|vm| path_in(vm).to_owned()).collect();
+        let wanted = backends.usable.iter().map(|machine| machine.location.path()).collect();
+        let verbs = ["addInstance", "removeInstance"];
+        self.set_members(&self.parts.pool(), verbs, &present, &wanted, backends).map(drop)
     }
 
     /// A pool takes one check. Between the two writes it counts every member as healthy.

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::address::Place;
 use super::backends::Backends;
 use super::cloud::{Step, holds, items, merged, path_in};
 use super::{Goal, Pass};
 use crate::compute::{self, Aggregate};
+use crate::listing::Lister;
 use crate::machine::Machine;
 use crate::names::region_of;
 use crate::operation::Write;
@@ -30,19 +32,13 @@ impl Pass<'_> {
         };
         let present = self.claim(&path)?;
         let check = self.ensure_check(wish)?;
-        let attached = items(&present["backends"]);
-        let groups = self.ensure_groups(backends, attached)?;
-        let backend = |group: &String| {
-            let known = attached.iter().find(|backend| path_in(&backend["group"]) == group);
-            known.cloned().unwrap_or_else(|| json!({"group": group}))
-        };
         let wanted = json!({
             "description": description,
             "loadBalancingScheme": "INTERNAL",
             "protocol": wish.protocol,
             "sessionAffinity": wish.affinity(),
             "healthChecks": [check],
-            "backends": groups.iter().map(backend).collect::<Value>(),
+            "backends": self.ensure_backends(&present, backends)?,
         });
         if present.is_null() {
             self.cloud.apply(Write::insert(&path, &wanted))?;
@@ -55,15 +51,37 @@ impl Pass<'_> {
 
         let all_ports = wish.ports.len() > MOST_LISTED_PORTS;
         let ports = wish.ports.iter().filter(|_| !all_ports).map(u16::to_string);
-        let rule = json!({
+        let mut rule = json!({
             "loadBalancingScheme": "INTERNAL",
             "backendService": path,
-            "network": self.network.path,
             "ports": ports.collect::<Value>(),
             "allPorts": all_ports,
             "allowGlobalAccess": wish.global_access,
         });
+        // A subnet implies its network.
+        if address.place == Place::LegacyNetwork {
+            rule["network"] = json!(self.network.path);
+        }
         Ok(merged(rule, &address.place.as_field()))
+    }
+
+    /// Changes nothing of a backend service but its backends.
+    pub(super) fn set_groups(&self, path: &str, present: &Value, backends: &Backends) -> Step<()> {
+        let wanted = json!({"backends": self.ensure_backends(present, backends)?});
+        if holds(present, &wanted) {
+            return Ok(());
+        }
+        self.cloud.apply(Write::update("PUT", path, &merged(present.clone(), &wanted)))
+    }
+
+    /// Returns the `backends` of a backend service, with the settings that they have in it now.
+    fn ensure_backends(&self, service: &Value, backends: &Backends) -> Step<Value> {
+        let attached = items(&service["backends"]);
+        let backend = |group: &String| {
+            let known = attached.iter().find(|backend| path_in(&backend["group"]) == group);
+            known.cloned().unwrap_or_else(|| json!({"group": group}))
+        };
+        Ok(self.ensure_groups(backends, attached)?.iter().map(backend).collect())
     }
 
     pub(super) fn manages_groups(&self) -> bool {
@@ -71,11 +89,17 @@ impl Pass<'_> {
     }
 
     /// The groups of the balancer's region whose names fit the pattern.
-    pub(super) fn list_groups(&self, pattern: &str) -> Step<Aggregate<Value>> {
+    pub(super) fn list_groups(&self, lister: &Lister, pattern: &str) -> Step<Aggregate<Value>> {
         let (project, fields) = (&self.placement.project, "selfLink,namedPorts");
-        let mut groups = compute::aggregated::<Value>(project, "instanceGroups", pattern, fields)?;
+        let mut groups = lister.aggregate::<Value>(compute::aggregated(
+            project,
+            "instanceGroups",
+            pattern,
+            fields,
+        ))?;
         let is_local = |zone: &str| region_of(zone) == self.placement.region();
         groups.items.retain(|group| is_local(zone_of(path_in(&group["selfLink"]))));
+        groups.unreachable.retain(|zone| is_local(zone));
         Ok(groups)
     }
 
@@ -93,7 +117,8 @@ impl Pass<'_> {
                 }
             }
         } else {
-            let theirs = self.list_groups(&format!("{}.*", self.parts.group_name()))?;
+            let pattern = format!("{}.*", self.parts.group_name());
+            let theirs = self.list_groups(&Lister::patient(), &pattern)?;
             let listed = theirs.items.iter().map(|group| path_in(&group["selfLink"]));
             let unseen = attached.into_iter().filter(|it| theirs.unreachable.contains(zone_of(it)));
             groups.extend(listed.chain(unseen).map(str::to_owned));
@@ -106,21 +131,28 @@ impl Pass<'_> {
     fn ensure_group(&self, zone: &str, backends: &Backends) -> Step<usize> {
         let path = self.parts.group(zone);
         let group = self.cloud.read(&path)?;
-        let wanted = self.admissible(&group, zone, backends);
         let mut present = BTreeSet::new();
         if !group.is_null() {
             let request = compute::request("POST", &format!("{path}/listInstances")).read_only();
             let members: Vec<Value> =
                 compute::list(request.json(&json!({"instanceState": "ALL"})), "instance")?;
             present.extend(members.iter().map(|member| path_in(&member["instance"]).to_owned()));
-        } else if !wanted.is_empty() {
+        }
+        let wanted = self.admissible(&group, zone, &present, backends);
+        if group.is_null() && !wanted.is_empty() {
             self.cloud.apply(Write::insert(&path, &json!({})))?;
         }
         self.set_members(&path, ["addInstances", "removeInstances"], &present, &wanted, backends)
     }
 
     /// A group holds a limited number of machines, all of one subnet.
-    fn admissible(&self, group: &Value, zone: &str, backends: &Backends) -> BTreeSet<String> {
+    fn admissible(
+        &self,
+        group: &Value,
+        zone: &str,
+        present: &BTreeSet<String>,
+        backends: &Backends,
+    ) -> BTreeSet<String> {
         let local: Vec<&Machine> =
             backends.usable.iter().filter(|m| m.location.zone == zone).collect();
         let subnet = match path_in(&group["subnetwork"]) {
@@ -133,8 +165,10 @@ impl Pass<'_> {
             }
             subnet => subnet,
         };
-        let (fitting, others): (Vec<&Machine>, Vec<&Machine>) =
+        let (mut fitting, others): (Vec<&Machine>, Vec<&Machine>) =
             local.iter().partition(|machine| machine.subnet() == subnet);
+        // No member gives way to a newcomer.
+        fitting.sort_by_cached_key(|machine| !present.contains(&machine.location.path()));
         let (admitted, beyond) = fitting.split_at(fitting.len().min(MOST_PER_GROUP));
         for (why, machines) in [("takes one subnet", others.as_slice()), ("is full", beyond)] {
             let names: Vec<&str> = machines.iter().map(|m| m.location.name.as_str()).collect();

@@ -61,10 +61,6 @@ impl Parts {
         format!("{}/forwardingRules/{}", self.region, self.name)
     }
 
-    pub fn rule_in(&self, region: &str) -> String {
-        format!("{}/regions/{region}/forwardingRules/{}", self.project, self.name)
-    }
-
     /// Holds the IP while the rule is replaced.
     pub fn address(&self) -> String {
         format!("{}/addresses/{}", self.region, self.name)

@@ -6,12 +6,13 @@ use std::time::Duration;
 use serde_json::Value;
 use wasm_ccm_sdk::{cache, clock};
 
-use super::Pass;
 use super::cloud::{Step, Stop, items, path_in};
 use super::firewall::ALLOW_READING;
 use super::parts::Probe;
-use crate::compute::{self, Cause, Error};
-use crate::{listing, names};
+use super::{Pass, wish};
+use crate::compute::{Cause, Error};
+use crate::inventory;
+use crate::listing::{self, Lister};
 
 const BUILDERS: &str = "builders";
 /// After this long without a pass, a half-built balancer no longer protects shared parts.
@@ -32,12 +33,16 @@ impl Pass<'_> {
         let built = build();
         self.set_building(match &built {
             Err(Stop::Failed(error)) => matches!(error.cause, Cause::Busy | Cause::AlreadyExists),
-            other => other.is_err(),
+            Err(Stop::Pending(_)) => true,
+            Ok(_) | Err(Stop::Refused(..)) => false,
         });
         built
     }
 
     pub(super) fn set_building(&self, building: bool) {
+        if self.cloud.is_dry_run {
+            return;
+        }
         let _only_editor = cache::lock(BUILDERS);
         let mut builders = builders();
         builders.remove(&self.service.uid);
@@ -87,10 +92,7 @@ impl Pass<'_> {
         };
         match is_ours.then(|| self.cloud.delete(path)) {
             Some(deleted) if is_firewall => {
-                let (name, project) = (names::last(path), &self.network.project);
-                let command =
-                    format!("gcloud compute firewall-rules delete {name} --project={project}");
-                self.on_shared_vpc(deleted, &command)
+                self.on_shared_vpc(deleted, &self.gcloud("delete", path))
             }
             deleted => deleted.unwrap_or(Ok(())),
         }
@@ -104,8 +106,8 @@ impl Pass<'_> {
         }
     }
 
-    fn list(&self, kind: &str, fields: &str) -> Step<Vec<Value>> {
-        Ok(compute::list(compute::get(&format!("{}/{kind}", self.parts.region)), fields)?)
+    fn list(&self, kind: &str, field: &str) -> Step<Vec<Value>> {
+        self.cloud.list(&format!("{}/{kind}", self.parts.region), field)
     }
 
     /// `users` lists the kind of resource that can refer to the check.
@@ -138,7 +140,7 @@ impl Pass<'_> {
     }
 
     fn sweep_shared_services(&self) -> Step<()> {
-        let services = self.list("backendServices", "selfLink")?;
+        let services = self.list("backendServices", "name")?;
         let prefix = self.parts.shared_service_prefix();
         let paths = services.iter().map(|service| path_in(&service["selfLink"]));
         let spare: Vec<&str> =
@@ -152,14 +154,26 @@ impl Pass<'_> {
     }
 
     fn sweep_groups(&self, deleting: bool) -> Step<()> {
-        let groups = match self.list_groups(&self.parts.group_name()) {
-            // One zone can hold this list up, and a later pass will do.
-            Err(Stop::Failed(error)) if !deleting && listing::is_outage(&error) => {
-                self.warn("CleanupFailed", error.failure.message);
+        let lister = if deleting { Lister::patient() } else { Lister::prompt() };
+        // One zone can hold this list up. Any later pass will do, but after a deletion none may come.
+        let must_finish = deleting && wish::asks_for_internal(self.service) != Some(false);
+        let groups = match self.list_groups(&lister, &self.parts.group_name()) {
+            Err(Stop::Failed(error)) if !must_finish && listing::is_outage(&error) => {
+                if !lister.was_cut_short() {
+                    self.warn("CleanupFailed", error.failure.message);
+                }
                 return Ok(());
             }
-            groups => groups?.items,
+            groups => groups?,
         };
+        self.remove_spare_groups(&groups.items)?;
+        match groups.unreachable.first() {
+            Some(zone) if must_finish => Err(inventory::unreachable(zone).into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn remove_spare_groups(&self, groups: &[Value]) -> Step<()> {
         // GKE's Ingress controller uses the same groups, and gives them named ports.
         let plain = groups.iter().filter(|group| items(&group["namedPorts"]).is_empty());
         let paths = plain.map(|group| path_in(&group["selfLink"]));

@@ -8,7 +8,6 @@ use serde_json::Value;
 use wasm_ccm_sdk::config::nearest;
 use wasm_ccm_sdk::{Failure, Family, Service, Warning};
 
-use crate::config::Config;
 use crate::names::is_name;
 
 pub const EXTERNAL_CLASS: &str = "networking.gke.io/l4-regional-external-legacy";
@@ -23,7 +22,7 @@ const SHARE: [&str; 2] = [
 const GLOBAL_ACCESS: &str = "networking.gke.io/internal-load-balancer-allow-global-access";
 const SUBNET: &str = "networking.gke.io/internal-load-balancer-subnet";
 const TIER: &str = "cloud.google.com/network-tier";
-const RBS: &str = "cloud.google.com/l4-rbs";
+pub const RBS: &str = "cloud.google.com/l4-rbs";
 /// Written by upstream, or meant for GKE's Ingress controller.
 const NOT_FOR_US: [&str; 6] = [
     "networking.gke.io/target-pool",
@@ -92,7 +91,7 @@ impl Wish {
             ports: service.ports.iter().map(|port| port.port).collect(),
             sources: sources(service, warnings)?,
             ip: requested_ip(service)?,
-            tier: if internal { None } else { tier(service)? },
+            tier: if internal { None } else { tier(service, rule, warnings)? },
             subnet: subnet.map(str::to_owned),
             global_access,
             share_backends: share && health_port.is_none(),
@@ -115,24 +114,9 @@ impl Wish {
     }
 }
 
-/// Why one of GKE's controllers serves this Service. An existing balancer stays with its maker.
-pub fn other_controller(service: &Service, config: &Config, rule: &Value) -> Option<&'static str> {
-    let internal = is_internal(service, rule, &mut Vec::new()).ok()?;
-    if is_backend_service_netlb(rule) {
-        Some("its forwarding rule was made by GKE's backend-service controller")
-    } else if service.class.is_some() || !rule.is_null() {
-        None
-    } else if internal {
-        let deferred = config.alpha_features.iter().any(|feature| feature == "ILBSubsets");
-        deferred.then_some("gce.conf leaves internal balancers to GKE with ILBSubsets")
-    } else {
-        let deferred = service.annotation(RBS) == Some("enabled");
-        deferred.then_some("the annotation cloud.google.com/l4-rbs asks for GKE's controller")
-    }
-}
-
-pub fn is_backend_service_netlb(rule: &Value) -> bool {
-    rule["loadBalancingScheme"] == "EXTERNAL" && rule["backendService"].is_string()
+/// `None` if the annotation is invalid.
+pub fn asks_for_internal(service: &Service) -> Option<bool> {
+    is_internal(service, &Value::Null, &mut Vec::new()).ok()
 }
 
 fn ignored(key: &str, why: &str) -> Warning {
@@ -220,7 +204,10 @@ fn protocol(service: &Service) -> Result<String, Failure> {
     }
 }
 
-fn sources(service: &Service, warnings: &mut Vec<Warning>) -> Result<BTreeSet<String>, Failure> {
+pub fn sources(
+    service: &Service,
+    warnings: &mut Vec<Warning>,
+) -> Result<BTreeSet<String>, Failure> {
     if service.source_ranges.is_empty() {
         return Ok(["0.0.0.0/0".to_owned()].into());
     }
@@ -254,9 +241,22 @@ fn requested_ip(service: &Service) -> Result<Option<String>, Failure> {
     checked.map_err(|_| Failure::permanent("spec.loadBalancerIP must be an IPv4 address"))
 }
 
-fn tier(service: &Service) -> Result<Option<&'static str>, Failure> {
+fn tier(
+    service: &Service,
+    rule: &Value,
+    warnings: &mut Vec<Warning>,
+) -> Result<Option<&'static str>, Failure> {
     let Some(value) = service.annotation(TIER) else { return Ok(None) };
-    let tier = ["PREMIUM", "STANDARD"].into_iter().find(|tier| tier.eq_ignore_ascii_case(value));
-    let refusal = || Failure::permanent(format!("annotation {TIER} must be Premium or Standard"));
-    tier.map(Some).ok_or_else(refusal)
+    let mut tiers = [("Premium", "PREMIUM"), ("Standard", "STANDARD")].into_iter();
+    let Some((spelling, tier)) = tiers.find(|(name, _)| name.eq_ignore_ascii_case(value)) else {
+        return Err(Failure::permanent(format!("annotation {TIER} must be Premium or Standard")));
+    };
+    if value == spelling || (rule.is_null() && service.ingress.is_empty()) {
+        return Ok(Some(tier));
+    }
+    // Upstream rejects any other letter case, so such a value may have been without effect for years.
+    if rule["networkTier"] != tier {
+        warnings.push(ignored(TIER, &format!("write {spelling} to move to a new address")));
+    }
+    Ok(None)
 }

@@ -8,8 +8,8 @@ use wasm_ccm_sim::gce::Fault;
 
 use super::*;
 
-const CLUSTER: &str = "0123456789abcdef";
-const REGION: &str = "regions/us-central1";
+pub const CLUSTER: &str = "0123456789abcdef";
+pub const REGION: &str = "regions/us-central1";
 const MOST_PASSES: usize = 60;
 
 pub fn port(port: u16) -> Port {
@@ -38,7 +38,17 @@ impl World {
         (world, nodes.into())
     }
 
-    fn ensure(&self, service: &Service, nodes: &[Node]) -> Result<Balancer, Failure> {
+    /// The balancer without the notes for the host. A refusal reads as a failure.
+    pub fn ensure(&self, service: &Service, nodes: &[Node]) -> Result<Balancer, Failure> {
+        let mut balancer = self.finish(service, nodes)?;
+        if let Some(refusal) = note(&balancer, "refused") {
+            return Err(Failure::permanent(refusal));
+        }
+        balancer.warnings.retain(|warning| !warning.reason.starts_with("wasm-ccm.io/"));
+        Ok(balancer)
+    }
+
+    pub fn finish(&self, service: &Service, nodes: &[Node]) -> Result<Balancer, Failure> {
         for _ in 0..MOST_PASSES {
             self.host.advance(Duration::from_secs(2));
             if let Ensured::Ready(balancer) = self.plugin.ensure(service, nodes)? {
@@ -52,7 +62,7 @@ impl World {
         self.ensure(service, nodes).unwrap().ingress.remove(0).ip.unwrap()
     }
 
-    fn warnings(&self, service: &Service, nodes: &[Node]) -> String {
+    pub fn warnings(&self, service: &Service, nodes: &[Node]) -> String {
         let warnings = self.ensure(service, nodes).unwrap().warnings;
         warnings
             .iter()
@@ -78,7 +88,7 @@ impl World {
     }
 
     /// The names of the machines that get the Service's traffic.
-    fn members(&self, service: &Service) -> Vec<String> {
+    pub fn members(&self, service: &Service) -> Vec<String> {
         let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
         let rule = self.rule(service);
         let get =
@@ -94,7 +104,12 @@ impl World {
     }
 }
 
-fn firewall_of(service: &Service) -> String {
+pub fn note(balancer: &Balancer, name: &str) -> Option<String> {
+    let found = balancer.warnings.iter().find(|it| it.reason == format!("wasm-ccm.io/{name}"));
+    found.map(|note| note.message.clone())
+}
+
+pub fn firewall_of(service: &Service) -> String {
     format!("global/firewalls/k8s-fw-{}", service.balancer_name)
 }
 
@@ -119,29 +134,18 @@ fn usable_nodes_of_all_zones_are_backends_and_the_others_get_a_warning() {
 }
 
 #[test]
-fn a_zone_that_is_down_or_a_thinned_list_removes_no_backend() {
-    for service in [service(1), internal(service(1))] {
-        let (world, mut nodes) = World::with_three_zones("");
-        nodes.push(world.node("gpu1", C).1);
-        world.ip(&service, &nodes);
-        let before = world.cloud.snapshot();
-        world.cloud.set_unreachable(C, true);
-        assert!(world.warnings(&service, &nodes).contains("zone unreachable: gpu1, w3"));
-        world.cloud.set_unreachable(C, false);
-        world.cloud.set_lists_empty(true);
-        world.ip(&service, &nodes);
-        assert_eq!(world.cloud.snapshot(), before);
-    }
-}
-
-#[test]
 fn more_nodes_than_one_write_or_group_takes() {
     let world = World::new("");
     let nodes: Vec<Node> = (0..1203).map(|i| world.node(&format!("w{i:04}"), B).1).collect();
     assert_eq!(world.warnings(&service(1), &nodes), "");
     assert_eq!(world.members(&service(1)).len(), 1203);
     assert!(world.warnings(&internal(service(2)), &nodes).ends_with("w1004 and 198 more"));
-    assert_eq!(world.members(&service(2)).len(), 1000);
+    let members = world.members(&service(2));
+    assert_eq!(members.len(), 1000);
+    // A machine that sorts first takes no member's place.
+    let nodes = [nodes, vec![world.node("w", B).1]].concat();
+    world.ip(&internal(service(2)), &nodes);
+    assert_eq!(world.members(&service(2)), members);
 }
 
 #[test]
@@ -163,11 +167,7 @@ fn drift_is_repaired_and_tuning_is_kept() {
     );
     assert_eq!(world.rule(&web)["portRange"], "80-443");
 
-    for (field, value) in [
-        ("targetTags", json!(["x"])),
-        ("disabled", json!(true)),
-        ("sourceRanges", json!(["0.0.0.0/0"])),
-    ] {
+    for (field, value) in [("targetTags", json!(["x"])), ("sourceRanges", json!(["0.0.0.0/0"]))] {
         world.cloud.edit(&firewall, |firewall| firewall[field] = value);
         assert_eq!(world.ip(&web, &nodes), ip);
         assert_eq!(world.cloud.get(&firewall).unwrap(), intact);
@@ -217,37 +217,6 @@ fn an_internal_balancer_takes_its_subnet_address_and_global_access() {
         .cloud
         .edit("global/networks/default", |network| network["autoCreateSubnetworks"] = json!(false));
     assert!(world.ip(&internal(service(2)), &nodes).starts_with("10.128."));
-}
-
-#[test]
-fn what_cannot_be_built_fails_and_leaves_the_balancer_as_it_is() {
-    type Edit = fn(&mut Service);
-    let cases: [(bool, Edit, &str); 10] = [
-        (false, |s| s.ports.push(Port { protocol: "UDP".into(), ..port(53) }), "one protocol"),
-        (false, |s| s.ports[0].protocol = "SCTP".into(), "not SCTP"),
-        (false, |s| s.families = vec![Family::Ipv6], "IPv4 only"),
-        (false, |s| s.source_ranges = vec!["2001:db8::/32".into()], "no source range is IPv4"),
-        (false, |s| s.requested_ip = Some("192.0.2.1".into()), "reserve it"),
-        (false, |s| s.requested_ip = Some("\" OR a:*".into()), "must be an IPv4 address"),
-        (false, |s| annotate(s, "cloud.google.com/network-tier", "Gold"), "Premium or Standard"),
-        (true, |s| s.annotations[0].1 = "INTERNAL".into(), "must be Internal or External"),
-        (true, |s| s.requested_ip = Some("192.0.2.1".into()), "outside 10.128.0.0/16"),
-        (
-            true,
-            |s| annotate(s, "networking.gke.io/internal-load-balancer-subnet", "x"),
-            "no subnet",
-        ),
-    ];
-    for (is_internal, edit, expected) in cases {
-        let (world, nodes) = World::with_three_zones("");
-        let mut web = if is_internal { internal(service(1)) } else { service(1) };
-        world.ip(&web, &nodes);
-        let before = world.cloud.snapshot();
-        edit(&mut web);
-        let message = world.ensure(&web, &nodes).unwrap_err().message;
-        assert!(message.contains(expected), "{message}");
-        assert_eq!(world.cloud.snapshot(), before, "{expected}");
-    }
 }
 
 #[test]
@@ -328,25 +297,6 @@ fn on_shared_vpc_only_a_forbidden_firewall_is_left_to_an_administrator() {
 }
 
 #[test]
-fn upstreams_deny_rule_is_kept_and_outranked() {
-    let (world, nodes) = World::with_three_zones("");
-    let web = service(1);
-    let deny = json!({
-        "name": format!("k8s-fw-{}-deny", web.balancer_name),
-        "destinationRanges": [world.ip(&web, &nodes)], "denied": [{"IPProtocol": "all"}],
-    });
-    world.cloud.insert("global/firewalls", deny);
-    world.ip(&web, &nodes);
-    let firewalls = world.cloud.list("global/firewalls");
-    assert_eq!(
-        firewalls.iter().map(|rule| &rule["priority"]).collect::<Vec<_>>(),
-        [999, 999, 1000]
-    );
-    world.delete(&web);
-    assert!(world.cloud.snapshot().is_empty());
-}
-
-#[test]
 fn finding_no_balancer_in_the_wrong_project_is_not_a_deletion() {
     let world = World::new("project-id = second");
     world.cloud.add_project("second", "42");
@@ -412,32 +362,6 @@ fn an_internal_balancer_on_a_legacy_network_has_no_subnet_and_keeps_its_address(
 }
 
 #[test]
-fn a_balancer_is_built_while_the_lists_of_all_zones_fail() {
-    for service in [service(1), internal(service(1))] {
-        let (world, nodes) = World::with_three_zones("");
-        world.cloud.inject(Fault::status(503).on("aggregated"));
-        assert!(world.warnings(&service, &nodes).starts_with("CleanupFailed"));
-        assert_eq!(world.members(&service), ["w1", "w2", "w3"]);
-    }
-}
-
-#[test]
-fn a_leader_in_another_region_neither_doubles_a_balancer_nor_strips_it() {
-    let (mut world, mut nodes) = World::with_three_zones("");
-    let options = vec![("provider-ids".into(), nodes[0].provider_id.clone().unwrap())];
-    let web = Service { options, ..service(1) };
-    nodes.push(world.node("w4", "europe-west1-b").1);
-    world.ip(&web, &nodes);
-    world.cloud.clear_log();
-    world.plugin.config.local_zone = Some("europe-west1-b".into());
-    for failure in [world.ensure(&web, &nodes).unwrap_err(), world.plugin.delete(&web).unwrap_err()]
-    {
-        assert!(failure.message.contains("is in us-central1, not in europe-west1"), "{failure:?}");
-    }
-    assert_eq!(world.cloud.writes(), [""; 0]);
-}
-
-#[test]
 fn parts_without_a_description_stay_with_the_service_that_has_the_rule() {
     let (world, nodes) = World::with_three_zones("");
     let web = Service { health_check_node_port: Some(32000), ..internal(service(1)) };
@@ -449,11 +373,16 @@ fn parts_without_a_description_stay_with_the_service_that_has_the_rule() {
 
 #[test]
 fn a_backend_stays_while_its_node_has_a_foreign_provider_id() {
-    let (world, mut nodes) = World::with_three_zones("");
-    world.ip(&service(1), &nodes);
-    nodes[0].provider_id = Some("k3s://w1".into());
-    assert!(world.warnings(&service(1), &nodes).ends_with("is not GCE's: w1"));
-    assert_eq!(world.members(&service(1)), ["w1", "w2", "w3"]);
+    for (id, why) in [
+        ("k3s://w1", "is not GCE's: w1"),
+        ("gce://other-project/us-central1-a/w1", "project and region: w1"),
+    ] {
+        let (world, mut nodes) = World::with_three_zones("");
+        world.ip(&service(1), &nodes);
+        nodes[0].provider_id = Some(id.into());
+        assert!(world.warnings(&service(1), &nodes).ends_with(why));
+        assert_eq!(world.members(&service(1)), ["w1", "w2", "w3"]);
+    }
 }
 
 #[test]

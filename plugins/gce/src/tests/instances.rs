@@ -151,7 +151,7 @@ fn when_the_list_of_all_zones_hangs_the_zones_that_answer_go_on_and_only_one_cal
     world.cloud.destroy(&destroyed);
     world.hanging.replace(vec!["aggregated", C]);
     let nodes = [Node::new("w1"), gone, silent, far, Node::new("w3")];
-    for most_seconds in [20, 0] {
+    for most_seconds in [4, 0] {
         world.host.advance(Duration::from_secs(1));
         let began_ms = clock::now_ms();
         let kinds: Vec<_> = world.lookup(&nodes).iter().map(kind).collect();
@@ -162,6 +162,51 @@ fn when_the_list_of_all_zones_hangs_the_zones_that_answer_go_on_and_only_one_cal
     world.host.advance(Duration::from_secs(60));
     assert_eq!(kind(&world.verdict(&Node::new("w3"))), "found");
     assert_eq!(kind(&world.verdict(&Node::new("w9"))), "absent");
+}
+
+#[test]
+fn lists_that_are_merely_slow_are_waited_for() {
+    let world = World::new("");
+    let (_, node) = world.node("w1", B);
+    world.list_time.set(Duration::from_secs(3));
+    for node in [node, Node::new("w1")] {
+        world.host.advance(Duration::from_secs(1));
+        world.instance(&node);
+    }
+    world.host.advance(Duration::from_secs(1));
+    assert_eq!(kind(&world.verdict(&Node::new("w9"))), "absent");
+}
+
+#[test]
+fn a_doubtful_namesake_is_not_taken_while_a_zone_is_down() {
+    let world = World::new("");
+    let [(other, _), (real, _)] = [B, C].map(|zone| world.node("w1", zone));
+    world.cloud.set_unreachable(C, true);
+    let with_ip = Node { provided_ips: vec![real.internal_ip], ..Node::new("w1") };
+    assert!(world.failure(&with_ip).message.contains(C));
+    world.cloud.power_off(&other);
+    assert!(world.failure(&Node::new("w1")).message.contains(C));
+}
+
+#[test]
+fn a_renamed_machine_is_not_gone() {
+    let world = World::new("");
+    let (vm, node) = world.node("w1", B);
+    let node = Node { instance_id: Some(vm.id.clone()), ..node };
+    let renamed = world.cloud.rename(&vm, "db1");
+    assert!(world.failure(&node).message.contains("renamed to db1"));
+    world.cloud.destroy(&renamed);
+    assert_eq!(kind(&world.verdict(&node)), "gone");
+}
+
+#[test]
+fn a_node_that_is_labelled_unmanaged_is_left_alone() {
+    let world = World::new("");
+    for (value, expected) in [("true", "not mine"), ("false", "gone")] {
+        let labels = vec![("components.gke.io/gke-unmanaged-node".into(), value.into())];
+        let node = Node { labels, ..claiming("gce://demo-project/us-central1-b/w1") };
+        assert_eq!(kind(&world.verdict(&node)), expected);
+    }
 }
 
 #[test]

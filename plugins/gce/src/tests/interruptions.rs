@@ -8,10 +8,10 @@ use wasm_ccm_sdk::{Ensured, Ingress, LoadBalancers, Progress, Service};
 use super::balancers::{annotate, internal, port, service};
 use super::*;
 
-type Edit = fn(&World, &mut Service, &mut Vec<Node>);
+pub type Edit = fn(&World, &mut Service, &mut Vec<Node>);
 
 /// Each change, and whether the address must survive it.
-const CHANGES: [(&str, Edit, bool); 10] = [
+pub const CHANGES: [(&str, Edit, bool); 10] = [
     ("ports", |_, service, _| service.ports.extend((1..7).map(port)), true),
     ("protocol", |_, service, _| service.ports[0].protocol = "UDP".into(), true),
     ("affinity", |_, service, _| service.client_ip_affinity = true, true),
@@ -49,7 +49,7 @@ fn promote_and_add_port(world: &World, service: &mut Service, _: &mut Vec<Node>)
     service.ports.push(port(443));
 }
 
-fn variants() -> [Service; 4] {
+pub fn variants() -> [Service; 4] {
     let local = Service { health_check_node_port: Some(32000), ..service(1) };
     [service(1), internal(service(1)), local.clone(), internal(local)]
 }

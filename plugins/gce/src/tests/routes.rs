@@ -153,3 +153,48 @@ fn a_large_batch_stays_within_the_request_limit() {
     assert!(results.len() == 1000 && results.iter().all(Result::is_ok));
     assert!(world.cloud.requests().len() < 350);
 }
+
+#[test]
+fn a_range_that_the_machine_owns_needs_no_route() {
+    let world = World::new("");
+    let vm = world.cloud.add(Vm {
+        alias_ranges: vec!["10.9.0.0/28".into(), V4.into()],
+        internal_ipv6: Some("fd20:1:2:3:0:1:0:0".into()),
+        ..Vm::new("w1", C)
+    });
+    let owned = [V4, "fd20:1:2:3:0:1::/112"];
+    let nodes = [
+        Node { pod_cidrs: owned.map(Into::into).into(), ..node_of(&vm) },
+        Node { pod_cidrs: vec!["10.244.2.0/24".into()], ..world.node("w2", B).1 },
+    ];
+    let routes = world.plugin.list_routes(&nodes).unwrap().routes;
+    assert_eq!(routes.iter().map(|route| &route.destination).collect::<Vec<_>>(), owned);
+    assert!(routes.iter().all(|route| route.target == Target::Node("w1".into())));
+    assert_eq!(world.route(&nodes[0], V4), Ok(Progress::Done));
+
+    // A failure would make the Node unavailable.
+    world.host.restart();
+    world.cloud.set_unreachable(C, true);
+    assert!(matches!(world.route(&nodes[0], V4), Ok(Progress::Pending(_))));
+    assert_eq!(world.cloud.writes(), [""; 0]);
+}
+
+#[test]
+fn the_route_of_a_deleted_node_goes_although_its_machine_lives() {
+    let world = World::new("");
+    let nodes = [world.node("w1", B).1];
+    world.plugin.list_routes(&nodes).unwrap();
+    world.route(&nodes[0], V4).unwrap();
+    for _ in 0..2 {
+        assert_eq!(world.plugin.list_routes(&[]).unwrap().routes[0].target, Target::Stray);
+    }
+}
+
+#[test]
+fn no_route_is_made_in_a_network_that_the_machine_is_not_in() {
+    let world = World::new("project-id = second\nprojects = demo-project");
+    world.cloud.add_project("second", "42");
+    let failure = world.route(&world.node("w1", B).1, V4).unwrap_err();
+    assert!(failure.message.contains("network-name"), "{failure:?}");
+    assert_eq!(world.cloud.writes(), [""; 0]);
+}
