@@ -44,6 +44,8 @@ pub enum Command {
     Plan(commands::plan::Args),
     /// Show who claims a node, its facts, who set each label and taint, and why it waits
     Explain(commands::explain::Args),
+    /// Give nodes the zone and region that their provider reports
+    Repair(commands::repair::Args),
     /// Show each pool of pod ranges, its holders, and any overlap (which exits with 1)
     Ipam(commands::ipam::Args),
     /// Check an install, and print the fix for each failure (which exits with 1)
@@ -59,6 +61,7 @@ impl Command {
             Self::Plugin(args) => commands::plugin::run(args),
             Self::Plan(args) => commands::execute(commands::plan::run(args)),
             Self::Explain(args) => commands::execute(commands::explain::run(args)),
+            Self::Repair(args) => commands::execute(commands::repair::run(args)),
             Self::Ipam(args) => commands::execute(commands::ipam::run(args)),
             Self::Doctor(args) => commands::execute(commands::doctor::run(args)),
             Self::Completions { shell } => print_completions(shell),

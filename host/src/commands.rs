@@ -5,6 +5,7 @@ pub mod explain;
 pub mod ipam;
 pub mod plan;
 pub mod plugin;
+pub mod repair;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use std::process::{ExitCode, Termination};
 
 use anyhow::Context;
 
+use crate::ledger::Ledger;
 use crate::settings::ApiSettings;
 
 /// The host waits for servers far more than it computes, and every thread costs memory.
@@ -34,6 +36,19 @@ impl ClusterArgs {
     pub fn connect(&self) -> anyhow::Result<kube::Client> {
         let (kubeconfig, context) = (self.kubeconfig.clone(), self.context.clone());
         crate::cluster::client::connect(&ApiSettings { kubeconfig, context, ..Default::default() })
+    }
+}
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct LedgerArgs {
+    /// The host's --leader-elect-resource-namespace
+    #[arg(long, value_name = "NAME", default_value = "kube-system", value_parser = object_name)]
+    pub lease_namespace: String,
+}
+
+impl LedgerArgs {
+    pub async fn find(&self, client: &kube::Client) -> anyhow::Result<Vec<Ledger>> {
+        Ledger::find(client, &self.lease_namespace).await
     }
 }
 

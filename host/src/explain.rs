@@ -1,5 +1,7 @@
 //! Everything that the host knows and decides about one Node.
 
+pub mod recorded;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -8,12 +10,12 @@ use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
 
 use crate::leader::Leader;
-use crate::node::managed::Kind;
+use crate::node::managed::{Kind, Managed};
 use crate::node::{Node, keys};
+use crate::nodes::change::{Change, changes};
 use crate::nodes::machine::Machine;
 use crate::nodes::resolve::{Desired, Mode};
 use crate::nodes::shadow::{self, Shadowed};
-use crate::plan::{self, Change};
 use crate::text::{nearest, printable};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -34,6 +36,8 @@ pub struct Explanation {
     pub notes: Vec<String>,
     /// What the other controllers have decided, by controller.
     pub remarks: BTreeMap<String, String>,
+    /// Whether it was read from the cluster, without the leader. The remarks are then its Events.
+    pub is_recorded: bool,
 }
 
 /// A label or taint on the Node, or an annotation that a plugin has set.
@@ -44,7 +48,7 @@ pub struct Key {
     pub value: String,
     /// `None` if someone else set it.
     pub plugin: Option<String>,
-    /// Whether it only stays because its plugin cannot answer.
+    /// Whether it only stays because its plugin cannot answer, or is paused.
     pub held: bool,
 }
 
@@ -56,13 +60,17 @@ pub async fn explain(leader: &Leader, name: &str) -> anyhow::Result<Explanation>
         anyhow!("there is no Node {name}{}", hint.unwrap_or_default())
     })?;
     let plugins = leader.plugins.borrow().clone();
-    let mut decided = None;
-    shadow::run(leader.with_answers(std::slice::from_ref(&node)), &plugins, |shadowed| {
-        decided = Some(shadowed)
-    })
-    .await;
+    let (asked, options) =
+        (leader.with_answers(std::slice::from_ref(&node)), leader.shadow_options());
+    let decided = shadow::collect(asked, &plugins, &options).await.into_values().next();
     let Shadowed { resolution, update, notes, .. } =
         decided.context("the plugins gave no answer")?;
+    let paused = options.exceptions.paused.iter().filter(|it| resolution.silent.contains(*it));
+    let paused = paused.map(|it| format!("{it} is paused, until: wasm-ccm plugin resume {it}"));
+    let canaries =
+        plugins.canaries_on(&node).map(|it| format!("it gets the canary of {}", it.entry.name));
+    let notes = notes.into_iter().map(|note| note.message);
+    let notes = notes.chain(leader.guard.explain(name)).chain(paused).chain(canaries);
     let claim = resolution.claim.as_ref();
     Ok(Explanation {
         node: node.name.to_string(),
@@ -70,9 +78,10 @@ pub async fn explain(leader: &Leader, name: &str) -> anyhow::Result<Explanation>
         provider: claim.map(|claim| claim.describer.to_string()),
         lifecycle_provider: claim.and_then(|claim| Some(claim.judge.as_ref()?.to_string())),
         facts: claim.map(|claim| facts(&claim.machine)).unwrap_or_default(),
-        keys: owners(&node, &resolution.desired),
-        changes: plan::changes(&node, &update),
-        notes: notes.into_iter().map(|note| note.message).collect(),
+        keys: owners(&node, &resolution.record.managed, &resolution.desired),
+        changes: changes(&node, &resolution, &update),
+        notes: notes.collect(),
+        is_recorded: false,
         remarks: leader
             .knowledge
             .remarks(&node)
@@ -112,12 +121,11 @@ fn facts(machine: &Machine) -> BTreeMap<String, String> {
     machine.facts.to_pairs().into_iter().chain(fields).collect()
 }
 
-fn owners(node: &Node, desired: &Desired) -> Vec<Key> {
+fn owners(node: &Node, managed: &Managed, desired: &Desired) -> Vec<Key> {
     let labels = node.labels.iter().map(|(key, value)| (Kind::Label, key.clone(), value));
     let annotations =
         node.annotations.iter().map(|(key, value)| (Kind::Annotation, key.clone(), value));
     let taints = node.taints.iter().map(|taint| (Kind::Taint, taint.identity(), &taint.value));
-    let managed = node.managed();
     let key = |(kind, key, value): (Kind, crate::intern::Text, &crate::intern::Text)| {
         let wish = desired.keys.get(&(kind, key.clone())).filter(|wish| wish.value == *value);
         let plugin = wish
@@ -136,7 +144,9 @@ fn owners(node: &Node, desired: &Desired) -> Vec<Key> {
         .chain(annotations)
         .chain(taints)
         .map(key)
-        .filter(|key| key.kind != Kind::Annotation || key.plugin.is_some())
+        .filter(|key| {
+            key.plugin.is_some() || !(key.kind == Kind::Annotation || keys::is_record(&key.key))
+        })
         .collect()
 }
 
@@ -150,9 +160,16 @@ impl fmt::Display for Explanation {
                 format!("{provider} describes it, and {judge} supplies its provider ID")
             }
             (Some(provider), None) => format!("{provider} claims it"),
+            (None, _) if self.is_recorded => "no provider is on record".to_owned(),
             (None, _) => "no provider claims it".to_owned(),
         };
         writeln!(f, "node {bold}{}{bold:#} {state}; {}", printable(&self.node), printable(&claim))?;
+        if self.is_recorded {
+            writeln!(
+                f,
+                "  {dim}From the cluster's records: only the leader has the provider's facts.{dim:#}"
+            )?;
+        }
         for note in &self.notes {
             writeln!(f, "  {yellow}!{yellow:#} {}", printable(note))?;
         }

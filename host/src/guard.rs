@@ -79,6 +79,11 @@ pub fn holds(ledger: &Ledger) -> BTreeMap<Text, Hold> {
     accounts.into_iter().filter_map(|(plugin, account)| Some((plugin, account.hold()?))).collect()
 }
 
+/// [`Guard::trusted`] for a standby.
+pub fn trusted(ledger: &Ledger, plugin: &str) -> Vec<String> {
+    ledger.read::<Accounts>(SECTION).remove(plugin).unwrap_or_default().trusted
+}
+
 fn share(config: &HostConfig, plugin: &str) -> Share {
     let own = config.grants.get(plugin).and_then(|grant| grant.max_disrupted_percent);
     Share {
@@ -156,7 +161,7 @@ impl Guard {
     ) -> BTreeSet<Text> {
         let (name, scope) = (&plugin.name, disruption.scope());
         let names: BTreeSet<Text> = nodes.iter().map(|node| node.name.clone()).collect();
-        if self.paused().contains(name) {
+        if self.is_paused(name) {
             return names;
         }
         if self.marked_plugins().contains(name) {
@@ -216,6 +221,31 @@ impl Guard {
             };
             self.0.changed.notify_one();
         }
+    }
+
+    /// The digests of the plugin's last good versions that may run on the trust that they had.
+    pub fn trusted(&self, plugin: &str) -> Vec<String> {
+        let state = self.0.state.lock();
+        state
+            .accounts
+            .iter()
+            .filter_map(|all| all.get(plugin))
+            .flat_map(|it| it.trusted.clone())
+            .collect()
+    }
+
+    pub fn set_trusted(&self, plugin: &str, versions: Vec<String>) {
+        let mut state = self.0.state.lock();
+        let Some(accounts) = &mut state.accounts else { return };
+        let account = accounts.entry(plugin.into()).or_default();
+        if account.trusted != versions {
+            account.trusted = versions;
+            self.0.changed.notify_one();
+        }
+    }
+
+    pub fn is_paused(&self, plugin: &str) -> bool {
+        self.0.state.lock().accounts.iter().filter_map(|all| all.get(plugin)).any(|it| it.paused)
     }
 
     pub fn paused(&self) -> BTreeSet<Text> {

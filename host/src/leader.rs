@@ -14,7 +14,8 @@ use crate::metrics::{self, GaugeVec};
 use crate::node::Node;
 use crate::nodes::answers::Answers;
 use crate::nodes::knowledge::Knowledge;
-use crate::nodes::{self, writer::Writer};
+use crate::nodes::resolve::Exceptions;
+use crate::nodes::{self, shadow, writer::Writer};
 use crate::plugins::registry::Registry;
 use crate::plugins::set::PluginSet;
 use crate::settings::{Controller, Settings};
@@ -51,6 +52,12 @@ impl Leader {
         Writer::new(self.term.client.clone(), self.nodes.clone())
     }
 
+    /// For a shadow run that shows what would really be written.
+    pub fn shadow_options(&self) -> shadow::Options {
+        let exceptions = Exceptions { paused: self.guard.paused(), ..Exceptions::default() };
+        shadow::Options { exceptions, ask_only: None }
+    }
+
     /// Each Node with what the plugins have said of it, for a shadow run.
     pub fn with_answers(&self, nodes: &[Arc<Node>]) -> Vec<(Arc<Node>, Answers)> {
         nodes.iter().map(|node| (node.clone(), self.knowledge.answers(node))).collect()
@@ -69,13 +76,14 @@ pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, regis
     let plugins = registry.plugins();
     let guard = Guard::new(ledger.clone(), nodes.clone(), plugins.clone());
     let leader = Leader { term, settings, nodes, plugins, knowledge, ledger, guard };
+    let unsealed = registry.unsealed();
     registry.lead(leader.clone());
     let _shown = Shown::new(leader.settings.clone());
 
     let mut controllers = JoinSet::new();
-    controllers.spawn(nodes::controller::run(leader.clone(), wakeups));
+    controllers.spawn(nodes::controller::run(leader.clone(), wakeups, unsealed));
     controllers.spawn(guard::run(leader.guard.clone(), leader.term.clone()));
-    controllers.spawn(query::serve(leader.clone(), registry.loader.clone()));
+    controllers.spawn(query::serve(leader.clone(), registry.clone()));
     let enabled = |controller| leader.settings.controllers.contains(&controller);
     if enabled(Controller::Lifecycle) {
         controllers.spawn(lifecycle::run(leader.clone()));

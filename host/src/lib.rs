@@ -18,6 +18,7 @@ pub mod explain;
 pub mod fence;
 pub mod guard;
 pub mod health;
+pub mod install;
 pub mod intern;
 pub mod ipam;
 pub mod leader;

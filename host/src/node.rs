@@ -3,7 +3,9 @@
 mod decode;
 pub mod keys;
 pub mod managed;
+pub mod record;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -155,9 +157,26 @@ impl Node {
         }
     }
 
-    /// What the host has recorded on this Node.
+    /// What all installs have recorded on this Node, unchecked.
     pub fn managed(&self) -> Managed {
-        self.annotations.get(keys::MANAGED).map(|text| Managed::parse(text)).unwrap_or_default()
+        let records = self.annotations.iter().filter(|(key, _)| key.starts_with(keys::MANAGED));
+        Managed { plugins: records.flat_map(|(_, text)| Managed::parse(text).plugins).collect() }
+    }
+
+    /// This Node as its kubelet would register it now. It keeps its provider ID.
+    pub fn as_joining(&self) -> Node {
+        let managed = self.managed();
+        let owned: BTreeSet<_> = managed.entries().map(|(_, kind, key)| (kind, key)).collect();
+        let stays = |kind, key: &Text| {
+            !owned.contains(&(kind, key)) && !keys::is_record(key) && !keys::is_topology(key)
+        };
+        let kept = |kind, map: &TextMap| map.iter().filter(|(key, _)| stays(kind, key)).collect();
+        Node {
+            labels: kept(Kind::Label, &self.labels),
+            annotations: kept(Kind::Annotation, &self.annotations),
+            taints: [Taint::new(keys::UNINITIALIZED_TAINT, "true", Effect::NoSchedule)].into(),
+            ..self.clone()
+        }
     }
 
     /// For Events.
@@ -173,8 +192,10 @@ impl Node {
 
     /// The Node as `plugin` is shown it.
     pub fn to_contract(&self, plugin: &str) -> contract::Node {
-        let mut annotations = self.annotations.to_pairs();
-        annotations.retain(|(key, _)| key != keys::MANAGED);
+        let shown = |map: &TextMap| {
+            let pairs = map.iter().filter(|(key, _)| !keys::is_record(key));
+            pairs.map(|(key, value)| (String::from(&**key), String::from(&**value))).collect()
+        };
         let taint = |taint: &Taint| contract::Taint {
             key: taint.key.to_string(),
             value: taint.value.to_string(),
@@ -190,8 +211,8 @@ impl Node {
             created_ms: self.created_ms,
             provider_id: self.provider_id.as_ref().map(Text::to_string),
             instance_id: self.recorded_instance(plugin).as_ref().map(Text::to_string),
-            labels: self.labels.to_pairs(),
-            annotations,
+            labels: shown(&self.labels),
+            annotations: shown(&self.annotations),
             taints: self.taints.iter().map(taint).collect(),
             addresses: self.addresses.iter().map(|address| address.to_contract(false)).collect(),
             provided_ips: self

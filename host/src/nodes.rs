@@ -1,15 +1,17 @@
 //! From a Node to the writes that make it whole.
 //!
 //! ```text
-//! dispatch -> machine, outcome -> answers -> resolve -> diff -> writer
-//! (calls)     (validation)        (memory)   (pure)     (pure)  (fenced)
+//! dispatch -> machine, outcome -> answers -> resolve -> diff -> disruptions -> writer
+//! (calls)     (validation)        (memory)   (pure)     (pure)  (guard)        (fenced)
 //! ```
 
 pub mod addresses;
 pub mod answers;
+pub mod change;
 pub mod controller;
 pub mod diff;
 mod dispatch;
+pub mod disruptions;
 pub mod knowledge;
 pub mod machine;
 pub mod outcome;

@@ -1,21 +1,25 @@
 //! What applying some plugins would change, or what a whole host would. Writes nothing.
 
+mod input;
+mod joining;
 mod render;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::input::{Input, PROOF_ANNOTATION};
+use self::joining::JoinPlan;
+use crate::guard::Hold;
+use crate::intern::Text;
 use crate::leader::Leader;
-use crate::node::managed::Kind;
-use crate::node::{Node, keys};
-use crate::nodes::diff::Update;
-use crate::nodes::shadow::{self, Shadowed};
-use crate::plugins::load::Loader;
+pub use crate::nodes::change::Change;
+use crate::nodes::change::changes;
+use crate::nodes::disruptions;
+use crate::nodes::shadow::{self, Options, Shadowed};
+use crate::plugins::registry::Registry;
 use crate::plugins::set::PluginSet;
-use crate::plugins::trial::{self, Finding};
-use crate::plugins::version::Version;
-use crate::sandbox::LoadError;
 use crate::settings::Controller;
 use crate::{csr, lifecycle, routes, services};
 
@@ -28,6 +32,19 @@ pub struct Plan {
     pub node_count: usize,
     /// Deletions, pod ranges, routes and Services.
     pub others: Vec<OtherPlan>,
+    pub joining: Vec<JoinPlan>,
+    /// The part of the changes to Nodes that would wait for an approval, by plugin.
+    pub held: Vec<HeldPlan>,
+    /// The host config's ConfigMap, if some plugin is tried only for someone who may edit it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unproven: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HeldPlan {
+    pub plugin: String,
+    pub changes: Vec<String>,
+    pub nodes: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,6 +63,7 @@ pub enum Verdict {
     Forced,
     Deferred,
     Refused,
+    Removed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,16 +71,6 @@ pub struct NodePlan {
     pub name: String,
     pub changes: Vec<Change>,
     pub notes: Vec<String>,
-}
-
-/// An addition has no `before`, and a removal no `after`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
-    /// `label`, `annotation`, `taint` or `field`.
-    pub kind: String,
-    pub key: String,
-    pub before: Option<String>,
-    pub after: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,51 +87,28 @@ impl Plan {
     }
 }
 
-/// What these versions would change, beyond what the running ones are about to.
-///
-/// A version that its trial refuses is planned too, to show what forcing it would do.
-pub async fn of_applying(leader: &Leader, loader: &Loader, versions: Vec<Version>) -> Plan {
+/// What the input would change, beyond what the running plugins are about to.
+pub async fn of_applying(
+    leader: &Leader,
+    registry: &Registry,
+    input: &Input,
+) -> anyhow::Result<Plan> {
     let before = leader.plugins.borrow().clone();
-    let mut after = PluginSet::clone(&before);
-    let mut plugins = Vec::new();
-    let mut provides = false;
-    for version in versions {
-        let name = version.map.metadata.name.clone();
-        let loaded = match leader.settings.cloud_provider.as_ref() == Some(&name) {
-            true => Err(LoadError::Invalid("--cloud-provider runs a plugin of that name".into())),
-            false => loader.load(&version, &before.config.grant(&name), None).await,
-        };
-        let (verdict, notes) = match loaded {
-            Ok(loaded) => {
-                let (verdict, reason) = match trial::run(leader, &loaded.entry).await {
-                    Finding::Passed => (Verdict::Accepted, None),
-                    Finding::Deferred(reason) | Finding::Refused(reason) if version.is_forced() => {
-                        (Verdict::Forced, Some(reason))
-                    }
-                    Finding::Deferred(reason) => (Verdict::Deferred, Some(reason)),
-                    Finding::Refused(reason) => (Verdict::Refused, Some(reason)),
-                };
-                provides |= loaded.entry.is_provider();
-                after.put(loaded.entry.clone());
-                (verdict, reason.into_iter().chain(loaded.warnings().iter().cloned()).collect())
-            }
-            Err(LoadError::Unavailable(problem)) => (Verdict::Deferred, vec![problem]),
-            Err(error) => (Verdict::Refused, vec![error.to_string()]),
-        };
-        plugins.push(PluginPlan {
-            name,
-            version: Some(version.digest.to_string()),
-            verdict,
-            notes,
-        });
-    }
-    let anyway: BTreeMap<String, NodePlan> =
-        nodes(leader, &before).await.into_iter().map(|plan| (plan.name.clone(), plan)).collect();
+    let applied = input.apply(leader, registry).await?;
+    let (after, provides) = (Arc::new(applied.plugins), applied.changes_provider);
+    let mut options = leader.shadow_options();
+    let (anyway, _) = nodes(leader, &before, &options).await;
+    let anyway: BTreeMap<_, _> = anyway.into_iter().map(|plan| (plan.name.clone(), plan)).collect();
+    options.exceptions.forgotten = applied.removed;
+    let (nodes, held) = nodes(leader, &after, &options).await;
     let mut plan = Plan {
-        plugins,
-        nodes: nodes(leader, &after).await,
+        plugins: applied.verdicts,
+        joining: joining::plan(leader, [&before, &after], provides, &nodes).await,
+        nodes,
+        held,
         node_count: leader.nodes.list().len(),
         others: Vec::new(),
+        unproven: applied.unproven,
     };
     for node in &mut plan.nodes {
         if let Some(anyway) = anyway.get(&node.name) {
@@ -141,7 +126,7 @@ pub async fn of_applying(leader: &Leader, loader: &Loader, versions: Vec<Version
             .filter(|other| !anyway.contains(other))
             .collect();
     }
-    plan
+    Ok(plan)
 }
 
 /// Everything that this host would do if it led.
@@ -159,71 +144,39 @@ pub async fn of_host(leader: &Leader) -> Plan {
             notes,
         })
         .collect();
-    Plan {
-        plugins,
-        nodes: nodes(leader, &set).await,
-        node_count: leader.nodes.list().len(),
-        others: others(leader, &set).await,
-    }
+    let (nodes, held) = nodes(leader, &set, &leader.shadow_options()).await;
+    let (node_count, others) = (leader.nodes.list().len(), others(leader, &set).await);
+    Plan { plugins, nodes, held, node_count, others, ..Plan::default() }
 }
 
-async fn nodes(leader: &Leader, plugins: &PluginSet) -> Vec<NodePlan> {
-    let mut plans = Vec::new();
+/// With what the guard would hold of it, beyond what it holds now.
+async fn nodes(
+    leader: &Leader,
+    plugins: &Arc<PluginSet>,
+    options: &Options,
+) -> (Vec<NodePlan>, Vec<HeldPlan>) {
+    let (mut plans, guard) = (Vec::new(), leader.guard.preview(plugins.clone()));
     if leader.settings.controllers.contains(&Controller::Node) {
-        shadow::run(
-            leader.with_answers(&leader.nodes.list()),
-            plugins,
-            |Shadowed { node, update, notes, .. }| {
-                let (changes, notes): (_, Vec<_>) =
-                    (changes(&node, &update), notes.into_iter().map(|note| note.message).collect());
-                if !changes.is_empty() || !notes.is_empty() {
-                    plans.push(NodePlan { name: node.name.to_string(), changes, notes });
-                }
-            },
-        )
-        .await;
+        let decided = |Shadowed { node, mut resolution, update, notes }| {
+            let changes = changes(&node, &resolution, &update);
+            disruptions::review(&guard, &node, &mut resolution, &update, |_| true);
+            let notes: Vec<_> = notes.into_iter().map(|note| note.message).collect();
+            if !changes.is_empty() || !notes.is_empty() {
+                plans.push(NodePlan { name: node.name.to_string(), changes, notes });
+            }
+        };
+        shadow::run_with(leader.with_answers(&leader.nodes.list()), plugins, options, decided)
+            .await;
     }
     plans.sort_by(|a, b| a.name.cmp(&b.name));
-    plans
-}
-
-/// The update as people see it, without the host's own record.
-pub fn changes(node: &Node, update: &Update) -> Vec<Change> {
-    let field = |key: &str, before, after| Change {
-        kind: "field".to_owned(),
-        key: key.to_owned(),
-        before,
-        after,
+    let held_now = leader.guard.holds();
+    let new = guard.holds().into_iter().filter(|(plugin, hold)| held_now.get(plugin) != Some(hold));
+    let plan = |(plugin, Hold { changes, nodes, .. }): (Text, _)| HeldPlan {
+        plugin: plugin.to_string(),
+        changes,
+        nodes,
     };
-    let list = |addresses: &[_]| {
-        Some(addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
-            .filter(|text| !text.is_empty())
-    };
-    let mut changes = Vec::new();
-    changes.extend(
-        update.provider_id.as_ref().map(|id| field("providerID", None, Some(id.to_string()))),
-    );
-    changes.extend(update.addresses.as_deref().map(|addresses: &[crate::node::Address]| {
-        field("addresses", list(&node.addresses), list(addresses))
-    }));
-    let mut key = |kind: Kind, key: &str, after: Option<String>| {
-        changes.push(Change {
-            kind: kind.to_string(),
-            key: key.to_owned(),
-            before: node.value(kind, key).map(ToString::to_string),
-            after,
-        });
-    };
-    for ((kind, name), value) in update.keys.iter().filter(|((_, name), _)| *name != keys::MANAGED)
-    {
-        key(*kind, name, value.as_ref().map(ToString::to_string));
-    }
-    for taint in
-        node.taints.iter().filter(|taint| update.opens && taint.key == keys::UNINITIALIZED_TAINT)
-    {
-        key(Kind::Taint, &taint.identity(), None);
-    }
-    changes
+    (plans, new.map(plan).collect())
 }
 
 async fn others(leader: &Leader, plugins: &PluginSet) -> Vec<OtherPlan> {
@@ -256,7 +209,9 @@ async fn others(leader: &Leader, plugins: &PluginSet) -> Vec<OtherPlan> {
     if enabled(Controller::Service) {
         match services::plan::all(&leader.term.client, plugins, &all).await {
             Ok(plans) => {
-                plans.iter().for_each(|plan| add("service", &plan.service, plan.summary()))
+                for plan in plans {
+                    plan.lines().into_iter().for_each(|line| add("service", &plan.service, line));
+                }
             }
             Err(error) => add("service", "*", format!("{error:#}")),
         }

@@ -1,15 +1,17 @@
 //! How a command asks the leader: it creates a ConfigMap, and the leader writes the answer into it.
 //!
 //! This works wherever `kubectl` does, with no port, pod network or cloud credentials on the asking
-//! side. The right to ask is the right to create ConfigMaps beside the plugins.
+//! side. The right to ask is the right to create ConfigMaps in the host's state namespace.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use futures::FutureExt;
 use http::Method;
 use k8s_openapi::ByteString;
 use serde::de::DeserializeOwned;
@@ -21,9 +23,10 @@ use tokio::time::Instant;
 
 use crate::cluster::client;
 use crate::config_map::{self, ConfigMap};
+use crate::health::panics;
 use crate::leader::Leader;
-use crate::plugins::load::Loader;
-use crate::plugins::saved::KIND_LABEL;
+use crate::plugins::registry::Registry;
+use crate::plugins::saved::{self, KIND_LABEL};
 use crate::plugins::version::{FORCE_ANNOTATION, Version};
 use crate::{doctor, explain, plan};
 
@@ -40,6 +43,8 @@ const ANSWERS_AT_ONCE: usize = 2;
 const PACKED_LIMIT: usize = 1_000_000;
 const UNPACKED_LIMIT: u64 = 256 << 20;
 
+type Texts = BTreeMap<String, String>;
+
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Question {
@@ -53,16 +58,28 @@ pub enum Question {
     /// Each plugin's name, with its force annotation. The files of the Nth travel as `N.KEY`.
     Plan {
         plugins: Vec<(String, Option<String>)>,
+        /// The name, labels and data of each ConfigMap that may be the host config.
+        #[serde(default)]
+        configs: Vec<(String, Texts, Texts)>,
     },
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error(
     "no leader answered in the namespace {0} within {TAKE_LIMIT:?}: check that a host runs with \
-     --plugin-namespace={0}, or name its namespace with -n"
+     --plugin-namespace={0} or that --state-namespace, or name its plugin namespace with -n"
 )]
 pub struct NoLeader(String);
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot ask the leader through a ConfigMap in {namespace}: {problem}")]
+pub struct CannotAsk {
+    namespace: String,
+    problem: String,
+    pub is_forbidden: bool,
+}
+
+/// `namespace` is that of the plugins.
 pub async fn ask<T: DeserializeOwned>(
     client: &kube::Client,
     namespace: &str,
@@ -74,17 +91,20 @@ pub async fn ask<T: DeserializeOwned>(
 pub async fn ask_for_plan(
     client: &kube::Client,
     namespace: &str,
-    maps: Vec<ConfigMap>,
+    input: &plan::Input,
 ) -> anyhow::Result<plan::Plan> {
     let (mut plugins, mut data, mut binary_data) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
-    for (index, mut map) in maps.into_iter().enumerate() {
+    for (index, version) in input.versions.iter().enumerate() {
+        let mut map = ConfigMap::clone(&version.map);
         plugins.push((map.metadata.name, map.metadata.annotations.remove(FORCE_ANNOTATION)));
         data.extend(map.data.into_iter().map(|(key, value)| (format!("{index}.{key}"), value)));
         binary_data.extend(
             map.binary_data.into_iter().map(|(key, value)| (format!("{index}.{key}"), value)),
         );
     }
-    ask_with_files(client, namespace, &Question::Plan { plugins }, data, binary_data).await
+    let config = |map: ConfigMap| (map.metadata.name, map.metadata.labels, map.data);
+    let configs = input.configs.iter().cloned().map(config).collect();
+    ask_with_files(client, namespace, &Question::Plan { plugins, configs }, data, binary_data).await
 }
 
 async fn ask_with_files<T: DeserializeOwned>(
@@ -94,16 +114,16 @@ async fn ask_with_files<T: DeserializeOwned>(
     mut data: BTreeMap<String, String>,
     binary_data: BTreeMap<String, ByteString>,
 ) -> anyhow::Result<T> {
+    let namespace = &saved::state_namespace(client, namespace).await;
     data.insert(QUESTION_KEY.to_owned(), serde_json::to_string(question)?);
     let metadata = json!({"generateName": "wasm-ccm-query-", "labels": {KIND_LABEL: "query"}});
     let object = json!({"metadata": metadata, "data": data, "binaryData": binary_data});
     let asked: ConfigMap = config_map::send(client, Method::POST, namespace, "", Some(&object))
         .await
-        .map_err(|error| {
-            anyhow!(
-                "cannot ask the leader through a ConfigMap in {namespace}: {}",
-                client::describe(&error)
-            )
+        .map_err(|error| CannotAsk {
+            namespace: namespace.clone(),
+            problem: client::describe(&error),
+            is_forbidden: client::status_code(&error) == Some(403),
         })?;
     let packed = tokio::select! {
         packed = await_answer(client, &asked) => packed,
@@ -151,8 +171,8 @@ async fn await_answer(client: &kube::Client, asked: &ConfigMap) -> anyhow::Resul
 }
 
 /// Answers questions for the whole term.
-pub async fn serve(leader: Leader, loader: Loader) {
-    let Some(namespace) = leader.settings.plugin_namespace.clone() else { return };
+pub async fn serve(leader: Leader, registry: Registry) {
+    let Some(namespace) = leader.settings.state_namespace.clone() else { return };
     let questions = config_map::watch_labelled(
         leader.term.client.clone(),
         &namespace,
@@ -170,7 +190,7 @@ pub async fn serve(leader: Leader, loader: Loader) {
                 let name = asked.metadata.name.clone();
                 open.insert(
                     name,
-                    tasks.spawn(handle(leader.clone(), loader.clone(), asked, turns.clone())),
+                    tasks.spawn(handle(leader.clone(), registry.clone(), asked, turns.clone())),
                 );
             }
             (Some(gone), None) => {
@@ -181,7 +201,7 @@ pub async fn serve(leader: Leader, loader: Loader) {
     }
 }
 
-async fn handle(leader: Leader, loader: Loader, asked: Arc<ConfigMap>, turns: Arc<Semaphore>) {
+async fn handle(leader: Leader, registry: Registry, asked: Arc<ConfigMap>, turns: Arc<Semaphore>) {
     let (client, metadata) = (&leader.term.client, &asked.metadata);
     let patch = async |patch: Value| {
         let written = config_map::send::<serde::de::IgnoredAny>(
@@ -203,8 +223,12 @@ async fn handle(leader: Leader, loader: Loader, asked: Arc<ConfigMap>, turns: Ar
             && patch(json!({"metadata": {"annotations": {TAKEN_ANNOTATION: "true"}}})).await
         {
             let _turn = turns.acquire().await;
-            let answer =
-                answer(&leader, &loader, &asked).await.map_err(|error| format!("{error:#}"));
+            // A question that panics would otherwise end each leader in turn.
+            let answer = AssertUnwindSafe(panics::contained(answer(&leader, &registry, &asked)));
+            let answer = answer.catch_unwind().await.unwrap_or_else(|_| {
+                Err(anyhow!("the leader failed on this question: see its log"))
+            });
+            let answer = answer.map_err(|error| format!("{error:#}"));
             let mut binary_data: BTreeMap<&str, Option<ByteString>> =
                 asked.binary_data.keys().map(|key| (key.as_str(), None)).collect();
             binary_data.insert(ANSWER_KEY, pack(&answer).ok().map(ByteString));
@@ -218,7 +242,7 @@ async fn handle(leader: Leader, loader: Loader, asked: Arc<ConfigMap>, turns: Ar
 
 async fn answer(
     leader: &Leader,
-    loader: &Loader,
+    registry: &Registry,
     asked: &ConfigMap,
 ) -> anyhow::Result<Box<serde_json::value::RawValue>> {
     use serde_json::value::to_raw_value;
@@ -231,12 +255,20 @@ async fn answer(
             Question::Doctor { limit } => {
                 to_raw_value(&doctor::inside::account(leader, limit.min(ANSWER_LIMIT)).await)?
             }
-            Question::Plan { plugins } => {
+            Question::Plan { plugins, configs } => {
                 let versions = plugins
                     .into_iter()
                     .enumerate()
                     .map(|(index, (name, force))| planned_version(asked, index, name, force));
-                to_raw_value(&plan::of_applying(leader, loader, versions.collect()).await)?
+                let config = |(name, labels, data)| {
+                    let metadata = config_map::Metadata { name, labels, ..Default::default() };
+                    ConfigMap { metadata, data, ..Default::default() }
+                };
+                let input = plan::Input {
+                    versions: versions.collect(),
+                    configs: configs.into_iter().map(config).collect(),
+                };
+                to_raw_value(&plan::of_applying(leader, registry, &input).await?)?
             }
         },
     )

@@ -26,6 +26,8 @@ pub struct Settings {
     pub namespace: String,
     /// Where plugin ConfigMaps are watched, if anywhere.
     pub plugin_namespace: Option<String>,
+    /// Where the plugins' statuses are kept and questions taken; set whenever the above is.
+    pub state_namespace: Option<String>,
     pub plugin_cache_dir: Option<PathBuf>,
     pub host_config: Option<PathBuf>,
     /// A ConfigMap in [`Self::namespace`].

@@ -10,10 +10,10 @@ use crate::support::*;
 use crate::talos_cluster::{TALOS_GRANT, TalosCluster};
 
 const TALOS: &str = "source: builtin:talos";
-const RULES: &str = "source: builtin:rules";
+pub const RULES: &str = "source: builtin:rules";
 const CLUSTER_NAME: &str = "node.cloudprovider.kubernetes.io/clustername";
 
-fn rule(body: &str) -> String {
+pub fn rule(body: &str) -> String {
     format!("transformations:\n- name: test\n  {body}\n")
 }
 
@@ -28,7 +28,7 @@ async fn running(host_config: &str) -> (TalosCluster, Host) {
     (cluster, host)
 }
 
-async fn status(plane: &ControlPlane, name: &str, state: &str) -> Value {
+pub async fn status(plane: &ControlPlane, name: &str, state: &str) -> Value {
     eventually(&format!("{name} to be {state}"), async || {
         let list = plane.command(wasm_ccm()).args(["plugin", "list", "-o", "json"]).ok().await;
         let list: Vec<Value> = serde_json::from_str(&list).unwrap();
@@ -37,7 +37,7 @@ async fn status(plane: &ControlPlane, name: &str, state: &str) -> Value {
     .await
 }
 
-async fn refusal(plane: &ControlPlane, name: &str) -> String {
+pub async fn refusal(plane: &ControlPlane, name: &str) -> String {
     status(plane, name, "refused").await["error"].as_str().unwrap().to_owned()
 }
 
@@ -110,7 +110,16 @@ async fn a_version_that_would_do_harm_is_refused_until_it_is_granted_or_forced()
     assert!(history.all().await.iter().all(|node| node.taint("drain").is_none()));
     let annotation = event.rsplit(' ').next().unwrap();
     cluster.kubectl().args(["annotate", "-n", NAMESPACE, "configmap/drain", annotation]).ok().await;
-    cluster.wait_node("w1", "the forced taint", |node| node.taint("drain").is_some()).await;
+    // Forcing skips the trial, not the guard.
+    let held = cluster.wait_event("drain", "ChangeHeld", "held on 1 of them").await;
+    cluster
+        .command(wasm_ccm())
+        .args(held.rsplit("wasm-ccm ").next().unwrap().split(' '))
+        .ok()
+        .await;
+    for name in ["w1", "w2"] {
+        cluster.wait_node(name, "the forced taint", |node| node.taint("drain").is_some()).await;
+    }
 
     let fails_on_w2 = rule(r#"labels: {a: '{{ if eq .Hostname "w2" }}not valid{{ end }}'}"#);
     cluster.apply_plugin("drain", RULES, &fails_on_w2, None).await;

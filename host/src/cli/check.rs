@@ -24,6 +24,12 @@ pub fn settings(flags: Flags, notices: &mut Vec<String>) -> Result<Settings, Str
         .and_then(|text| object_name(text.trim()).ok())
         .unwrap_or_else(|| "kube-system".into());
     let dry_run = flags.controllers.dry_run;
+    let plugin_namespace = flags
+        .plugin_namespace
+        .or_else(|| flags.cloud_provider.is_none().then(|| namespace.clone()));
+    if flags.state_namespace.is_some() && plugin_namespace.is_none() {
+        return Err("--state-namespace needs --plugin-namespace, where commands look it up".into());
+    }
     Ok(Settings {
         api: api(flags.api)?,
         serving: serving(flags.serving, dry_run)?,
@@ -34,9 +40,8 @@ pub fn settings(flags: Flags, notices: &mut Vec<String>) -> Result<Settings, Str
         election: election(flags.election)?.filter(|_| !dry_run),
         logging: LoggingSettings { verbosity: flags.v, format: flags.logging_format },
         controllers,
-        plugin_namespace: flags
-            .plugin_namespace
-            .or_else(|| flags.cloud_provider.is_none().then(|| namespace.clone())),
+        state_namespace: flags.state_namespace.or(plugin_namespace.clone()),
+        plugin_namespace,
         namespace,
         cloud_provider: flags.cloud_provider,
         cloud_config: flags.cloud_config,

@@ -22,6 +22,9 @@ pub struct Flags {
     /// Where to watch plugin ConfigMaps [default: the pod's namespace, else kube-system; nowhere beside --cloud-provider]
     #[arg(long, value_name = "NAME", help_heading = "Plugins", value_parser = object_name)]
     pub plugin_namespace: Option<String>,
+    /// Where to keep the plugins' statuses and last good versions: the only namespace in which the host writes ConfigMaps [default: --plugin-namespace]
+    #[arg(long, value_name = "NAME", help_heading = "Plugins", value_parser = object_name)]
+    pub state_namespace: Option<String>,
     /// Keep compiled plugins here between runs. It holds native code, so nothing else may write to it [default: wasm-ccm/plugins in XDG_CACHE_HOME or ~/.cache]
     #[arg(long, value_name = "DIR", help_heading = "Plugins")]
     pub plugin_cache_dir: Option<PathBuf>,

@@ -26,6 +26,9 @@ const REFILL: Duration = Duration::from_secs(60);
 /// How many Events are remembered for folding.
 const REMEMBERED: usize = 8192;
 const ATTEMPTS: usize = 5;
+/// Of the Events that may come for every Node at once, so many go at once, then one each [`PACE`].
+const PACED_BURST: u32 = 100;
+const PACE: Duration = Duration::from_millis(100);
 
 static DROPPED: LazyLock<CounterVec> = LazyLock::new(|| {
     metrics::counter("wasm_ccm_events_dropped_total", "Events that were not written.", &["cause"])
@@ -36,6 +39,7 @@ pub struct Recorder {
     history: Arc<Mutex<History>>,
     normal: mpsc::Sender<Box<Entry>>,
     warnings: mpsc::Sender<Box<Entry>>,
+    paced: mpsc::Sender<Box<Entry>>,
 }
 
 /// Small, since one for each Node waits out a burst of joins.
@@ -88,13 +92,23 @@ impl Recorder {
     pub fn new(client: kube::Client) -> Self {
         let (normal, mut normal_queue) = mpsc::channel::<Box<Entry>>(QUEUE);
         let (warnings, mut warning_queue) = mpsc::channel(QUEUE);
+        let (paced, mut paced_queue) = mpsc::channel(QUEUE);
         tokio::spawn(async move {
-            let mut last_error = None;
+            let (mut last_error, mut rested_at) = (None, Instant::now());
             loop {
+                let next_paced = async {
+                    let owed = rested_at.duration_since(Instant::now());
+                    tokio::time::sleep(owed.saturating_sub(PACE * (PACED_BURST - 1))).await;
+                    paced_queue.recv().await
+                };
                 let entry = tokio::select! {
                     biased;
                     Some(entry) = warning_queue.recv() => entry,
                     Some(entry) = normal_queue.recv() => entry,
+                    Some(entry) = next_paced => {
+                        rested_at = rested_at.max(Instant::now()) + PACE;
+                        entry
+                    }
                     else => return,
                 };
                 if let Err(error) = entry.deliver(&client).await {
@@ -107,11 +121,16 @@ impl Recorder {
                 }
             }
         });
-        Self { history: Arc::default(), normal, warnings }
+        Self { history: Arc::default(), normal, warnings, paced }
     }
 
     pub fn normal(&self, source: &'static str, on: &ObjectReference, reason: &str, message: &str) {
         self.record(&self.normal, "Normal", source, on, reason, message);
+    }
+
+    /// A normal Event that waits its turn behind all others, so that a sweep floods nothing.
+    pub fn paced(&self, source: &'static str, on: &ObjectReference, reason: &str, message: &str) {
+        self.record(&self.paced, "Normal", source, on, reason, message);
     }
 
     pub fn warning(&self, source: &'static str, on: &ObjectReference, reason: &str, message: &str) {
@@ -280,6 +299,17 @@ mod tests {
         assert!(again.uri.starts_with("/api/v1/namespaces/default/events?"));
         assert_eq!(again.body["count"], 2);
         assert!(again.body["metadata"]["name"].as_str().unwrap().len() <= 253);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_events_of_a_sweep_are_all_written_at_a_steady_pace() {
+        let ((client, mut server), start) = (scripted::server(), Instant::now());
+        let events = Recorder::new(client);
+        (0..300).for_each(|index| events.paced("test", &node(&index.to_string()), "Changed", ""));
+        for written in 1..=300u32 {
+            server.next().await.reply(201, &json!({"metadata": {}}));
+            assert!(start.elapsed() >= PACE * written.saturating_sub(PACED_BURST), "{written}");
+        }
     }
 
     #[test]

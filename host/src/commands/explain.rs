@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 
 use super::plugin::progress;
-use super::{ClusterArgs, Output, object_name};
-use crate::explain::{Explanation, explain};
-use crate::query::{self, Question};
+use super::plugin::status::Statuses;
+use super::{ClusterArgs, LedgerArgs, Output, object_name};
+use crate::explain::{Explanation, explain, recorded};
+use crate::query::{self, CannotAsk, Question};
 use crate::{cli, run};
 
 #[derive(clap::Args)]
@@ -18,6 +19,8 @@ pub struct Args {
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
+    ledger: LedgerArgs,
+    #[command(flatten)]
     output: Output,
     /// Run the plugins here, as a host with these flags would, instead of asking the leader
     #[arg(last = true, value_name = "HOST FLAGS")]
@@ -27,13 +30,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let work = async {
         if args.host_flags.is_empty() {
-            let question = Question::Explain { node: args.node.clone() };
-            return query::ask::<Explanation>(
-                &args.cluster.connect()?,
-                &args.cluster.namespace,
-                &question,
-            )
-            .await;
+            return ask(&args).await;
         }
         let mut settings = cli::host_settings(args.host_flags.clone())?;
         settings.api.kubeconfig = settings.api.kubeconfig.or(args.cluster.kubeconfig.clone());
@@ -42,4 +39,21 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let explanation = progress::during(format!("Asking about {}", args.node), work).await?;
     args.output.print(&explanation, ToString::to_string)
+}
+
+/// Asking the leader takes a write. Someone who may only read gets what it has recorded.
+async fn ask(Args { node, cluster, ledger, .. }: &Args) -> anyhow::Result<Explanation> {
+    let (client, question) = (cluster.connect()?, Question::Explain { node: node.clone() });
+    match query::ask(&client, &cluster.namespace, &question).await {
+        Err(error) if error.downcast_ref().is_some_and(|it: &CannotAsk| it.is_forbidden) => {}
+        answer => return answer,
+    }
+    let (statuses, ledgers) = tokio::join!(Statuses::watch(cluster), ledger.find(&client));
+    let errors = [statuses.as_ref().err(), ledgers.as_ref().err()];
+    let unread: Vec<_> = errors.into_iter().flatten().map(|error| format!("{error:#}")).collect();
+    let statuses = statuses.map(|statuses| statuses.all()).unwrap_or_default();
+    let mut explanation =
+        recorded::explain(&client, node, &statuses, &ledgers.unwrap_or_default()).await?;
+    explanation.notes.extend(unread);
+    Ok(explanation)
 }

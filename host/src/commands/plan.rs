@@ -3,15 +3,19 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
 
 use super::plugin::progress;
 use super::{ClusterArgs, Output, object_name};
-use crate::config_map::ConfigMap;
-use crate::plugins::version::LABEL;
-use crate::{query, text};
+use crate::config_map::{self, ConfigMap};
+use crate::plan::{Input, PROOF_ANNOTATION, Plan};
+use crate::plugins::version::{LABEL, Version};
+use crate::{config, query, text};
 
 /// Room for a chart's whole output.
 const FILE_LIMIT: u64 = 16 << 20;
@@ -21,9 +25,10 @@ const FILE_LIMIT: u64 = 16 << 20;
 
 Examples:
   wasm-ccm plan -f team-labels.yaml
-  wasm-ccm plugin pack | wasm-ccm plan -f -")]
+  wasm-ccm plugin pack | wasm-ccm plan -f -
+  helm template wasm-ccm CHART -n kube-system -f values.yaml | wasm-ccm plan -f -")]
 pub struct Args {
-    /// A YAML or JSON file with plugin ConfigMaps, or - for standard input. Other objects are skipped
+    /// A YAML or JSON file with plugin ConfigMaps or the host config's, or - for standard input. Other objects are skipped
     #[arg(short, long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -37,24 +42,61 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     for file in &args.files {
         maps.extend(
             read(file)
-                .and_then(|text| plugins(&text))
+                .and_then(|text| config_maps(&text))
                 .with_context(|| file.display().to_string())?,
         );
     }
-    let mut namespaces =
-        maps.iter().map(|map| map.metadata.namespace.clone()).filter(|name| !name.is_empty());
+    let (plugins, configs): (Vec<_>, Vec<_>) = maps.into_iter().partition(is_plugin);
+    let input = Input {
+        versions: plugins.into_iter().map(|map| Version::new(Arc::new(map))).collect(),
+        configs,
+    };
+    let mut namespaces = input
+        .versions
+        .iter()
+        .map(|it| it.map.metadata.namespace.clone())
+        .filter(|name| !name.is_empty());
     let namespace = namespaces.next().unwrap_or_else(|| args.cluster.namespace.clone());
     ensure!(
         namespaces.all(|other| other == namespace),
         "the plugins are in several namespaces: plan each apart"
     );
-    object_name(&namespace).map_err(|rule| anyhow!("metadata.namespace: {rule}"))?;
 
     let client = args.cluster.connect()?;
-    let asking = query::ask_for_plan(&client, &namespace, maps);
+    let asking = ask(&client, &namespace, &input);
     let plan = progress::during("The leader is trying it out".to_owned(), asking).await?;
     args.output.print(&plan, ToString::to_string)?;
     Ok(if plan.has_refusal() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+async fn ask(client: &kube::Client, namespace: &str, input: &Input) -> anyhow::Result<Plan> {
+    let plan = query::ask_for_plan(client, namespace, input).await?;
+    let unproven =
+        input.configs.iter().find(|map| Some(&map.metadata.name) == plan.unproven.as_ref());
+    let Some(map) = unproven.map(|map| &map.metadata) else { return Ok(plan) };
+    // Only someone who could put the new grants in force may have them tried.
+    let annotate = async |proof: Option<String>| {
+        let patch = json!({"metadata": {"annotations": {PROOF_ANNOTATION: proof}}});
+        let namespace = if map.namespace.is_empty() { namespace } else { &map.namespace };
+        config_map::send::<IgnoredAny>(
+            client,
+            http::Method::PATCH,
+            namespace,
+            &map.name,
+            Some(&patch),
+        )
+        .await
+    };
+    if annotate(Some(input.proof())).await.is_err() {
+        return Ok(plan);
+    }
+    let plan = query::ask_for_plan(client, namespace, input).await;
+    let _ = annotate(None).await;
+    plan
+}
+
+fn is_plugin(map: &ConfigMap) -> bool {
+    map.metadata.labels.get(LABEL).is_some_and(|value| value == "true")
 }
 
 fn read(file: &Path) -> anyhow::Result<String> {
@@ -76,7 +118,8 @@ struct Object {
     rest: serde_json::Map<String, serde_json::Value>,
 }
 
-fn plugins(text: &str) -> anyhow::Result<Vec<ConfigMap>> {
+/// The ConfigMaps of plugins, and those that may be the host config.
+fn config_maps(text: &str) -> anyhow::Result<Vec<ConfigMap>> {
     let options = serde_saphyr::options! { with_snippet: false };
     let documents: Vec<Option<Object>> = serde_saphyr::from_multiple_with_options(text, options)
         .map_err(|error| anyhow!(text::printable(&error.to_string())))?;
@@ -88,7 +131,11 @@ fn plugins(text: &str) -> anyhow::Result<Vec<ConfigMap>> {
     for object in objects.filter(|object| object.kind == "ConfigMap") {
         let map: ConfigMap = serde_json::from_value(object.rest.into())
             .map_err(|error| anyhow!("a ConfigMap is not valid: {error}; labels and data must be text, in quotes if need be"))?;
-        if map.metadata.labels.get(LABEL).is_some_and(|value| value == "true") {
+        if is_plugin(&map) || map.data.contains_key(config::source::KEY) {
+            if !map.metadata.namespace.is_empty() {
+                object_name(&map.metadata.namespace)
+                    .map_err(|rule| anyhow!("metadata.namespace: {rule}"))?;
+            }
             object_name(&map.metadata.name).map_err(|rule| anyhow!("metadata.name: {rule}"))?;
             plugins.push(map);
         }
@@ -118,8 +165,10 @@ mod tests {
             plugin("b")
         );
         let names: Vec<_> =
-            plugins(&text).unwrap().into_iter().map(|map| map.metadata.name).collect();
+            config_maps(&text).unwrap().into_iter().map(|map| map.metadata.name).collect();
         assert_eq!(names, ["a", "b"]);
-        assert!(plugins("transformations: []").unwrap_err().to_string().contains("plugin pack"));
+        assert!(
+            config_maps("transformations: []").unwrap_err().to_string().contains("plugin pack")
+        );
     }
 }

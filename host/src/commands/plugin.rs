@@ -1,6 +1,7 @@
 //! `wasm-ccm plugin`: from an empty directory to a plugin in a cluster.
 
 mod build;
+mod guard;
 mod inspect;
 mod list;
 mod new;
@@ -10,7 +11,9 @@ pub(super) mod progress;
 mod project;
 mod push;
 mod rollback;
+pub(super) mod status;
 mod test;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -31,7 +34,16 @@ enum Command {
     Pack(pack::Args),
     Push(push::Args),
     List(list::Args),
+    Wait(wait::Args),
+    /// Run a plugin's canary on all nodes
+    Promote(rollback::Args),
+    /// End a plugin's canary, or return to its previous version, until its ConfigMap next changes
     Rollback(rollback::Args),
+    Approve(guard::ApproveArgs),
+    /// Freeze a plugin's labels, annotations, taints and addresses on initialized nodes
+    Pause(guard::Args),
+    /// Let a paused plugin change nodes again
+    Resume(guard::Args),
     Precompile(precompile::Args),
 }
 
@@ -44,7 +56,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Pack(args) => execute(async { pack::run(args) }),
         Command::Push(args) => execute(push::run(args)),
         Command::List(args) => execute(list::run(args)),
-        Command::Rollback(args) => execute(rollback::run(args)),
+        Command::Wait(args) => execute(wait::run(args)),
+        Command::Promote(args) => execute(rollback::promote(args)),
+        Command::Rollback(args) => execute(rollback::rollback(args)),
+        Command::Approve(args) => execute(guard::approve(args)),
+        Command::Pause(args) => execute(guard::set_paused(args, true)),
+        Command::Resume(args) => execute(guard::set_paused(args, false)),
         Command::Precompile(args) => execute(precompile::run(args)),
     }
 }

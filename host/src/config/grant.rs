@@ -88,8 +88,9 @@ pub struct Grant {
     /// Taint keys that it may set.
     pub taints: Vec<String>,
     pub overrides: BTreeSet<Override>,
-    /// Whether new nodes wait for this plugin, also while it is missing or broken.
-    pub required: bool,
+    /// Whether new nodes wait for this plugin, also while it is missing or broken; see
+    /// [`Self::is_required`].
+    pub required: Option<bool>,
     /// The share of the Nodes that it may disrupt before the rest is held.
     pub max_disrupted_percent: Option<u8>,
     /// Registries, or repositories in them, from which its code may be pulled.
@@ -114,7 +115,7 @@ impl Default for Grant {
             annotations: Vec::new(),
             taints: Vec::new(),
             overrides: BTreeSet::new(),
-            required: false,
+            required: None,
             max_disrupted_percent: None,
             registries: Vec::new(),
             pull_secret: None,
@@ -146,6 +147,11 @@ impl Grant {
             ]),
             ..Self::default()
         }
+    }
+
+    /// A node that opened without a policy's taint could take pods that do not belong there.
+    pub fn is_required(&self) -> bool {
+        self.required.unwrap_or(!self.taints.is_empty() && self.roles.contains(&Role::Policy))
     }
 
     /// The error starts with the field's name.
@@ -191,7 +197,8 @@ pub fn covers(patterns: &[String], item: &str) -> bool {
 /// A plugin asked for something that its grant lacks.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{wish} is not granted: to allow it, add {entry:?} to grants.{plugin}.{field} in the host config"
+    "{wish} is not granted: to allow it, add {entry:?} to grants.{plugin}.{field} in the host \
+     config (with Helm, to plugins.{plugin}.grant.{field})"
 )]
 pub struct Denial {
     pub plugin: String,

@@ -1,6 +1,6 @@
 //! The host's record on a Node: which plugin owns which keys, and which machine it first saw.
 //!
-//! A kubelet can write this annotation, so it never widens what a plugin's grant allows.
+//! A kubelet can write this annotation: act on it only through [`Record`](super::record::Record).
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -69,6 +69,20 @@ impl Managed {
         self.plugins.iter().find(|(_, owned)| owned.keys(kind).contains(key)).map(|(name, _)| name)
     }
 
+    /// Each key with its plugin.
+    pub fn entries(&self) -> impl Iterator<Item = (&Text, Kind, &Text)> {
+        let plugins = self.plugins.iter();
+        plugins.flat_map(|(plugin, owned)| owned.all().map(move |(kind, key)| (plugin, kind, key)))
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&Text, Kind, &Text) -> bool) {
+        for (plugin, owned) in &mut self.plugins {
+            owned.labels.retain(|key| keep(plugin, Kind::Label, key));
+            owned.annotations.retain(|key| keep(plugin, Kind::Annotation, key));
+            owned.taints.retain(|key| keep(plugin, Kind::Taint, key));
+        }
+    }
+
     pub fn record(&mut self, plugin: &Text, kind: Kind, key: &Text) {
         let owned = self.plugins.entry(plugin.clone()).or_default();
         let keys = match kind {
@@ -81,6 +95,10 @@ impl Managed {
 }
 
 impl Owned {
+    pub fn all(&self) -> impl Iterator<Item = (Kind, &Text)> {
+        Kind::ALL.into_iter().flat_map(|kind| self.keys(kind).iter().map(move |key| (kind, key)))
+    }
+
     pub fn keys(&self, kind: Kind) -> &BTreeSet<Text> {
         match kind {
             Kind::Label => &self.labels,

@@ -7,7 +7,8 @@ use crate::node::{Address, AddressKind, Node, keys};
 
 /// The Node's `status.addresses`, or `None` to leave them as they are.
 ///
-/// The kubelet's own IPs come first, and each displaces the others of its type and family.
+/// The kubelet's own IPs come first, and each displaces the others of its type, as in the Go
+/// framework. One of the other family stays only if the Node already shows it.
 pub fn arrange(node: &Node, machine: &Machine) -> Result<Option<Vec<Address>>, String> {
     let provided = node.provided_ips()?;
     let offered: Vec<&Address> = machine.addresses.iter().map(|entry| &entry.address).collect();
@@ -22,8 +23,11 @@ pub fn arrange(node: &Node, machine: &Machine) -> Result<Option<Vec<Address>>, S
             first.push(unpublished(machine, ip).ok_or_else(|| not_the_machines(machine, ip))?);
         }
     }
-    let class = |address: &Address| (address.kind, address.ip().map(|ip| ip.is_ipv4()));
-    let displaced = |address: &Address| first.iter().any(|chosen| class(chosen) == class(address));
+    let family = |address: &Address| address.ip().map(|ip| ip.is_ipv4());
+    let displaced = |address: &Address| {
+        let mut rivals = first.iter().filter(|chosen| chosen.kind == address.kind);
+        rivals.any(|chosen| family(chosen) == family(address) || !node.addresses.contains(address))
+    };
     let is_hostname = |address: &&Address| address.kind == AddressKind::Hostname;
     let has_hostname = offered.iter().any(is_hostname);
     let kept_hostnames = node.addresses.iter().filter(is_hostname).filter(|_| !has_hostname);
@@ -94,17 +98,22 @@ mod tests {
         };
         let annotations = provided.map(|ips| (keys::PROVIDED_NODE_IP, ips)).into_iter().collect();
         arrange(
-            &Node { annotations, addresses: list("I10.8.8.8 Hold").into(), ..Node::default() },
+            &Node {
+                annotations,
+                addresses: list("I10.8.8.8 Ifd00::8 Hold").into(),
+                ..Node::default()
+            },
             &machine,
         )
     }
 
     #[test]
-    fn the_kubelets_ips_lead_and_displace_only_their_own_type_and_family() {
+    fn the_kubelets_ips_lead_and_displace_their_type_but_for_another_family_that_is_shown() {
         let cloud = "I10.0.0.1 Ifd00::1 E1.2.3.4 I10.0.0.2";
         for (provided, published, expected) in [
             (None, "Hnew I10.0.0.1 I10.0.0.1", "Hnew I10.0.0.1"),
-            (Some("10.0.0.2"), cloud, "I10.0.0.2 Ifd00::1 E1.2.3.4 Hold"),
+            (Some("10.0.0.2"), cloud, "I10.0.0.2 E1.2.3.4 Hold"),
+            (Some("10.0.0.2"), "Ifd00::8 I10.0.0.2", "I10.0.0.2 Ifd00::8 Hold"),
             (Some("FD00:0::1, 10.0.0.1"), cloud, "Ifd00::1 I10.0.0.1 E1.2.3.4 Hold"),
             (Some("10.9.0.1,2001:db8::1"), "Hnew E1.2.3.4", "I10.9.0.1 E2001:db8::1 Hnew E1.2.3.4"),
             (Some("1.2.3.4"), "E1.2.3.4 I1.2.3.4 I10.0.0.1", "E1.2.3.4 I1.2.3.4 Hold"),

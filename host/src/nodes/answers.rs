@@ -17,8 +17,13 @@ use crate::sandbox::contract::{Failure, FailureKind};
 
 #[derive(Clone, Default)]
 pub struct Answers {
+    /// Both in the order of the plugins' names.
     lookups: Vec<Slot<Verdict>>,
     outcomes: Vec<Slot<Arc<Outcome>>>,
+    /// The provider ID that these answers gave the Node, which is therefore no news.
+    assigned_id: Option<Text>,
+    /// How often in a row the Node has contradicted the providers.
+    contradictions: u8,
 }
 
 #[derive(Clone)]
@@ -40,6 +45,8 @@ struct Asking {
     version: u64,
     key: u64,
     since: Instant,
+    /// Whether another question waits behind this one.
+    is_outdated: bool,
 }
 
 impl Answers {
@@ -58,12 +65,40 @@ impl Answers {
         self.lookups.clear();
     }
 
+    /// Notes the provider ID that is about to be written.
+    pub fn assign_id(&mut self, id: &Text) {
+        self.assigned_id = Some(id.clone());
+    }
+
+    /// While the Node contradicts the providers, has them asked afresh with backoff. Returns when.
+    pub fn follow_up(&mut self, node: &Node, contradicted: bool, now: Instant) -> Option<Instant> {
+        // By then the periodic refresh comes as soon.
+        const RETRIES: u8 = 8;
+        if !contradicted {
+            self.contradictions = 0;
+            return None;
+        }
+        let is_under_way = self.lookups.iter().any(|it| it.due.is_some() || it.asking.is_some());
+        if is_under_way || (node.is_initialized() && self.contradictions >= RETRIES) {
+            return None;
+        }
+        let due = retry_delay(self.contradictions, !node.is_initialized(), None).after(now);
+        self.contradictions = self.contradictions.saturating_add(1);
+        self.lookups.iter_mut().for_each(|slot| slot.due = Some(due));
+        Some(due)
+    }
+
     /// A copy for a shadow run, which neither waits for the live run's calls nor retries.
     pub fn settled_copy(&self) -> Self {
         fn settle<T: Clone>(slots: &[Slot<T>]) -> Vec<Slot<T>> {
             slots.iter().map(|slot| Slot { due: None, asking: None, ..slot.clone() }).collect()
         }
-        Self { lookups: settle(&self.lookups), outcomes: settle(&self.outcomes) }
+        Self {
+            lookups: settle(&self.lookups),
+            outcomes: settle(&self.outcomes),
+            assigned_id: self.assigned_id.clone(),
+            contradictions: 0,
+        }
     }
 
     /// Drops what came from plugins that are gone.
@@ -72,51 +107,59 @@ impl Answers {
         self.outcomes.retain(|slot| plugins.get(&slot.plugin).is_some());
     }
 
-    pub(super) fn record(&mut self, question: &Question, answer: Answer, now: Instant) {
+    /// Returns false if the answer only repeats the last, so that nothing need be decided again.
+    pub(super) fn record(&mut self, question: &Question, answer: Answer, now: Instant) -> bool {
         let joining = !question.node.is_initialized();
         match answer {
             Answer::Lookup(verdict) => {
                 let unhelpful =
                     joining && matches!(verdict, Ok(Verdict::Absent(_) | Verdict::Gone(_)));
                 slot(&mut self.lookups, &question.plugin.name)
-                    .record(question, verdict, unhelpful, now);
+                    .record(question, verdict, unhelpful, now)
+                    || self.contradictions > 0
             }
-            Answer::Outcome(outcome) => {
-                slot(&mut self.outcomes, &question.plugin.name)
-                    .record(question, outcome, false, now);
-            }
+            Answer::Outcome(outcome) => slot(&mut self.outcomes, &question.plugin.name)
+                .record(question, outcome, false, now),
         }
     }
 }
 
 fn slot<'a, T>(slots: &'a mut Vec<Slot<T>>, plugin: &Text) -> &'a mut Slot<T> {
-    let index = slots.iter().position(|slot| slot.plugin == *plugin).unwrap_or_else(|| {
-        slots.reserve_exact(1);
-        slots.push(Slot {
-            plugin: plugin.clone(),
-            key: 0,
-            value: None,
-            failure: None,
-            due: None,
-            asking: None,
-            misses: 0,
-        });
-        slots.len() - 1
+    let index = slots.binary_search_by(|slot| slot.plugin.cmp(plugin)).unwrap_or_else(|index| {
+        if slots.len() == slots.capacity() {
+            slots.reserve_exact(slots.len() / 4 + 1);
+        }
+        slots.insert(
+            index,
+            Slot {
+                plugin: plugin.clone(),
+                key: 0,
+                value: None,
+                failure: None,
+                due: None,
+                asking: None,
+                misses: 0,
+            },
+        );
+        index
     });
     &mut slots[index]
 }
 
-impl<T> Slot<T> {
+impl<T: PartialEq> Slot<T> {
     fn record(
         &mut self,
         question: &Question,
         result: Result<T, Failure>,
         unhelpful: bool,
         now: Instant,
-    ) {
-        if self.asking.take_if(|asking| asking.key == question.key).is_none() {
-            return;
-        }
+    ) -> bool {
+        let Some(asking) = self.asking.take_if(|asking| asking.key == question.key) else {
+            return true;
+        };
+        let is_repeat = (self.key, self.due) == (question.key, None)
+            && !(asking.is_outdated || unhelpful || self.failure.is_some())
+            && result.as_ref().is_ok_and(|value| self.value.as_ref() == Some(value));
         if self.key != question.key {
             (self.key, self.value, self.misses) = (question.key, None, 0);
         }
@@ -133,6 +176,7 @@ impl<T> Slot<T> {
         } else {
             self.misses = 0;
         }
+        !is_repeat
     }
 }
 
@@ -175,6 +219,8 @@ pub(super) struct Memo<'a> {
     pub dispatcher: &'a mut Dispatcher,
     /// `None` in a shadow run, which waits for every answer and never retries.
     pub now: Option<Instant>,
+    /// The one policy to ask in a quick trial. The others count as they last answered.
+    pub ask_only: Option<&'a Text>,
     /// Set to when the Node should be looked at again.
     pub wake_at: Option<Instant>,
 }
@@ -208,6 +254,7 @@ impl Memo<'_> {
         inputs: impl Hash,
         topic: impl FnOnce() -> (Arc<Node>, Topic),
     ) -> (Reply<T>, Option<Instant>) {
+        let is_contradicted = self.answers.contradictions > 0;
         let mut hasher = DefaultHasher::new();
         (plugin.id, inputs).hash(&mut hasher);
         let key = hasher.finish();
@@ -221,12 +268,21 @@ impl Memo<'_> {
             let urgency = match (self.node.is_initialized(), known) {
                 (false, false) => Urgency::New,
                 (false, true) => Urgency::Retry,
+                (true, true) if is_contradicted => Urgency::Retry,
                 (true, _) => Urgency::Background,
             };
             slot.due = None;
-            slot.asking = Some(Box::new(Asking { version: plugin.id, key, since: Instant::now() }));
+            slot.asking = Some(Box::new(Asking {
+                version: plugin.id,
+                key,
+                since: Instant::now(),
+                is_outdated: false,
+            }));
             let (node, topic) = topic();
             self.dispatcher.submit(Question { node, plugin: plugin.clone(), key, urgency, topic });
+        }
+        if let Some(asking) = &mut slot.asking {
+            asking.is_outdated |= asking.key != key;
         }
         let reply = match (slot.value.clone(), slot.failure.as_deref().cloned()) {
             _ if !known => Reply::Pending,
@@ -255,6 +311,7 @@ impl Oracle for Memo<'_> {
         // What identifies the machine. Other changes to the Node wait for the next refresh.
         let inputs = (
             alone,
+            node.provider_id.clone().filter(|id| Some(id) != self.answers.assigned_id.as_ref()),
             node.annotations.get(keys::PROVIDED_NODE_IP),
             &node.system_uuid,
             &node.os_image,
@@ -271,18 +328,22 @@ impl Oracle for Memo<'_> {
     fn evaluate(
         &mut self,
         policy: &Entry,
-        view: Node,
+        inputs: u64,
+        view: impl FnOnce() -> Node,
         machine: &Arc<Machine>,
     ) -> Reply<Arc<Outcome>> {
+        if self.ask_only.is_some_and(|only| *only != policy.name) {
+            let last = slot(&mut self.answers.outcomes, &policy.name).value.clone();
+            return last.map_or(Reply::Late, Reply::Ready);
+        }
         let may_be_late = !policy.is_required() || self.node.is_initialized();
         let plugin = match self.askable(policy, may_be_late) {
             Ok(plugin) => plugin,
             Err(reply) => return reply,
         };
-        let view = Arc::new(view);
-        let topic = || (view.clone(), Topic::Evaluate(machine.clone()));
+        let topic = || (Arc::new(view()), Topic::Evaluate(machine.clone()));
         let (reply, asked_at) =
-            self.consult(|answers| &mut answers.outcomes, plugin, (&view, machine), topic);
+            self.consult(|answers| &mut answers.outcomes, plugin, inputs, topic);
         match (reply, asked_at.zip(self.now)) {
             (Reply::Pending, Some((asked_at, now))) if may_be_late => {
                 if self.dispatcher.is_slow(plugin, now) {

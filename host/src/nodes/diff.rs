@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 
 use super::Note;
-use super::outcome::Author;
 use super::resolve::{Desired, Mode, Resolution, Wish};
 use crate::intern::Text;
 use crate::node::managed::{Kind, Managed};
+use crate::node::record::Record;
 use crate::node::{Address, Node, Taint, keys};
-use crate::plugins::set::PluginSet;
 
 /// The changes to one Node. The default changes nothing.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -49,7 +48,7 @@ impl Update {
 }
 
 /// What to write, and what stands in the way. A new node gets nothing until it is whole.
-pub fn diff(node: &Node, resolution: &Resolution, plugins: &PluginSet) -> (Update, Vec<Note>) {
+pub fn diff(node: &Node, resolution: &Resolution) -> (Update, Vec<Note>) {
     if resolution.pending || !(resolution.whole || node.is_initialized()) {
         return Default::default();
     }
@@ -57,13 +56,13 @@ pub fn diff(node: &Node, resolution: &Resolution, plugins: &PluginSet) -> (Updat
     let mut diff = Diff {
         node,
         desired,
-        before: node.managed(),
+        before: &resolution.record,
         after: Managed::default(),
         update: Update::default(),
         notes: Vec::new(),
     };
     diff.update.opens = !node.is_initialized();
-    diff.update.addresses = desired.addresses.clone().filter(|list| **list != *node.addresses);
+    diff.addresses();
     diff.update.provider_id = desired.provider_id.clone().filter(|_| node.provider_id.is_none());
     if node.is_initialized() && diff.update.provider_id.is_some() {
         let message = "it joined without the uninitialized taint, so pods could start before its \
@@ -77,14 +76,17 @@ pub fn diff(node: &Node, resolution: &Resolution, plugins: &PluginSet) -> (Updat
             diff.owned(*kind, key, wish);
         }
     }
-    diff.remove_unwanted(plugins);
+    diff.remove_unwanted();
+    if resolution.claim.as_ref().is_some_and(|claim| !claim.partial) {
+        diff.set(Kind::Annotation, &keys::REPAIR_TOPOLOGY.into(), None);
+    }
     diff.finish()
 }
 
 struct Diff<'a> {
     node: &'a Node,
     desired: &'a Desired,
-    before: Managed,
+    before: &'a Record,
     after: Managed,
     update: Update,
     notes: Vec<Note>,
@@ -97,7 +99,32 @@ impl Diff<'_> {
         }
     }
 
+    /// Addresses and topology have no owner in a record, so they are the first install's.
+    fn yields(&mut self, what: &str) -> bool {
+        let first = self.before.first_install.as_ref().filter(|_| self.node.is_initialized());
+        if let Some(first) = first {
+            let message = format!(
+                "{what} stays as the install {first} has it; if that install is gone, remove the \
+                 annotation {} from the Node",
+                keys::MANAGED
+            );
+            self.notes.push(Note { reason: "KeyConflict", message });
+        }
+        first.is_some()
+    }
+
+    fn addresses(&mut self) {
+        let wanted = self.desired.addresses.as_ref().filter(|list| ***list != *self.node.addresses);
+        if wanted.is_some() && !self.yields("the list of addresses") {
+            self.update.addresses = wanted.cloned();
+        }
+    }
+
     fn topology(&mut self, key: &Text, wish: &Wish) {
+        let differs = self.node.labels.get(key).is_some_and(|value| *value != wish.value);
+        if differs && self.yields(&format!("the label {key}")) {
+            return;
+        }
         if wish.mode != Mode::Topology {
             self.after.record(&wish.plugin, Kind::Label, key);
         }
@@ -114,9 +141,9 @@ impl Diff<'_> {
             .filter(|value| **value != wish.value && pinned.is_some_and(|pair| *key == pair[0]))
         {
             let message = format!(
-                "{} gives {key}={}, but it stays {existing} because volumes may be bound to it; to \
-                 let it follow, set nodes.updateTopology in the host config",
-                wish.plugin, wish.value
+                "{} gives {key}={}, but it stays {existing} because volumes may be bound to it; set \
+                 nodes.updateTopology in the host config to let all follow, or run: wasm-ccm repair {}",
+                wish.plugin, wish.value, self.node.name
             );
             self.notes.push(Note { reason: "TopologyKept", message });
         }
@@ -136,6 +163,9 @@ impl Diff<'_> {
             self.notes.push(Note { reason: "KeyConflict", message });
             return;
         }
+        if present.is_some() && self.before.is_of_another_install(kind, key) {
+            return;
+        }
         if !lapsed {
             self.set(kind, key, Some(&wish.value));
         }
@@ -144,27 +174,10 @@ impl Diff<'_> {
         }
     }
 
-    fn remove_unwanted(&mut self, plugins: &PluginSet) {
-        for (plugin, owned) in self.before.plugins.clone() {
-            let reach = plugins.reach(&plugin);
-            let recorded = Kind::ALL
-                .into_iter()
-                .flat_map(|kind| owned.keys(kind).iter().map(move |key| (kind, key)));
-            for (kind, key) in recorded {
-                let stays =
-                    self.desired.keys.contains_key(&(kind, key.clone())) || keys::is_topology(key);
-                if stays || self.node.value(kind, key).is_none() {
-                    continue;
-                }
-                if (Author { name: &plugin, grant: &reach }).may_touch(kind, key) {
-                    self.set(kind, key, None);
-                } else {
-                    let message = format!(
-                        "the {kind} {key} is recorded for {plugin} but lies outside its grant, so \
-                         it stays; remove it by hand if it is not wanted"
-                    );
-                    self.notes.push(Note { reason: "KeyLeftBehind", message });
-                }
+    fn remove_unwanted(&mut self) {
+        for (_, kind, key) in self.before.managed.entries() {
+            if !self.desired.keys.contains_key(&(kind, key.clone())) && !keys::is_topology(key) {
+                self.set(kind, key, None);
             }
         }
     }
@@ -173,8 +186,8 @@ impl Diff<'_> {
         for (plugin, instance) in &self.desired.instances {
             self.after.plugins.entry(plugin.clone()).or_default().instance = Some(instance.clone());
         }
-        if self.after != self.before {
-            self.set(Kind::Annotation, &keys::MANAGED.into(), self.after.to_annotation().as_ref());
+        for (kind, key, value) in self.before.keys_for(&self.after) {
+            self.set(kind, &key, value.as_ref());
         }
         (self.update, self.notes)
     }

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::answers::Answers;
-use super::resolve::Claim;
+use super::resolve::{Checkpoint, Claim};
 use crate::intern::Text;
 use crate::node::Node;
 
@@ -28,6 +28,8 @@ struct Shared {
 pub(super) struct Known {
     pub uid: Text,
     pub answers: Answers,
+    /// Dropped whenever the Node, the plugins or an earlier answer change.
+    pub checkpoint: Option<Box<Checkpoint>>,
     pub claim: Option<Claim>,
     /// Whether the providers have been heard at all.
     pub heard: bool,
@@ -38,6 +40,8 @@ pub(super) struct Known {
     /// Writes since the plugins last changed or the Node was refreshed.
     pub writes: u8,
     pub next_write: Option<Instant>,
+    /// A hash of what the latest write set.
+    pub last_write: u64,
 }
 
 impl Knowledge {
@@ -87,7 +91,10 @@ impl Knowledge {
 
     /// Has the providers asked about a Node again. The caller limits how often.
     pub fn ask_again(&self, node: &Node) {
-        self.read(node, |known| known.answers.expire_lookups(Instant::now()));
+        self.read(node, |known| {
+            known.answers.expire_lookups(Instant::now());
+            known.checkpoint = None;
+        });
         self.wake(&node.name);
     }
 

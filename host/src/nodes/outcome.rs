@@ -14,7 +14,7 @@ const MAX_ENTRIES: usize = 256;
 const MAX_MAP_BYTES: usize = 32 << 10;
 const MAX_WARNINGS: usize = 8;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Outcome {
     pub labels: TextMap,
     pub dropped_labels: Box<[Text]>,
@@ -89,7 +89,7 @@ impl Outcome {
 }
 
 impl Author<'_> {
-    /// Whether the plugin may hold or remove this key of a Node's record.
+    /// Whether the plugin's grant covers this key of a Node's record.
     pub fn may_touch(self, kind: Kind, recorded: &str) -> bool {
         let key = recorded.split_once(':').map_or(recorded, |(taint_key, _effect)| taint_key);
         self.check_key(kind, key).is_ok()
@@ -103,12 +103,7 @@ impl Author<'_> {
                 quote(key)
             ));
         }
-        let is_system = match kind {
-            Kind::Label => false,
-            Kind::Annotation => key == keys::PROVIDED_NODE_IP,
-            Kind::Taint => keys::SYSTEM_TAINTS.contains(&key),
-        };
-        if is_system || names::is_under(key, keys::OWN_DOMAIN) {
+        if keys::is_the_hosts(kind, key) {
             return Err(format!("it returned the {kind} key {key:?}, which no plugin may set"));
         }
         let (field, patterns, needs_grant) = match kind {

@@ -2,14 +2,15 @@
 
 mod chaining;
 mod ownership;
+mod records;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::diff::{Update, diff};
 use super::machine::{Machine, Verdict};
 use super::outcome::Outcome;
-use super::resolve::{Oracle, Reply, resolve};
+use super::resolve::{Exceptions, Oracle, Reply, resolve};
 use crate::config::grant::{Grant, Role};
 use crate::intern::{Text, TextMap};
 use crate::node::managed::Kind;
@@ -24,7 +25,7 @@ type Policy = Box<dyn Fn(&Node) -> Reply<Arc<Outcome>>>;
 struct World {
     node: Node,
     plugins: PluginSet,
-    forgotten: BTreeSet<Text>,
+    exceptions: Exceptions,
     script: Script,
     reasons: Vec<&'static str>,
 }
@@ -43,10 +44,11 @@ impl Oracle for Script {
     fn evaluate(
         &mut self,
         policy: &Entry,
-        view: Node,
+        _inputs: u64,
+        view: impl FnOnce() -> Node,
         _machine: &Arc<Machine>,
     ) -> Reply<Arc<Outcome>> {
-        self.policies[&policy.name](&view)
+        self.policies[&policy.name](&view())
     }
 }
 
@@ -72,8 +74,8 @@ fn failed<T>() -> Reply<T> {
 impl World {
     fn without_plugins() -> Self {
         let taints = [Taint::new(keys::UNINITIALIZED_TAINT, "true", Effect::NoSchedule)].into();
-        let (plugins, forgotten, script, reasons) = Default::default();
-        Self { node: Node { taints, ..Node::default() }, plugins, forgotten, script, reasons }
+        let (plugins, exceptions, script, reasons) = Default::default();
+        Self { node: Node { taints, ..Node::default() }, plugins, exceptions, script, reasons }
     }
 
     fn new() -> Self {
@@ -114,8 +116,9 @@ impl World {
 
     /// Decides once and applies the result. Returns whether anything was written.
     fn step(&mut self) -> bool {
-        let resolution = resolve(&self.node, &self.plugins, &self.forgotten, &mut self.script);
-        let (update, notes) = diff(&self.node, &resolution, &self.plugins);
+        let resolution =
+            resolve(&self.node, &self.plugins, &self.exceptions, None, &mut self.script);
+        let (update, notes) = diff(&self.node, &resolution);
         self.reasons = resolution.notes.iter().chain(&notes).map(|note| note.reason).collect();
         self.write(&update);
         !update.is_empty()
@@ -153,7 +156,8 @@ impl World {
     #[track_caller]
     fn expect(&mut self, expected: &str) {
         self.step();
-        assert_eq!(self.node.labels, map(expected));
+        let labels = self.node.labels.iter().filter(|(key, _)| !keys::is_record(key));
+        assert_eq!(labels.collect::<TextMap>(), map(expected));
         assert!(!self.step(), "a second pass writes nothing");
     }
 }

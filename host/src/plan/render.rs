@@ -4,7 +4,7 @@ use std::fmt;
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Change, Plan, Verdict};
+use super::{Change, HeldPlan, JoinPlan, Plan, Verdict};
 use crate::plugins::version::short;
 use crate::text::printable;
 
@@ -26,6 +26,7 @@ impl fmt::Display for Plan {
                 Verdict::Forced => (YELLOW, "would be forced to run"),
                 Verdict::Deferred => (YELLOW, "would be deferred"),
                 Verdict::Refused => (RED, "would be refused"),
+                Verdict::Removed => (YELLOW, "would be removed"),
             };
             let version = plugin
                 .version
@@ -45,7 +46,17 @@ impl fmt::Display for Plan {
             node.changes.iter().try_for_each(|change| writeln!(f, "  {change}"))?;
             notes(f, &node.notes)?;
         }
-        if !self.others.is_empty() {
+        if !self.joining.is_empty() {
+            writeln!(f, "\n{BOLD}nodes that join later{BOLD:#}")?;
+        }
+        for JoinPlan { change, example, nodes, tried } in &self.joining {
+            writeln!(
+                f,
+                "  {change}  (if like {nodes} of {tried} nodes, such as {})",
+                printable(example)
+            )?;
+        }
+        if !(self.others.is_empty() && self.held.is_empty()) {
             writeln!(f)?;
         }
         for other in &self.others {
@@ -57,18 +68,27 @@ impl fmt::Display for Plan {
                 printable(&other.change)
             )?;
         }
+        for HeldPlan { plugin, changes, nodes } in &self.held {
+            let what = printable(&format!("{plugin} would {}", changes.join(" and ")));
+            writeln!(f, "{YELLOW}held{YELLOW:#} on {nodes} nodes, until it is approved: {what}")?;
+        }
         let changed = self.nodes.iter().filter(|node| !node.changes.is_empty()).count();
-        let condition = if changed > 0
+        let condition = if (changed > 0 || !self.joining.is_empty())
             && self.has_refusal()
-            && self.plugins.iter().all(|plugin| plugin.version.is_some())
+            && self
+                .plugins
+                .iter()
+                .all(|plugin| plugin.version.is_some() || plugin.verdict == Verdict::Removed)
         {
             " if it were forced"
         } else {
             ""
         };
+        let later =
+            if self.joining.is_empty() { "" } else { ", and nodes that join later would differ" };
         write!(
             f,
-            "\n{changed} of {} nodes would change{condition}. Nothing was written.",
+            "\n{changed} of {} nodes would change{later}{condition}. Nothing was written.",
             self.node_count
         )
     }
@@ -85,11 +105,6 @@ impl fmt::Display for Change {
             (None, Some(after)) => (GREEN, '+', value(after)),
             (before, None) => (RED, '-', before.as_ref().map(value).unwrap_or_default()),
         };
-        let name = if self.kind == "field" {
-            self.key.clone()
-        } else {
-            format!("{} {}", self.kind, self.key)
-        };
-        write!(f, "{style}{sign} {} = {text}{style:#}", printable(&name))
+        write!(f, "{style}{sign} {} = {text}{style:#}", printable(&self.name()))
     }
 }

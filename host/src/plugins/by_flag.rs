@@ -9,7 +9,6 @@ use super::version::{CONFIG_KEY, MANIFEST_KEY, Version};
 use crate::config::grant::{Grant, Role};
 use crate::config::{HostConfig, yaml};
 use crate::config_map::ConfigMap;
-use crate::names;
 
 /// The name of the `rules` plugin that reads the `transformations` of the provider's file.
 pub const TRANSFORMATIONS: &str = "transformations";
@@ -36,7 +35,7 @@ pub fn plugins(
     };
     let mut plugins = vec![plugin(provider, provider, config, provider_grant, host)];
     if had_rules || has_transformations(config) {
-        plugins.push(plugin(TRANSFORMATIONS, "rules", config, rules_grant(config), host));
+        plugins.push(plugin(TRANSFORMATIONS, "rules", config, rules_grant(), host));
     }
     plugins
 }
@@ -74,32 +73,15 @@ fn has_transformations(config: &str) -> bool {
     )
 }
 
-/// Only the keys that the file names. With `*`, a kubelet that forged its Node's record of
-/// ownership could have the host remove a taint or a restricted label that it may not remove itself.
-fn rules_grant(config: &str) -> Grant {
-    let words = config.split(|c: char| !c.is_ascii_alphanumeric() && !"-_./".contains(c));
-    let mut named: Vec<String> =
-        words.filter(|word| names::is_qualified_name(word)).map(str::to_owned).collect();
-    named.sort();
-    named.dedup();
-    let reserved: Vec<String> =
-        named.iter().filter(|key| names::is_reserved(key)).cloned().collect();
-    let usual = [PROVIDER_LABELS, "node-role.kubernetes.io/*"].map(str::to_owned);
-    Grant {
-        roles: [Role::Policy].into(),
-        labels: reserved.iter().cloned().chain(usual).collect(),
-        annotations: reserved,
-        taints: named,
-        overrides: Grant::unrestricted().overrides,
-        required: true,
-        ..Grant::default()
-    }
+/// Whoever edits the file may set the host's flags too.
+fn rules_grant() -> Grant {
+    let Grant { labels, annotations, taints, overrides, .. } = Grant::unrestricted();
+    Grant { labels, annotations, taints, overrides, ..Grant::default() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::grant::covers;
 
     #[test]
     fn only_a_file_with_rules_starts_the_rules_plugin() {
@@ -116,15 +98,5 @@ mod tests {
                 "{config}"
             );
         }
-    }
-
-    #[test]
-    fn rules_are_granted_the_keys_that_they_name_and_no_others() {
-        let grant = rules_grant(
-            "transformations:\n- taints: {\"a.io/gpu\": NoSchedule}\n  labels:\n    x.k8s.io/y: z\n",
-        );
-        assert!(covers(&grant.taints, "a.io/gpu") && covers(&grant.labels, "x.k8s.io/y"));
-        assert!(!covers(&grant.taints, "dedicated"));
-        assert!(!covers(&grant.labels, "node-restriction.kubernetes.io/secure"));
     }
 }

@@ -29,6 +29,18 @@ pub struct Loaded {
     pub entry: Entry,
     /// Kept so that a change of grant or config pulls nothing again.
     code: Code,
+    pub trust: Trust,
+}
+
+/// Why code may use its grant.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Trust {
+    /// The grant names it.
+    Pinned,
+    /// The grant named it when this version ran, and names other code now.
+    Former,
+    /// The grant takes any code.
+    Any,
 }
 
 impl Loaded {
@@ -81,6 +93,17 @@ impl Loader {
         grant: &Arc<Grant>,
         earlier: Option<&Loaded>,
     ) -> Result<Loaded, LoadError> {
+        self.load_as(version, grant, earlier, false).await
+    }
+
+    /// `was_trusted` is for a last good version that ran while the grant named its code.
+    pub async fn load_as(
+        &self,
+        version: &Version,
+        grant: &Arc<Grant>,
+        earlier: Option<&Loaded>,
+        was_trusted: bool,
+    ) -> Result<Loaded, LoadError> {
         let name = &version.map.metadata.name;
         let manifest = version.manifest().map_err(LoadError::Invalid)?;
         let config = version.config().map_err(LoadError::Invalid)?;
@@ -91,7 +114,7 @@ impl Loader {
             Some(earlier) => earlier.code.clone(),
             None => self.fetch(name, &manifest.source, version, grant).await?,
         };
-        check_trust(name, &manifest.source, &code, grant)?;
+        let trust = check_trust(name, &manifest.source, &code, grant, was_trusted)?;
         let compiled = self.sandbox.compile(&code).await?;
         let roles = roles(name, &manifest, compiled.exports(), grant)?;
 
@@ -112,8 +135,9 @@ impl Loader {
             version: Some(version.digest.clone()),
             problem: None,
             loading_until: None,
+            canary: None,
         };
-        Ok(Loaded { version: version.clone(), entry, code })
+        Ok(Loaded { version: version.clone(), entry, code, trust })
     }
 
     async fn fetch(
@@ -137,23 +161,36 @@ impl Loader {
     }
 }
 
-fn check_trust(name: &str, source: &Source, code: &Code, grant: &Grant) -> Result<(), Denial> {
+fn check_trust(
+    name: &str,
+    source: &Source,
+    code: &Code,
+    grant: &Grant,
+    was_trusted: bool,
+) -> Result<Trust, LoadError> {
     let identity = match source {
         Source::Builtin(_) => source.to_string(),
         Source::Inline | Source::Oci(_) => code.digest().to_owned(),
     };
-    let trusts = |entry: &String| {
-        entry == "any" || *entry == identity || entry.eq_ignore_ascii_case(code.digest())
+    let names = |list: &[String]| {
+        list.iter().any(|entry| *entry == identity || entry.eq_ignore_ascii_case(code.digest()))
     };
-    if grant.trust.is_empty() || grant.trust.iter().any(trusts) {
-        return Ok(());
+    let has_any = |list: &[String]| list.iter().any(|entry| entry == "any");
+    if names(&grant.revoke) || has_any(&grant.revoke) {
+        return Err(LoadError::Invalid(format!(
+            "the code {identity} is revoked by grants.{name}.revoke in the host config"
+        )));
     }
-    Err(Denial {
-        plugin: name.to_owned(),
-        wish: format!("running the code {identity}"),
-        field: "trust",
-        entry: identity,
-    })
+    if names(&grant.trust) {
+        Ok(Trust::Pinned)
+    } else if grant.trust.is_empty() || has_any(&grant.trust) {
+        Ok(Trust::Any)
+    } else if was_trusted {
+        Ok(Trust::Former)
+    } else {
+        let (plugin, wish) = (name.to_owned(), format!("running the code {identity}"));
+        Err(Denial { plugin, wish, field: "trust", entry: identity }.into())
+    }
 }
 
 fn roles(

@@ -19,6 +19,9 @@ pub struct Manifest {
     pub order: i32,
     #[serde(deserialize_with = "from_text")]
     pub node_selector: Selector,
+    /// The Nodes that this version serves until it is promoted.
+    #[serde(deserialize_with = "canary")]
+    pub canary: Option<Selector>,
     /// Narrows the roles that it exports and is granted.
     pub roles: Option<BTreeSet<Role>>,
     /// The values of `loadBalancerClass` whose Services go to this plugin.
@@ -39,6 +42,7 @@ impl Default for Manifest {
             source: Source::Inline,
             order: 100,
             node_selector: Selector::default(),
+            canary: None,
             roles: None,
             load_balancer_classes: Vec::new(),
         }
@@ -50,6 +54,17 @@ fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err = String> + Default>(
 ) -> Result<T, D::Error> {
     let text = Option::<String>::deserialize(deserializer)?;
     text.map_or_else(|| Ok(T::default()), |text| text.trim().parse().map_err(D::Error::custom))
+}
+
+/// An empty selector would hand every Node to a version that was meant for a few.
+fn canary<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Selector>, D::Error> {
+    let selector: Selector = from_text(deserializer)?;
+    if selector == Selector::default() {
+        return Err(D::Error::custom(
+            "it is empty: write a selector such as `pool=test`, or remove it",
+        ));
+    }
+    Ok(Some(selector))
 }
 
 impl FromStr for Source {
@@ -115,6 +130,7 @@ mod tests {
             ("source: talos", "did you mean builtin:talos?"),
             ("source: https://example.com/a.wasm", "write inline, oci://"),
             ("order: 1\nnodeselector: a", "did you mean `nodeSelector`?"),
+            ("canary:\n", "write a selector"),
             ("nodeSelector: 'pool: web'", "is not a label selector"),
             // YAML takes an unquoted `!gpu` for a tag on an empty value, which would select all.
             ("nodeSelector: !gpu", "in quotes"),

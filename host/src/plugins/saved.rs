@@ -5,101 +5,43 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use http::Method;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::status::STATUS_KEY;
+pub use super::status::{State, Status};
 use super::version::{self, Version};
 use crate::cluster::client;
 use crate::cluster::watch::Store;
-use crate::config::grant::Role;
 use crate::config_map::{self, ConfigMap};
+use crate::health::Health;
+use crate::install::Install;
+use crate::node::keys::INSTALL;
 pub use crate::node::keys::KIND_LABEL;
+use crate::settings::Settings;
 
 /// The plugin that a status or a saved version belongs to.
 const PLUGIN_ANNOTATION: &str = "wasm-ccm.io/plugin";
 /// On a status: `WANTED TARGET`, two version digests. TARGET runs while the ConfigMap holds WANTED.
 pub const ROLLBACK_ANNOTATION: &str = "wasm-ccm.io/rollback";
-const STATUS_KEY: &str = "status.json";
+/// On a status: the digest of a canary that is to run everywhere.
+pub const PROMOTE_ANNOTATION: &str = "wasm-ccm.io/promote";
+/// A ConfigMap beside the plugins, whose key `namespace` tells commands the `--state-namespace`.
+const STATE_POINTER: &str = "wasm-ccm-state";
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum State {
-    /// The ConfigMap's version runs.
-    Running,
-    /// It runs, but its latest call failed.
-    Degraded,
-    /// An earlier version runs on request.
-    RolledBack,
-    /// The ConfigMap's version is waiting for a registry or cloud.
-    Deferred,
-    /// The ConfigMap's version will not run as it is.
-    Refused,
-    /// Also stands for any state that a later host writes.
-    #[default]
-    #[serde(other)]
-    Loading,
-}
-
-/// Stored as JSON. Later versions may add fields.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    pub name: String,
-    pub state: State,
-    /// The digest of the version in the ConfigMap.
-    pub wanted: String,
-    /// The digest of the last version that was accepted.
-    pub current: Option<String>,
-    pub previous: Option<String>,
-    /// Whether `current` runs. It stops if its grant no longer covers it.
-    pub running: bool,
-    pub source: Option<String>,
-    /// The digest of the running component.
-    pub code: Option<String>,
-    pub roles: Vec<Role>,
-    pub error: Option<String>,
-    pub warnings: Vec<String>,
-}
-
-impl State {
-    pub const ALL: [State; 6] = [
-        Self::Loading,
-        Self::Running,
-        Self::Degraded,
-        Self::RolledBack,
-        Self::Deferred,
-        Self::Refused,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Loading => "loading",
-            Self::Running => "running",
-            Self::Degraded => "degraded",
-            Self::RolledBack => "rolled-back",
-            Self::Deferred => "deferred",
-            Self::Refused => "refused",
-        }
-    }
-}
-
-impl Status {
-    pub fn read(map: &ConfigMap) -> Option<Self> {
-        serde_json::from_str(map.data.get(STATUS_KEY)?).ok()
-    }
-}
-
-pub fn status_name(plugin: &str) -> String {
-    format!("{plugin}.wasm-ccm-status")
-}
-
-fn saved_name(plugin: &str, digest: &str) -> String {
-    format!("{plugin}.wasm-ccm-{}", version::short(digest))
+/// Where the host of this plugin namespace keeps statuses and takes questions.
+pub async fn state_namespace(client: &kube::Client, plugins: &str) -> String {
+    let pointer = config_map::send::<ConfigMap>(client, Method::GET, plugins, STATE_POINTER, None);
+    let named = pointer.await.ok().and_then(|mut map| map.data.remove("namespace"));
+    named.filter(|name| crate::names::is_dns_subdomain(name)).unwrap_or_else(|| plugins.to_owned())
 }
 
 /// The plugin that one of these ConfigMaps belongs to.
-pub(super) fn plugin_of(map: &ConfigMap) -> Option<&str> {
-    map.metadata.annotations.get(PLUGIN_ANNOTATION).map(String::as_str)
+pub fn plugin_of(map: &ConfigMap) -> Option<&str> {
+    annotation(map, PLUGIN_ANNOTATION)
+}
+
+fn annotation<'a>(map: &'a ConfigMap, key: &str) -> Option<&'a str> {
+    map.metadata.annotations.get(key).map(String::as_str)
 }
 
 /// A write that may succeed if it is repeated, unlike one that the API server forbids.
@@ -109,35 +51,90 @@ pub(super) struct Interrupted(String);
 
 #[derive(Clone)]
 pub(super) struct Saved {
-    pub store: Store<ConfigMap>,
+    store: Store<ConfigMap>,
     namespace: String,
+    /// The plugin namespace's, if that is another: what was saved there counts until it is copied.
+    earlier: Option<Store<ConfigMap>>,
+    install: Install,
 }
 
 impl Saved {
-    pub fn watch(client: kube::Client, namespace: &str, health: crate::health::Health) -> Self {
-        let selector = format!("{KIND_LABEL} in (status,saved)");
-        Self {
-            store: config_map::watch_labelled(client, namespace, selector, Some(health)),
-            namespace: namespace.to_owned(),
+    pub fn watch(client: &kube::Client, settings: &Settings, health: &Health) -> Option<Self> {
+        let watch = |namespace: &String| {
+            let selector = format!("{KIND_LABEL} in (status,saved)");
+            config_map::watch_labelled(client.clone(), namespace, selector, Some(health.clone()))
+        };
+        let namespace = settings.state_namespace.clone()?;
+        let earlier = settings.plugin_namespace.as_ref().filter(|plugins| **plugins != namespace);
+        let install = Install::of(settings);
+        Some(Self { store: watch(&namespace), earlier: earlier.map(watch), namespace, install })
+    }
+
+    pub fn stores(&self) -> impl Iterator<Item = &Store<ConfigMap>> {
+        [&self.store].into_iter().chain(&self.earlier)
+    }
+
+    fn is_ours(&self, map: &ConfigMap) -> bool {
+        self.install.owns(annotation(map, INSTALL))
+    }
+
+    /// Ends this install's names for a plugin that another install runs too.
+    fn suffix(&self, plugin: &str) -> String {
+        let (plain, suffix) = (format!("{plugin}.wasm-ccm-status"), self.install.suffix());
+        let is_taken = self.store.get(&plain).is_some_and(|map| !self.is_ours(&map));
+        if is_taken || self.store.get(&(plain + &suffix)).is_some() {
+            suffix
+        } else {
+            String::new()
         }
     }
 
+    /// Whether another install keeps a status under this plugin's name.
+    pub fn is_shared(&self, plugin: &str) -> bool {
+        !self.suffix(plugin).is_empty()
+    }
+
+    fn status_name(&self, plugin: &str) -> String {
+        format!("{plugin}.wasm-ccm-status{}", self.suffix(plugin))
+    }
+
+    fn saved_name(&self, plugin: &str, digest: &str) -> String {
+        format!("{plugin}.wasm-ccm-{}{}", version::short(digest), self.suffix(plugin))
+    }
+
+    fn status_map(&self, plugin: &str) -> Option<Arc<ConfigMap>> {
+        let name = self.status_name(plugin);
+        self.stores().find_map(|store| store.get(&name).filter(|map| self.is_ours(map)))
+    }
+
     pub fn status(&self, plugin: &str) -> Option<Status> {
-        Status::read(&*self.store.get(&status_name(plugin))?)
+        Status::read(&*self.status_map(plugin)?)
+    }
+
+    /// Whether the plugin last ran under a host that sealed no records on Nodes. Such a host did
+    /// not name its install either.
+    pub fn is_from_before_seals(&self, plugin: &str) -> bool {
+        self.status_map(plugin).is_some_and(|map| annotation(&map, INSTALL).is_none())
     }
 
     /// A saved version, unless it has been tampered with.
     pub fn version(&self, plugin: &str, digest: &str) -> Option<Version> {
-        let mut map = ConfigMap::clone(&*self.store.get(&saved_name(plugin, digest))?);
+        let name = self.saved_name(plugin, digest);
+        let mut map = ConfigMap::clone(&*self.stores().find_map(|store| store.get(&name))?);
         map.metadata.name = plugin.to_owned();
         Some(Version::new(Arc::new(map))).filter(|version| *version.digest == *digest)
     }
 
     /// The digest of the version that the operator has gone back to from `wanted`.
     pub fn rollback_target(&self, plugin: &str, wanted: &str) -> Option<String> {
-        let map = self.store.get(&status_name(plugin))?;
-        let (from, to) = map.metadata.annotations.get(ROLLBACK_ANNOTATION)?.split_once(' ')?;
+        let map = self.status_map(plugin)?;
+        let (from, to) = annotation(&map, ROLLBACK_ANNOTATION)?.split_once(' ')?;
         (from == wanted).then(|| to.to_owned())
+    }
+
+    pub fn is_promoted(&self, plugin: &str, digest: &str) -> bool {
+        self.status_map(plugin)
+            .is_some_and(|it| annotation(&it, PROMOTE_ANNOTATION) == Some(digest))
     }
 
     /// Makes the cluster hold `status` and the versions that it names, and nothing older.
@@ -151,63 +148,77 @@ impl Saved {
         owner: &ConfigMap,
     ) -> anyhow::Result<()> {
         let plugin = &status.name;
-        let object = |name: &str, kind: &str| {
-            let mut object = json!({"metadata": {"name": name, "labels": {KIND_LABEL: kind}, "annotations": {PLUGIN_ANNOTATION: plugin}}});
-            if !owner.metadata.uid.is_empty() {
+        let annotations = BTreeMap::from([
+            (PLUGIN_ANNOTATION.to_owned(), plugin.clone()),
+            (INSTALL.to_owned(), self.install.annotation().to_string()),
+        ]);
+        let object = |name: &str, kind: &str, annotations: &BTreeMap<String, String>| {
+            let mut object = json!({"metadata": {"name": name, "labels": {KIND_LABEL: kind}, "annotations": annotations}});
+            if !owner.metadata.uid.is_empty() && owner.metadata.namespace == self.namespace {
                 let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": plugin, "uid": owner.metadata.uid});
                 object["metadata"]["ownerReferences"] = json!([owner]);
             }
             object
         };
-        if let Some(current) =
-            current.filter(|current| self.store.get(&saved_name(plugin, &current.digest)).is_none())
-        {
-            let mut saved = object(&saved_name(plugin, &current.digest), "saved");
-            saved["immutable"] = json!(true);
-            saved["data"] = json!(current.map.data);
-            saved["binaryData"] = json!(current.map.binary_data);
-            self.send(client, Method::POST, "", &saved).await?;
+        let mut needed = vec![self.status_name(plugin)];
+        let mut has_written = false;
+        for digest in [&status.current, &status.previous].into_iter().flatten() {
+            let name = self.saved_name(plugin, digest);
+            let given = || current.filter(|current| *current.digest == **digest).cloned();
+            if self.store.get(&name).is_none()
+                && let Some(version) = given().or_else(|| self.version(plugin, digest))
+            {
+                let mut saved = object(&name, "saved", &annotations);
+                saved["immutable"] = json!(true);
+                saved["data"] = json!(version.map.data);
+                saved["binaryData"] = json!(version.map.binary_data);
+                self.send(client, Method::POST, "", &saved).await?;
+            }
+            needed.push(name);
         }
 
-        let name = status_name(plugin);
-        let stored = self.store.get(&name);
-        let rollback =
-            stored.as_ref().and_then(|map| map.metadata.annotations.get(ROLLBACK_ANNOTATION));
-        let stale_rollback =
-            rollback.is_some() && self.rollback_target(plugin, &status.wanted).is_none();
-        if stale_rollback || self.status(plugin).as_ref() != Some(status) {
-            let mut next = object(&name, "status");
-            next["data"] =
-                json!(BTreeMap::from([(STATUS_KEY, serde_json::to_string_pretty(status)?)]));
-            if let Some(rollback) = rollback.filter(|_| !stale_rollback) {
-                next["metadata"]["annotations"][ROLLBACK_ANNOTATION] = json!(rollback);
+        // A request lasts as long as the version that it was made for.
+        let (last, mut annotations) = (self.status_map(plugin), annotations.clone());
+        for key in [ROLLBACK_ANNOTATION, PROMOTE_ANNOTATION] {
+            let request = last.as_ref().and_then(|map| annotation(map, key));
+            let is_open = key == ROLLBACK_ANNOTATION || status.canary.is_some();
+            if let Some(request) = request.filter(|it| is_open && it.starts_with(&status.wanted)) {
+                annotations.insert(key.to_owned(), request.to_owned());
             }
+        }
+        let (name, stored) = (&needed[0], self.store.get(&needed[0]));
+        let is_current = stored.as_ref().is_some_and(|map| {
+            let keys = [INSTALL, ROLLBACK_ANNOTATION, PROMOTE_ANNOTATION];
+            keys.iter().all(|key| map.metadata.annotations.get(*key) == annotations.get(*key))
+                && Status::read(map).as_ref() == Some(status)
+        });
+        if !is_current {
+            let mut next = object(name, "status", &annotations);
+            next["data"] = json!({STATUS_KEY: serde_json::to_string_pretty(status)?});
             match &stored {
                 Some(stored) => {
                     next["metadata"]["resourceVersion"] = json!(stored.metadata.resource_version);
-                    self.send(client, Method::PUT, &name, &next).await?;
+                    self.send(client, Method::PUT, name, &next).await?;
                 }
                 None => self.send(client, Method::POST, "", &next).await?,
             }
+            has_written = true;
         }
-
-        let needed = [&status.current, &status.previous]
-            .into_iter()
-            .flatten()
-            .map(|digest| saved_name(plugin, digest));
-        let needed: Vec<String> = needed.chain([name]).collect();
-        self.delete(client, |map| {
-            plugin_of(map) == Some(plugin) && !needed.contains(&map.metadata.name)
-        })
-        .await
+        let is_older = |map: &ConfigMap| {
+            plugin_of(map) == Some(plugin)
+                && !needed.contains(&map.metadata.name)
+                && (annotation(map, INSTALL).is_some() || !self.is_shared(plugin))
+        };
+        if has_written { self.delete(client, is_older).await } else { Ok(()) }
     }
 
+    /// Spares what is another install's.
     pub async fn delete(
         &self,
         client: &kube::Client,
         unwanted: impl Fn(&ConfigMap) -> bool,
     ) -> anyhow::Result<()> {
-        for map in self.store.list().into_iter().filter(|map| unwanted(map)) {
+        for map in self.store.list().into_iter().filter(|map| unwanted(map) && self.is_ours(map)) {
             config_map::delete(client, &map)
                 .await
                 .map_err(|error| anyhow!(client::describe(&error)))?;
@@ -238,21 +249,6 @@ impl Saved {
         match code {
             None | Some(401 | 409 | 429 | 500..) => Err(Interrupted(problem).into()),
             Some(_) => Err(anyhow!(problem)),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_status_from_a_later_host_still_names_its_versions() {
-        let status: Status =
-            serde_json::from_str(r#"{"state":"newer","current":"sha256:a","more":1}"#).unwrap();
-        assert_eq!((status.state, status.current.as_deref()), (State::Loading, Some("sha256:a")));
-        for state in State::ALL {
-            assert_eq!(json!(state), state.name());
         }
     }
 }

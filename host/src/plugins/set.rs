@@ -1,5 +1,6 @@
 //! The plugins as controllers see them at one moment.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,9 +9,11 @@ use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use tokio::time::Instant;
 
+use super::canary::Canary;
 use super::manifest::Manifest;
 use crate::config::HostConfig;
 use crate::config::grant::{Grant, Override, Role};
+use crate::install::Install;
 use crate::intern::Text;
 use crate::node::Node;
 use crate::nodes::machine::{Machine, Verdict};
@@ -22,9 +25,9 @@ use crate::sandbox::{self, contract, contract::Failure};
 pub struct PluginSet {
     /// In the order in which they run.
     entries: Vec<Entry>,
-    /// The keys of every grant that each name has had since the host started. A key may still be
-    /// removed when it leaves the grant in the same change as it leaves the plugin.
-    reach: BTreeMap<Text, Arc<Grant>>,
+    /// Each entry's `order`, by which to find it.
+    orders: BTreeMap<Text, i32>,
+    pub install: Install,
     pub config: Arc<HostConfig>,
 }
 
@@ -44,6 +47,7 @@ pub struct Entry {
     /// Set during the first load, or while `running` may be out of date: until then, Nodes wait for
     /// it even if it is optional.
     pub loading_until: Option<Instant>,
+    pub canary: Option<Arc<Canary>>,
 }
 
 /// One configured version of a plugin.
@@ -62,7 +66,24 @@ impl PluginSet {
     }
 
     pub fn get(&self, name: &str) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.name == name)
+        self.place(name).map(|place| &self.entries[place])
+    }
+
+    fn place(&self, name: &str) -> Option<usize> {
+        let rank = (*self.orders.get(name)?, name);
+        self.entries.binary_search_by(|it| (it.manifest.order, &*it.name).cmp(&rank)).ok()
+    }
+
+    /// The versions that serve this Node.
+    pub fn serving(&self, node: &Node) -> Cow<'_, Self> {
+        let mut set = Cow::Borrowed(self);
+        self.canaries_on(node).for_each(|canary| set.to_mut().put(canary.entry.clone()));
+        set
+    }
+
+    pub fn canaries_on(&self, node: &Node) -> impl Iterator<Item = &Arc<Canary>> {
+        let canaries = self.entries.iter().filter_map(|entry| entry.canary.as_ref());
+        canaries.filter(|canary| canary.selects(node))
     }
 
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Entry> {
@@ -70,7 +91,8 @@ impl PluginSet {
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Arc<Running>> {
-        self.entries.iter().filter_map(|entry| entry.running.as_ref())
+        let canaries = self.entries.iter().filter_map(|entry| Some(&entry.canary.as_ref()?.entry));
+        self.entries.iter().chain(canaries).filter_map(|entry| entry.running.as_ref())
     }
 
     /// The lifecycle providers in the order in which they are asked. Those that do not describe
@@ -86,32 +108,25 @@ impl PluginSet {
         self.with_role(Role::Instances).all(|other| other.name == provider.name)
     }
 
-    /// The grant that bounds which recorded keys of this plugin the host holds or removes.
-    pub fn reach(&self, name: &str) -> Arc<Grant> {
-        self.reach.get(name).cloned().unwrap_or_else(|| self.config.grant(name))
+    /// That of a plugin in the set, else what the host config still grants the name.
+    pub fn grant(&self, name: &str) -> Arc<Grant> {
+        self.get(name).map_or_else(|| self.config.grant(name), |entry| entry.grant.clone())
     }
 
     /// Adds the entry, or replaces the one of its name.
     pub fn put(&mut self, entry: Entry) {
-        let mut reach = Grant::clone(&self.reach(&entry.name));
-        for (all, more) in [
-            (&mut reach.labels, &entry.grant.labels),
-            (&mut reach.annotations, &entry.grant.annotations),
-            (&mut reach.taints, &entry.grant.taints),
-        ] {
-            all.extend(more.iter().cloned());
-            all.sort();
-            all.dedup();
+        if let Some(place) = self.place(&entry.name) {
+            self.entries.remove(place);
         }
-        reach.overrides.clone_from(&entry.grant.overrides);
-        self.reach.insert(entry.name.clone(), Arc::new(reach));
-        self.retain(|other| other.name != entry.name);
+        self.orders.insert(entry.name.clone(), entry.manifest.order);
         let place = self.entries.partition_point(|other| other.comes_before(&entry));
         self.entries.insert(place, entry);
     }
 
-    pub fn retain(&mut self, keep: impl FnMut(&Entry) -> bool) {
-        self.entries.retain(keep);
+    pub fn retain(&mut self, mut keep: impl FnMut(&Entry) -> bool) {
+        for gone in self.entries.extract_if(.., |entry| !keep(entry)) {
+            self.orders.remove(&gone.name);
+        }
     }
 
     pub fn with(&self, entry: Entry) -> Self {
@@ -135,6 +150,7 @@ impl Entry {
             version: None,
             problem: Some(problem),
             loading_until: None,
+            canary: None,
         }
     }
 
@@ -156,20 +172,36 @@ impl Entry {
 
     /// A policy that may choose the provider ID cannot catch up later, so nodes wait for it too.
     pub fn is_required(&self) -> bool {
-        self.grant.required || self.grant.overrides.contains(&Override::ProviderId)
+        self.grant.is_required() || self.grant.overrides.contains(&Override::ProviderId)
     }
 
-    /// Whether the provider's own config lets zone and region follow the machine.
-    pub fn updates_topology(&self) -> bool {
+    pub fn is_optional_policy(&self) -> bool {
+        !self.is_provider() && !self.is_required()
+    }
+
+    /// Whether this version runs under this grant, on all Nodes or as a canary.
+    pub fn runs(&self, digest: &str, grant: &Grant) -> bool {
+        (self.version.as_deref() == Some(digest) && *self.grant == *grant)
+            || self.canary.as_ref().is_some_and(|canary| canary.entry.runs(digest, grant))
+    }
+
+    pub fn running_anywhere(&self) -> bool {
+        self.running.is_some() || self.canary.is_some()
+    }
+
+    /// Whether the plugin's setup has this option.
+    pub fn has_option(&self, name: &str, wanted: &str) -> bool {
         let options = self.running.iter().flat_map(|running| &running.plugin.setup().options);
-        options.into_iter().any(|(key, value)| key == "update-topology" && value == "true")
+        options.into_iter().any(|(key, value)| key == name && value == wanted)
     }
 
     /// Changes with every edit of the plugin or of the keys that it is granted. `None` while no
     /// version runs.
     pub fn fingerprint(&self) -> Option<String> {
         let Grant { labels, annotations, taints, roles, .. } = &*self.grant;
-        let edited = (self.version.as_ref()?, labels, annotations, taints, roles);
+        let canary = self.canary.as_ref().and_then(|canary| canary.entry.version.as_ref());
+        let edited =
+            (self.version.as_ref().or(canary)?, canary, labels, annotations, taints, roles);
         let hash = digest(&SHA256, &serde_json::to_vec(&edited).ok()?);
         Some(hex::encode(&hash.as_ref()[..6]))
     }
@@ -185,9 +217,10 @@ impl Entry {
     }
 
     /// Whether controllers would see no difference.
-    pub(super) fn same_as(&self, other: &Entry) -> bool {
+    pub fn same_as(&self, other: &Entry) -> bool {
         let id = |entry: &Entry| entry.running.as_ref().map(|running| running.id);
-        id(self) == id(other)
+        let canary = |entry: &Entry| entry.canary.as_ref().map(|canary| id(&canary.entry));
+        (id(self), canary(self)) == (id(other), canary(other))
             && (&self.manifest, &self.grant, &self.problem, self.loading_until)
                 == (&other.manifest, &other.grant, &other.problem, other.loading_until)
     }

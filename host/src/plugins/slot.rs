@@ -2,6 +2,7 @@
 //!
 //! Each name has a task of its own, so a slow pull or compile holds up no other plugin.
 
+mod canary;
 mod report;
 
 use std::sync::Arc;
@@ -11,15 +12,19 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::load::{Loaded, Loader};
+use super::canary::Canary;
+use super::load::{Loaded, Loader, Trust};
 use super::metrics::{self, Series};
 use super::saved::{Interrupted, Saved, State, Status};
 use super::set::{Entry, PluginSet};
+use super::status::CanaryStatus;
 use super::trial::{self, Finding};
 use super::version::{FORCE_ANNOTATION, Version};
 use crate::backoff::Backoff;
 use crate::config::grant::Grant;
+use crate::guard;
 use crate::leader::Leader;
+use crate::ledger::Ledger;
 use crate::sandbox::LoadError;
 
 /// How long new nodes wait for the first load of a plugin that they could open without.
@@ -39,6 +44,7 @@ pub struct Wanted {
 #[derive(Clone)]
 pub struct Surroundings {
     pub loader: Loader,
+    pub ledger: Ledger,
     pub saved: Option<Saved>,
     pub set: watch::Sender<Arc<PluginSet>>,
     pub leader: watch::Receiver<Option<Leader>>,
@@ -57,6 +63,9 @@ pub struct Slot {
     running: Option<Loaded>,
     /// Loaded, but not yet accepted.
     candidate: Option<Loaded>,
+    /// What the leader has decided of a canary, and that version while it runs here.
+    canary_status: Option<CanaryStatus>,
+    canary: Option<Arc<Canary>>,
     /// Why `good` does not run.
     stopped: Option<Setback>,
     /// Why the version that should run has not been accepted.
@@ -66,6 +75,9 @@ pub struct Slot {
     backoff: Backoff,
     series: Series,
     save_problem: Option<String>,
+    /// What the operator has been told, so that each is said once.
+    told_held: Option<guard::Hold>,
+    told_shared: bool,
 }
 
 struct Setback {
@@ -74,6 +86,7 @@ struct Setback {
     problem: String,
     /// `None`: not until the version or its grant changes.
     retry_at: Option<Instant>,
+    grant: Arc<Grant>,
 }
 
 impl Setback {
@@ -100,12 +113,16 @@ impl Slot {
             previous: None,
             running,
             candidate: None,
+            canary_status: None,
+            canary: None,
             stopped: None,
             held_back: None,
             led: false,
             backoff: Backoff::new(Duration::from_millis(500), Duration::from_secs(30)),
             series: Series::default(),
             save_problem: None,
+            told_held: None,
+            told_shared: false,
         }
     }
 
@@ -117,7 +134,9 @@ impl Slot {
             let round = async {
                 self.converge().await;
                 self.publish();
+                self.record_trust();
                 let _ = self.save(self.status(), self.good.clone()).await;
+                self.tell_news();
                 let retries = [&self.stopped, &self.held_back]
                     .into_iter()
                     .flatten()
@@ -172,13 +191,32 @@ impl Slot {
         self.publish();
 
         let target = self.rollback_target().unwrap_or_else(|| self.wanted.version.clone());
-        self.held_back.take_if(|setback| setback.digest != target.digest);
+        let is_outdated = self.held_back.take_if(|it| it.digest != target.digest).is_some();
         if self.good.as_ref().is_some_and(|good| good.digest == target.digest) {
             (self.held_back, self.candidate) = (None, None);
+            return self.end_canary();
+        }
+        if self.is_canary(&target) {
+            self.keep_canary(&target).await;
+        } else if self.canary.as_ref().is_some_and(|it| it.entry.grant != self.wanted.grant) {
+            // An earlier canary otherwise serves until this version's verdict, to spare its Nodes a detour.
+            self.end_canary();
+        }
+        if let Some(setback) = self.canary_setback(&target) {
+            self.canary = None;
+            return self.hold_back(setback);
+        }
+        let is_promoted =
+            self.around.saved.iter().any(|it| it.is_promoted(self.name(), &target.digest));
+        if (self.is_canary(&target) && !is_promoted)
+            || self.held_back.as_ref().is_some_and(|setback| setback.blocks(&target))
+        {
             return;
         }
-        if self.held_back.as_ref().is_some_and(|setback| setback.blocks(&target)) {
-            return;
+        // Whoever waits must not take the last refusal for the verdict on what comes now.
+        if is_outdated || self.held_back.as_ref().is_some_and(|it| it.grant != self.wanted.grant) {
+            let loading = Status { state: State::Loading, error: None, ..self.status() };
+            let _ = self.save(loading, self.good.clone()).await;
         }
         let candidate = match self.load(&target).await {
             Ok(candidate) => self.candidate.insert(candidate).clone(),
@@ -190,16 +228,18 @@ impl Slot {
         // A standby keeps the candidate warm, and runs it once the leader has saved it.
         let Some(leader) = self.leader().filter(|_| self.led) else { return };
         let rolls_back = target.digest != self.wanted.version.digest;
+        let canary =
+            if rolls_back || is_promoted { None } else { candidate.entry.manifest.canary.clone() };
         // Rules that appear in the file later are a change like any other.
         let is_first_provider =
             self.by_flag && self.good.is_none() && candidate.entry.is_provider();
         let finding = if rolls_back || target.is_forced() || is_first_provider {
             Ok(Finding::Passed)
         } else {
-            leader.term.fence.guard(trial::run(&leader, &candidate.entry)).await
+            leader.term.fence.guard(trial::run(&leader, &candidate.entry, canary.as_ref())).await
         };
         let (state, problem, wait) = match finding {
-            Ok(Finding::Passed) => match self.accept(candidate).await {
+            Ok(Finding::Passed) => match self.accept(candidate, canary.is_some()).await {
                 Ok(()) => return,
                 Err(problem) => (
                     State::Deferred,
@@ -221,6 +261,7 @@ impl Slot {
             state,
             problem,
             retry_at: Some(Instant::now() + wait),
+            grant: self.wanted.grant.clone(),
         });
     }
 
@@ -231,10 +272,11 @@ impl Slot {
         // What is saved under the name of a plugin that now comes by flag is another install's.
         let follows = !(self.by_flag || (led && leads));
         let Some(saved) = self.around.saved.as_ref().filter(|_| follows) else { return };
-        let Some(Status { current: Some(current), previous, .. }) = saved.status(self.name())
-        else {
+        let Some(Status { current, previous, canary, .. }) = saved.status(self.name()) else {
             return;
         };
+        self.canary_status = canary;
+        let Some(current) = current else { return };
         if self.good.as_ref().is_none_or(|good| *good.digest != *current) {
             let version = match *self.wanted.version.digest == *current {
                 true => Some(self.wanted.version.clone()),
@@ -254,12 +296,7 @@ impl Slot {
     /// Runs the last good version under the present grant, or stops it if that does not cover it.
     async fn run_good(&mut self) {
         let Some(good) = self.good.clone() else { return };
-        // By flag, the grant follows from the file, so that of a newer file is not this version's.
-        let keeps_grant = self.by_flag && good.digest != self.wanted.version.digest;
-        if self
-            .running
-            .as_ref()
-            .is_some_and(|running| keeps_grant || running.is(&good, &self.wanted.grant))
+        if self.running.as_ref().is_some_and(|running| running.is(&good, &self.wanted.grant))
             || self.stopped.as_ref().is_some_and(|setback| setback.blocks(&good))
         {
             return;
@@ -282,9 +319,29 @@ impl Slot {
         {
             Some(candidate) => Ok(candidate.clone()),
             None => {
-                self.around.loader.load(version, &self.wanted.grant, self.running.as_ref()).await
+                let was_trusted = self.trusted().contains(&version.digest.to_string());
+                let (grant, running) = (&self.wanted.grant, self.running.as_ref());
+                self.around.loader.load_as(version, grant, running, was_trusted).await
             }
         }
+    }
+
+    /// The last good versions that may run although the grant has moved on to other code.
+    fn trusted(&self) -> Vec<String> {
+        match self.leader() {
+            _ if self.by_flag || self.wanted.grant.trust.is_empty() => Vec::new(),
+            Some(leader) => leader.guard.trusted(self.name()),
+            None => guard::trusted(&self.around.ledger, self.name()),
+        }
+    }
+
+    fn record_trust(&self) {
+        let Some(leader) = self.leader().filter(|_| self.led) else { return };
+        let (mut trusted, good) = (self.trusted(), self.good.as_ref());
+        let pinned = self.running.as_ref().filter(|running| running.trust == Trust::Pinned);
+        trusted.extend(pinned.map(|running| running.version.digest.to_string()));
+        let kept = self.previous.iter().cloned().chain(good.map(|good| good.digest.to_string()));
+        leader.guard.set_trusted(self.name(), kept.filter(|it| trusted.contains(it)).collect());
     }
 
     fn setback(&mut self, version: &Version, error: LoadError) -> Setback {
@@ -299,10 +356,14 @@ impl Slot {
             state,
             problem: crate::text::printable(&error.to_string()),
             retry_at,
+            grant: self.wanted.grant.clone(),
         }
     }
 
     fn hold_back(&mut self, setback: Setback) {
+        if self.canary_status.as_ref().is_some_and(|canary| *canary.version != *setback.digest) {
+            self.end_canary();
+        }
         if self.held_back.as_ref().is_none_or(|known| known.problem != setback.problem) {
             self.tell_held_back(&setback);
             metrics::swap(self.name(), setback.state.name());
@@ -310,7 +371,10 @@ impl Slot {
         self.held_back = Some(setback);
     }
 
-    async fn accept(&mut self, candidate: Loaded) -> Result<(), Interrupted> {
+    async fn accept(&mut self, candidate: Loaded, as_canary: bool) -> Result<(), Interrupted> {
+        if as_canary {
+            return self.accept_canary(&candidate).await;
+        }
         let previous = self.good.as_ref().map(|good| good.digest.to_string());
         // Saved first, so that a successor does not undo what this version is about to write.
         let saved = Status {
@@ -318,7 +382,7 @@ impl Slot {
             previous: previous.clone(),
             ..self.status()
         };
-        let saved = Status { state: State::Loading, error: None, ..saved };
+        let saved = Status { state: State::Loading, error: None, canary: None, ..saved };
         let written = self.save(saved, Some(candidate.version.clone())).await;
         // Where saving is forbidden, swaps must still work.
         if let Some(interrupted) = written.err().and_then(|error| error.downcast().ok())
@@ -337,6 +401,7 @@ impl Slot {
         (self.previous, self.good) = (previous, Some(candidate.version.clone()));
         (self.running, self.candidate, self.stopped, self.held_back) =
             (Some(candidate), None, None, None);
+        self.end_canary();
         Ok(())
     }
 
@@ -347,15 +412,15 @@ impl Slot {
             let Some(old) = set.get(self.name()).filter(|_| !self.removed.is_cancelled()) else {
                 return false;
             };
-            let entry = match &self.running {
-                // A standby cannot learn that the leader runs a newer file. Once it leads, Nodes
-                // wait for its own trial, or the older file would undo the newer one's work.
-                Some(running) if self.by_flag && self.candidate.is_some() && setback.is_none() => {
-                    Entry {
-                        loading_until: old.loading_until.or(Some(Instant::now() + FIRST_LOAD)),
-                        ..running.entry.clone()
-                    }
-                }
+            // Nodes wait while the leader may have run something newer, which this would undo: a
+            // canary that is not loaded here yet, or a newer file, of which a standby cannot learn.
+            let is_behind = (self.by_flag && self.candidate.is_some())
+                || (self.canary.is_none() && self.is_canary(&self.wanted.version));
+            let mut entry = match &self.running {
+                Some(running) if is_behind && setback.is_none() => Entry {
+                    loading_until: old.loading_until.or(Some(Instant::now() + FIRST_LOAD)),
+                    ..running.entry.clone()
+                },
                 Some(running) => running.entry.clone(),
                 None => Entry {
                     loading_until: old
@@ -368,6 +433,9 @@ impl Slot {
                     )
                 },
             };
+            if let Some(canary) = &self.canary {
+                entry = canary.beside(self.good.is_some().then_some(entry));
+            }
             let changed = !entry.same_as(old);
             if changed {
                 Arc::make_mut(set).put(entry);

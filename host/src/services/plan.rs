@@ -29,10 +29,6 @@ pub struct ServicePlan {
 }
 
 impl ServicePlan {
-    pub fn summary(&self) -> String {
-        self.lines().join("; ")
-    }
-
     /// One for each write, since a balancer can have many.
     pub fn lines(&self) -> Vec<String> {
         let is_settled = self.changes.is_empty() && self.problem.is_none();

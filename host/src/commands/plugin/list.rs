@@ -1,16 +1,13 @@
 //! `plugin list`: the state of each plugin, as the leader last recorded it.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::sync::Arc;
 
 use anstyle::{AnsiColor, Style};
-use anyhow::Context;
 
+use super::status::Statuses;
 use crate::commands::{ClusterArgs, Output};
-use crate::config_map;
-use crate::plugins::saved::{KIND_LABEL, State, Status};
-use crate::plugins::version::{self, Version, short};
+use crate::plugins::saved::{State, Status};
+use crate::plugins::version::short;
 use crate::text::printable;
 
 /// Show each plugin's state, version and last error
@@ -23,37 +20,15 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (client, namespace) = (args.cluster.connect()?, &args.cluster.namespace);
-    let list = async |selector: String| {
-        let maps = config_map::watch_labelled(client.clone(), namespace, selector, None);
-        maps.refresh()
-            .await
-            .with_context(|| format!("cannot list the ConfigMaps in {namespace}"))
-            .map(|()| maps.list())
-    };
-    let (recorded, plugins) = tokio::try_join!(
-        list(format!("{KIND_LABEL}=status")),
-        list(format!("{}=true", version::LABEL))
-    )?;
-    let recorded = recorded.iter().filter_map(|map| Status::read(map));
-    let mut statuses: BTreeMap<String, Status> =
-        recorded.map(|status| (status.name.clone(), status)).collect();
-    for map in plugins {
-        let (name, wanted) =
-            (map.metadata.name.clone(), Version::new(Arc::clone(&map)).digest.to_string());
-        let status = statuses.entry(name.clone()).or_default();
-        if status.wanted != wanted {
-            let error = Some("no leader has recorded this version yet".to_owned());
-            *status = Status { name, wanted, state: State::Loading, error, ..status.clone() };
-        }
-    }
+    let (statuses, namespace) =
+        (Statuses::watch(&args.cluster).await?.all(), &args.cluster.namespace);
     args.output.print(&statuses.into_values().collect(), |statuses: &Vec<Status>| match statuses.is_empty() {
         true => format!("There are no plugins in {namespace}. A host shows its plugins only in its --plugin-namespace."),
         false => table(statuses),
     })
 }
 
-fn table(statuses: &[Status]) -> String {
+pub(super) fn table(statuses: &[Status]) -> String {
     let row = |status: &Status| {
         let digest = |digest: &Option<String>| {
             digest.as_deref().filter(|_| status.running).map_or("-", short).to_owned()
@@ -101,6 +76,13 @@ fn table(statuses: &[Status]) -> String {
                 printable(short(&status.wanted)),
                 printable(error)
             );
+        }
+        if let Some(canary) = status.canary.as_ref().filter(|canary| canary.failure.is_none()) {
+            let _ = writeln!(text, "  canary: version {}", printable(short(&canary.version)));
+        }
+        if let Some(hold) = status.held.as_ref().filter(|_| status.state != State::Held) {
+            let held = format!("{}, on {} nodes, as {}", hold.summary(), hold.nodes, hold.id);
+            let _ = writeln!(text, "  held: {}", printable(&held));
         }
         for warning in &status.warnings {
             let _ = writeln!(text, "  warning: {}", printable(warning));

@@ -1,23 +1,14 @@
-//! `plugin rollback`: runs the version before the present one.
+//! `plugin rollback` and `plugin promote`: which of a plugin's versions runs everywhere.
 
-use std::time::Duration;
+use anyhow::{Context, bail, ensure};
+use tokio::time::Instant;
 
-use anyhow::{Context, anyhow, bail};
-use http::Method;
-use serde_json::json;
-
-use super::progress;
-use crate::cluster::client;
+use super::status::{PATIENCE, Statuses};
 use crate::commands::{ClusterArgs, Output, object_name};
-use crate::config_map::{self, ConfigMap};
-use crate::plugins::saved::{self, ROLLBACK_ANNOTATION, State, Status};
+use crate::plugins::saved::{PROMOTE_ANNOTATION, ROLLBACK_ANNOTATION, State, Status};
 use crate::plugins::version::short;
 use crate::text::printable;
 
-/// Enough to pull and compile the earlier version again.
-const PATIENCE: Duration = Duration::from_secs(120);
-
-/// Return to a plugin's previous version, until its ConfigMap next changes
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(value_parser = object_name)]
@@ -28,56 +19,63 @@ pub struct Args {
     output: Output,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (client, namespace, name) = (args.cluster.connect()?, &args.cluster.namespace, &args.name);
-    let send = async |method, body: Option<serde_json::Value>| {
-        let map = config_map::send::<ConfigMap>(
-            &client,
-            method,
-            namespace,
-            &saved::status_name(name),
-            body.as_ref(),
-        )
-        .await;
-        let map = map.map_err(|error| match client::status_code(&error) {
-            Some(404) => anyhow!(
-                "no leader has recorded a plugin {name} in {namespace}: see `wasm-ccm plugin list`"
-            ),
-            _ => anyhow!(client::describe(&error)),
-        })?;
-        Status::read(&map).context("its status is damaged: wait for the leader to write it again")
+pub async fn rollback(args: Args) -> anyhow::Result<()> {
+    let (statuses, name) = (Statuses::watch(&args.cluster).await?, &args.name);
+    let before = statuses.get(name)?;
+    // A version that never replaced the running one is undone by staying with that.
+    let has_not_replaced =
+        before.current.as_ref() != Some(&before.wanted) && before.state != State::RolledBack;
+    let target = if has_not_replaced && before.canary.is_some() {
+        &before.current
+    } else {
+        &before.previous
     };
-    let before = send(Method::GET, None).await?;
-    let target = before.previous.with_context(|| format!("{name} has no previous version"))?;
-    send(Method::PATCH, Some(json!({"metadata": {"annotations": {ROLLBACK_ANNOTATION: format!("{} {target}", before.wanted)}}}))).await?;
+    let target = target.as_ref().or(before.current.as_ref().filter(|_| has_not_replaced));
+    let target = target.with_context(|| {
+        format!("{name} has no previous version: to stop it, delete its ConfigMap")
+    })?;
+    statuses.annotate(name, ROLLBACK_ANNOTATION, &format!("{} {target}", before.wanted)).await?;
+    let status = runs_everywhere(&statuses, &before, target).await?;
+    args.output.print(&status, |_| {
+        format!(
+            "{name} runs version {} until its ConfigMap next changes.",
+            printable(short(target))
+        )
+    })
+}
 
-    let wait = async {
-        loop {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            let status = send(Method::GET, None).await?;
-            match &status.error {
-                _ if status.current.as_ref() == Some(&target) && status.state != State::Loading => {
-                    return Ok(status);
-                }
-                _ if status.wanted != before.wanted => {
-                    bail!("the ConfigMap of {name} changed meanwhile, which ends the rollback")
-                }
-                Some(error) if status.state == State::Refused && status.error != before.error => {
-                    bail!("version {} cannot run: {}", short(&target), printable(error));
-                }
-                _ => {}
+pub async fn promote(args: Args) -> anyhow::Result<()> {
+    let (statuses, name) = (Statuses::watch(&args.cluster).await?, &args.name);
+    let before = statuses.get(name)?;
+    match before.canary.as_ref().filter(|canary| canary.version == before.wanted) {
+        None => bail!("{name} has no canary; it is {}", before.state.name()),
+        Some(canary) => {
+            if let Some(failure) = &canary.failure {
+                bail!("the canary of {name} has stopped, since {}", printable(failure));
             }
         }
-    };
-    let status = progress::during(
-        format!("Waiting for the leader to run {}", short(&target)),
-        tokio::time::timeout(PATIENCE, wait),
-    )
-    .await;
-    let status = status.map_err(|_| {
-        anyhow!("the request stands, but no leader has carried it out: see `wasm-ccm plugin list`")
-    })??;
-    args.output.print(&status, |_| {
-        format!("{name} runs version {} until its ConfigMap next changes.", short(&target))
+    }
+    statuses.annotate(name, PROMOTE_ANNOTATION, &before.wanted).await?;
+    let status = runs_everywhere(&statuses, &before, &before.wanted).await?;
+    args.output.print(&status, |status| {
+        format!("{name} runs version {} on all nodes.", printable(short(&status.wanted)))
     })
+}
+
+async fn runs_everywhere(
+    statuses: &Statuses,
+    before: &Status,
+    target: &str,
+) -> anyhow::Result<Status> {
+    let name = &before.name;
+    let runs = |status: &Status| {
+        ensure!(
+            status.wanted == before.wanted,
+            "the ConfigMap of {name} changed meanwhile, which ends the request"
+        );
+        Ok(status.current.as_deref() == Some(target)
+            && status.canary.is_none()
+            && status.state.is_settled())
+    };
+    statuses.wait(name, Instant::now() + PATIENCE, runs).await
 }

@@ -82,6 +82,15 @@ fn state(status: &Status) -> Option<Finding> {
             "failed its latest call",
             "`wasm-ccm explain NODE` shows what that means for a Node",
         ),
+        State::Held => {
+            (Level::Failure, "has a change that is held", "correct the cause, or approve it")
+        }
+        State::Paused => (Level::Warning, "is paused", "`wasm-ccm plugin resume NAME` ends that"),
+        State::Canary => (
+            Level::Warning,
+            "runs a canary",
+            "`wasm-ccm plugin promote NAME` or `plugin rollback NAME` ends that",
+        ),
         State::RolledBack => (Level::Warning, "is rolled back", "apply a corrected ConfigMap"),
         State::Deferred => (
             Level::Failure,
@@ -90,8 +99,11 @@ fn state(status: &Status) -> Option<Finding> {
         ),
         State::Refused => (Level::Failure, "has a version that was refused", CORRECT),
     };
-    let kept =
-        if level == Level::Failure && status.running { "; the last good one runs" } else { "" };
+    let kept = if !status.state.is_settled() && status.running && level == Level::Failure {
+        "; the last good one runs"
+    } else {
+        ""
+    };
     let details = status.error.iter().chain(&status.warnings).cloned();
     Some(level.of(CHECK, format!("{} {what}{kept}", status.name)).details(details).fix(fix))
 }

@@ -27,7 +27,7 @@ static UPDATES: LazyLock<HistogramVec> = LazyLock::new(|| {
     )
 });
 static FIRST_SYNC: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let help = "Time from a new Node's creation until the controller first saw it.";
+    let help = "Time from a new Node's creation until it was initialized.";
     metrics::histogram("node_controller_initial_node_sync_delay_seconds", help, &[])
 });
 static OPENED: LazyLock<HistogramVec> = LazyLock::new(|| {
@@ -76,13 +76,8 @@ pub fn depth(due: usize) {
     DEPTH.with(QUEUE).set(due as f64);
 }
 
-pub fn first_seen(node: &Node) {
-    if !node.is_initialized() {
-        FIRST_SYNC.with(&[]).observe(age(node));
-    }
-}
-
 pub fn opened(node: &Node) {
+    FIRST_SYNC.with(&[]).observe(age(node));
     OPENED.with(&[]).observe(age(node));
 }
 

@@ -12,15 +12,10 @@ use crate::plugins::set::PluginSet;
 #[derive(Default)]
 pub struct Orphans {
     missing_since: BTreeMap<Text, Instant>,
-    forgotten: BTreeSet<Text>,
 }
 
 impl Orphans {
-    pub fn forgotten(&self) -> &BTreeSet<Text> {
-        &self.forgotten
-    }
-
-    pub fn saw(&mut self, plugins: &[Text], now: Instant) {
+    pub fn saw<'a>(&mut self, plugins: impl Iterator<Item = &'a Text>, now: Instant) {
         for plugin in plugins {
             self.missing_since.entry(plugin.clone()).or_insert(now);
         }
@@ -28,23 +23,15 @@ impl Orphans {
 
     pub fn plugins_changed(&mut self, plugins: &PluginSet) {
         self.missing_since.retain(|name, _| plugins.get(name).is_none());
-        self.forgotten.retain(|name| plugins.get(name).is_none());
-    }
-
-    /// Their keys have gone by now, and a kubelet can make up any number of names.
-    pub fn prune(&mut self) {
-        self.forgotten.clear();
     }
 
     pub fn next_expiry(&self, grace: Duration) -> Option<Instant> {
         self.missing_since.values().min().map(|since| *since + grace)
     }
 
-    /// Returns whether any period has just ended.
-    pub fn expire(&mut self, now: Instant, grace: Duration) -> bool {
-        let before = self.forgotten.len();
+    /// The plugins whose period has just ended.
+    pub fn expire(&mut self, now: Instant, grace: Duration) -> BTreeSet<Text> {
         let over = self.missing_since.extract_if(.., |_, since| *since + grace <= now);
-        self.forgotten.extend(over.map(|(name, _)| name));
-        self.forgotten.len() > before
+        over.map(|(name, _)| name).collect()
     }
 }

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::grant::Grant;
 use crate::intern::{Text, TextMap};
-use crate::node::managed::{Kind, Managed, Owned};
-use crate::node::{Address, Node, Taint, keys};
-use crate::nodes::outcome::Author;
+use crate::node::managed::{Kind, Owned};
+use crate::node::{Address, Node, Taint};
 
 #[derive(Debug, Default)]
 pub struct Desired {
     pub provider_id: Option<Text>,
     /// `None` leaves them as they are.
     pub addresses: Option<Vec<Address>>,
+    /// The plugin that the InternalIPs come from.
+    pub addresses_by: Text,
+    /// The policy that dropped each label of an earlier plugin.
+    pub dropped: BTreeMap<Text, Text>,
     /// A taint's key here is its [`Taint::identity`].
     pub keys: BTreeMap<(Kind, Text), Wish>,
     /// The instance ID to record, by provider.
@@ -37,7 +39,7 @@ pub enum Mode {
     Always,
     /// A taint that is not restored once the node is open.
     AtJoin,
-    /// The present value, kept for a plugin that cannot answer.
+    /// The present value, kept for a plugin that cannot answer or must wait.
     Held,
 }
 
@@ -54,15 +56,10 @@ impl Desired {
         self.keys.insert((kind, key), Wish { plugin: plugin.clone(), value: value.clone(), mode })
     }
 
-    pub(super) fn hold(&mut self, node: &Node, plugin: &Text, owned: &Owned, reach: &Grant) {
-        for kind in Kind::ALL {
-            for key in owned.keys(kind) {
-                let overridden = keys::is_topology(key) && !reach.overrides.is_empty();
-                let allowed =
-                    overridden || Author { name: plugin, grant: reach }.may_touch(kind, key);
-                if let Some(value) = node.value(kind, key).filter(|_| allowed) {
-                    self.want(kind, key.clone(), plugin, value, Mode::Held);
-                }
+    pub(super) fn hold(&mut self, node: &Node, plugin: &Text, owned: &Owned) {
+        for (kind, key) in owned.all() {
+            if let Some(value) = node.value(kind, key) {
+                self.want(kind, key.clone(), plugin, value, Mode::Held);
             }
         }
         if let Some(instance) = &owned.instance {
@@ -70,8 +67,8 @@ impl Desired {
         }
     }
 
-    pub(super) fn view(&self, node: &Node, managed: &Managed) -> Node {
-        let foreign = |kind, key: &str| managed.owner(kind, key).is_none() && key != keys::MANAGED;
+    /// `foreign` is the Node with only the keys that others have set.
+    pub(super) fn view(&self, node: &Node, foreign: &Node) -> Node {
         let wishes = |kind| {
             self.keys
                 .iter()
@@ -80,32 +77,30 @@ impl Desired {
         };
         // What someone else has set comes last, since it is what will stay.
         let map = |kind, present: &TextMap| {
-            let wanted = wishes(kind).map(|(key, wish)| (key, &wish.value));
-            wanted.chain(present.iter().filter(|(key, _)| foreign(kind, key))).collect()
+            wishes(kind).map(|(key, wish)| (key, &wish.value)).chain(present.iter()).collect()
         };
-        let mut taints: Vec<Taint> = node
-            .taints
-            .iter()
-            .filter(|taint| foreign(Kind::Taint, &taint.identity()))
-            .cloned()
-            .collect();
+        let mut taints = foreign.taints.to_vec();
         for (identity, wish) in wishes(Kind::Taint) {
-            let present = node.value(Kind::Taint, identity).is_some();
-            let lapsed = wish.mode == Mode::AtJoin && node.is_initialized();
-            let shown = if present { !foreign(Kind::Taint, identity) } else { !lapsed };
-            if shown {
+            let lapsed = wish.mode == Mode::AtJoin
+                && node.is_initialized()
+                && node.value(Kind::Taint, identity).is_none();
+            if !lapsed && foreign.value(Kind::Taint, identity).is_none() {
                 taints.extend(Taint::from_identity(identity, &wish.value));
             }
         }
         Node {
-            resource_version: Box::default(),
-            labels: map(Kind::Label, &node.labels),
-            annotations: map(Kind::Annotation, &node.annotations),
+            labels: map(Kind::Label, &foreign.labels),
+            annotations: map(Kind::Annotation, &foreign.annotations),
             provider_id: node.provider_id.clone().or_else(|| self.provider_id.clone()),
             addresses: self.addresses.as_deref().unwrap_or(&node.addresses).into(),
             taints: taints.into(),
-            network_unavailable: None,
-            ..node.clone()
+            ..foreign.clone()
         }
+    }
+
+    /// A label of [`Self::view`].
+    pub(super) fn label<'a>(&'a self, foreign: &'a Node, key: &str) -> Option<&'a str> {
+        let wished = || self.keys.get(&(Kind::Label, key.into())).map(|wish| &*wish.value);
+        foreign.label(key).or_else(wished)
     }
 }

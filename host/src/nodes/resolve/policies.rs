@@ -1,76 +1,156 @@
 //! Runs the policies in order over a claimed Node.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use super::{Claim, Mode, Oracle, Pass, Pending, Reply};
+use super::{Claim, Mode, Oracle, Pass, Reply, without_own_keys};
 use crate::config::grant::{Override, Role};
 use crate::intern::Text;
 use crate::node::managed::Kind;
-use crate::node::{Address, keys};
+use crate::node::{Address, Node, keys};
 use crate::nodes::addresses;
+use crate::nodes::disruptions::changes_internal_ip;
 use crate::nodes::machine::{Machine, MachineAddress};
 use crate::nodes::outcome::Outcome;
 use crate::plugins::set::Entry;
 use crate::sandbox::contract::Failure;
 
+/// What the policies so far hand to the next.
+#[derive(Debug)]
+pub(super) struct Chain {
+    /// The place of the next one among all plugins.
+    next: usize,
+    partial: bool,
+    foreign: Node,
+    machine: Arc<Machine>,
+    addresses: Result<Option<Vec<Address>>, String>,
+    /// Has taken in all that the next policy would be shown.
+    inputs: DefaultHasher,
+}
+
 impl Pass<'_> {
+    pub(super) fn chain(&mut self, Claim { describer, machine, partial, .. }: Claim) -> Chain {
+        let addresses = addresses::arrange(self.node, &machine);
+        let foreign = without_own_keys(self.node, &self.result.record);
+        let desired = &mut self.result.desired;
+        desired.addresses = addresses.clone().unwrap_or_default();
+        desired.addresses_by = describer;
+        let mut inputs = DefaultHasher::new();
+        (desired.view(self.node, &foreign), &machine).hash(&mut inputs);
+        Chain { next: 0, partial, foreign, machine, addresses, inputs }
+    }
+
+    /// The error names the policy whose answer is on its way.
     pub(super) fn ask_policies(
         &mut self,
-        Claim { mut machine, partial, .. }: Claim,
+        chain: &mut Chain,
         oracle: &mut impl Oracle,
-    ) -> Result<(), Pending> {
-        let mut addresses = addresses::arrange(self.node, &machine);
-        let mut silent: Vec<Text> = self.result.orphans.clone();
-        for policy in self.plugins.with_role(Role::Policy) {
-            if partial {
-                self.hold(&policy.name);
-                silent.push(policy.name.clone());
-                continue;
+    ) -> Result<(), Text> {
+        for policy in self.plugins.entries().iter().skip(chain.next) {
+            if policy.has(Role::Policy) {
+                self.ask_policy(policy, chain, oracle)?;
             }
-            self.result.desired.addresses = addresses.clone().unwrap_or_default();
-            let view = self.view();
-            if !policy.selects(&view) {
-                // The selector of a version that does not run takes nothing away.
-                if policy.running.is_none() {
-                    self.hold(&policy.name);
-                }
-                continue;
-            }
-            match oracle.evaluate(policy, view, &machine) {
-                Reply::Ready(outcome) => {
-                    self.apply(&policy.name, &outcome, &mut machine);
-                    if !outcome.addresses.is_empty() {
-                        addresses = addresses::arrange(self.node, &machine);
-                    }
-                    continue;
-                }
-                Reply::Pending => return Err(Pending),
-                Reply::Late => {
-                    self.policy_failed(policy, Failure::retryable("it has not answered yet"))
-                }
-                Reply::Failed(failure) | Reply::Stale(_, failure) => {
-                    self.policy_failed(policy, failure)
-                }
-            }
-            silent.push(policy.name.clone());
+            chain.next += 1;
         }
 
-        let might =
-            |part| silent.iter().any(|name| self.plugins.reach(name).overrides.contains(&part));
+        let might = |part| {
+            let overrides = |name| self.plugins.grant(name).overrides.contains(&part);
+            self.node.is_initialized() && self.result.silent.iter().any(|name| overrides(name))
+        };
         let (addresses_unsure, id_unsure) =
             (might(Override::Addresses), might(Override::ProviderId));
-        self.result.desired.addresses = None;
-        match addresses {
-            Ok(_) if addresses_unsure && self.node.is_initialized() => {}
-            Ok(list) => self.result.desired.addresses = list,
-            // A malformed annotation has been reported already.
-            Err(_) if self.node.provided_ips().is_err() => {}
-            Err(problem) => self.wait("InvalidNodeIP", problem),
+        if addresses_unsure || self.is_paused(&self.result.desired.addresses_by) {
+            self.result.desired.addresses = None;
         }
-        if id_unsure && self.node.is_initialized() {
+        if id_unsure {
             self.result.desired.provider_id = None;
         }
+        // A malformed annotation has been reported already.
+        if let (Err(problem), Ok(_)) = (&chain.addresses, self.node.provided_ips()) {
+            self.result.contradicted = true;
+            self.wait("InvalidNodeIP", problem.clone());
+        }
         Ok(())
+    }
+
+    fn ask_policy(
+        &mut self,
+        policy: &Entry,
+        chain: &mut Chain,
+        oracle: &mut impl Oracle,
+    ) -> Result<(), Text> {
+        let (name, desired) = (&policy.name, &self.result.desired);
+        let is_paused = self.is_paused(name);
+        let selector = &policy.manifest.node_selector;
+        if chain.partial || !selector.matches(|key| desired.label(&chain.foreign, key)) {
+            // The selector of a version that does not run takes nothing away.
+            if chain.partial || is_paused || policy.running.is_none() {
+                self.hold_policy(name, chain);
+            }
+            return Ok(());
+        }
+        let view = || desired.view(self.node, &chain.foreign);
+        match oracle.evaluate(policy, chain.inputs.finish(), view, &chain.machine) {
+            Reply::Ready(outcome) if is_paused => self.pass_on(name, &outcome, chain),
+            Reply::Ready(outcome) => {
+                self.pass_on(name, &outcome, chain);
+                self.apply(name, &outcome, chain);
+                return Ok(());
+            }
+            Reply::Pending => return Err(name.clone()),
+            // Its own state says that it is loading.
+            Reply::Late if policy.running.is_none() => {}
+            Reply::Late => {
+                self.result.late = true;
+                self.policy_failed(policy, Failure::retryable("it has not answered yet"));
+            }
+            // Later policies would drop whatever they derive from its facts.
+            Reply::Stale(outcome, failure) => {
+                self.pass_on(name, &outcome, chain);
+                self.policy_failed(policy, failure);
+            }
+            Reply::Failed(failure) => self.policy_failed(policy, failure),
+        }
+        self.hold_policy(name, chain);
+        Ok(())
+    }
+
+    fn hold_policy(&mut self, policy: &Text, chain: &mut Chain) {
+        self.hold(policy);
+        let owned = self.result.record.managed.plugins.get(policy);
+        for (kind, key) in owned.iter().flat_map(|owned| owned.all()) {
+            (kind, key, self.node.value(kind, key)).hash(&mut chain.inputs);
+        }
+    }
+
+    /// Hands later policies the machine as this one leaves it.
+    fn pass_on(&mut self, policy: &Text, outcome: &Outcome, chain: &mut Chain) {
+        // A label that it has dropped stays away even while its keys are held.
+        for key in outcome.dropped_labels.iter().filter(|key| self.node.label(key).is_none()) {
+            self.drop_label(policy, key, chain);
+        }
+        let parts = [&outcome.provider_id, &outcome.zone, &outcome.region, &outcome.instance_type];
+        if parts == [&None; 4] && outcome.addresses.is_empty() && outcome.facts.is_empty() {
+            return;
+        }
+        chain.machine = Arc::new(overridden(&chain.machine, outcome));
+        chain.machine.hash(&mut chain.inputs);
+        if !outcome.addresses.is_empty() {
+            chain.addresses = addresses::arrange(self.node, &chain.machine);
+            let desired = &mut self.result.desired;
+            let after = chain.addresses.clone().unwrap_or_default();
+            let before = std::mem::replace(&mut desired.addresses, after).unwrap_or_default();
+            if changes_internal_ip(&before, desired.addresses.as_deref().unwrap_or_default()) {
+                desired.addresses_by = policy.clone();
+            }
+        }
+    }
+
+    fn drop_label(&mut self, policy: &Text, key: &Text, chain: &mut Chain) {
+        if self.result.desired.keys.remove(&(Kind::Label, key.clone())).is_some() {
+            self.result.desired.dropped.insert(key.clone(), policy.clone());
+            key.hash(&mut chain.inputs);
+        }
     }
 
     fn policy_failed(&mut self, policy: &Entry, failure: Failure) {
@@ -86,13 +166,15 @@ impl Pass<'_> {
                 format!("the policy {name} failed: {problem}; its keys stay as they are"),
             );
         }
-        self.hold(name);
         self.result.failures.push((name.clone(), failure));
     }
 
-    fn apply(&mut self, policy: &Text, outcome: &Outcome, machine: &mut Arc<Machine>) {
+    fn apply(&mut self, policy: &Text, outcome: &Outcome, chain: &mut Chain) {
         for key in &outcome.dropped_labels {
-            self.result.desired.keys.remove(&(Kind::Label, key.clone()));
+            self.drop_label(policy, key, chain);
+        }
+        if *outcome != Outcome::default() {
+            outcome.hash(&mut chain.inputs);
         }
         for (labels, value) in [
             (keys::ZONE, &outcome.zone),
@@ -117,6 +199,8 @@ impl Pass<'_> {
         }
         for (taint, keep) in &outcome.taints {
             let mode = if *keep { Mode::Always } else { Mode::AtJoin };
+            // One that is set at join shows to later policies only while the Node has it.
+            (*keep || self.node.has_taint(&taint.key)).hash(&mut chain.inputs);
             self.want(Kind::Taint, taint.identity(), policy, &taint.value, mode);
         }
         // While the lifecycle provider is silent the ID stays open, whatever a policy says.
@@ -126,10 +210,6 @@ impl Pass<'_> {
             *wanted = id.clone();
         }
         self.warnings(policy, &outcome.warnings);
-        let changed = overridden(machine, outcome);
-        if changed != **machine {
-            *machine = Arc::new(changed);
-        }
     }
 
     fn want(&mut self, kind: Kind, key: Text, policy: &Text, value: &Text, mode: Mode) {

@@ -83,8 +83,8 @@ impl Pass<'_> {
         }
         for (judge, detail) in absent {
             self.lack_judge(judge);
-            claim.partial |=
-                self.node.is_initialized() && self.managed.plugins.contains_key(&judge.name);
+            claim.partial |= self.node.is_initialized()
+                && self.result.record.managed.plugins.contains_key(&judge.name);
             self.note(self.reason(), format!("{detail}; it supplies this node's provider ID"));
         }
         Ok(Some(claim))
@@ -150,14 +150,24 @@ impl Pass<'_> {
                 Asked::Absent(format!("{name} did not find its machine ({})", absence.detail))
             }
             Verdict::Gone(evidence) => {
-                if !self.node.is_initialized() {
-                    self.wait(WAITING, format!("{name} says that its machine is gone: {evidence}"));
+                self.result.contradicted |= self.node.ready;
+                // The lifecycle controller speaks for a Node that is not Ready.
+                if !self.node.is_initialized() || self.node.ready {
+                    self.wait(
+                        self.reason(),
+                        format!("{name} says that its machine is gone: {evidence}"),
+                    );
                 }
                 Asked::Unknown
             }
             Verdict::Found(machine) => {
+                self.result.contradicted |= self.node.ready && machine.running == Some(false);
+                // A kubelet on the new machine has taken the Node up, as the cloud meant it to.
+                let is_adopted = self.node.ready
+                    && provider.has_option("replacement", "adopt")
+                    && !self.plugins.config.lifecycle.delete_replaced;
                 match (self.node.recorded_instance(name), &machine.instance_id) {
-                    (Some(first), Some(now)) if first != *now => {
+                    (Some(first), Some(now)) if first != *now && !is_adopted => {
                         let message = format!(
                             "{name} finds instance {now} where this Node had {first}, so the Node is \
                          not updated. Delete it and let the new machine register, or add the taint \
@@ -207,11 +217,11 @@ impl Pass<'_> {
                 desired.want(kind, key.clone(), name, value, Mode::Provided);
             }
         }
-        if let Some(id) = self.node.recorded_instance(name).or_else(|| machine.instance_id.clone())
+        if let Some(id) = machine.instance_id.clone().or_else(|| self.node.recorded_instance(name))
         {
             desired.instances.insert(name.clone(), id);
         }
-        desired.follow_topology |= provider.updates_topology();
+        desired.follow_topology |= provider.has_option("update-topology", "true");
         self.warnings(name, &machine.warnings);
     }
 

@@ -5,13 +5,13 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-fn tainting(keep: bool) -> impl Fn(&Node) -> Reply<Arc<Outcome>> {
+pub(super) fn tainting(keep: bool) -> impl Fn(&Node) -> Reply<Arc<Outcome>> {
     let taints = [(Taint::new("gpu", "", Effect::NoSchedule), keep)].into();
     let outcome = Arc::new(Outcome { taints, ..Outcome::default() });
     move |_| Reply::Ready(outcome.clone())
 }
 
-fn may_taint() -> Grant {
+pub(super) fn may_taint() -> Grant {
     Grant { taints: vec!["gpu".into()], ..Grant::default() }
 }
 
@@ -43,7 +43,7 @@ fn a_failed_plugins_keys_stay_and_a_deleted_ones_go_after_the_grace_period() {
     }
     world.plugins.retain(|entry| entry.name != "b");
     world.expect("shared=a own=b");
-    world.forgotten.insert("b".into());
+    world.exceptions.forgotten.insert("b".into());
     world.expect("shared=a");
     world.provider("cloud", &[Role::Instances], failed());
     world.policy("a", labels(""));
@@ -64,10 +64,35 @@ fn the_selector_of_a_version_that_does_not_run_removes_nothing() {
 fn only_a_required_policy_keeps_a_new_node_closed() {
     for required in [false, true] {
         let mut world = World::new();
-        world.granted_policy("a", Grant { required, ..Grant::default() }, |_| failed());
+        world.granted_policy("a", Grant { required: Some(required), ..Grant::default() }, |_| {
+            failed()
+        });
         assert_eq!((world.step(), world.node.is_initialized()), (!required, !required));
         assert_eq!(world.reasons, [if required { "WaitingForPolicy" } else { "PolicyFailed" }]);
     }
+}
+
+#[test]
+fn a_policy_that_may_taint_is_required_unless_its_grant_says_otherwise() {
+    for (required, opens) in [(None, false), (Some(false), true)] {
+        let mut world = World::new();
+        world.granted_policy("a", Grant { required, ..may_taint() }, |_| failed());
+        assert_eq!(world.step(), opens);
+    }
+}
+
+#[test]
+fn a_paused_plugins_keys_stay_and_later_policies_see_them() {
+    let mut world = World::new();
+    world.exceptions.paused.insert("a".into());
+    world.policy("a", labels("rack=1"));
+    let follows = |view: &Node| labels(&format!("row={}", view.label("rack").unwrap_or("none")));
+    world.granted_policy("b", Grant::default(), follows);
+    world.expect("rack=1 row=1");
+    world.policy("a", labels("other=2"));
+    world.expect("rack=1 row=1");
+    world.exceptions.paused.clear();
+    world.expect("other=2 row=none");
 }
 
 #[test]

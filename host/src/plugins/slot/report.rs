@@ -1,6 +1,7 @@
 //! What a slot tells the operator: log lines, Events and its saved status.
 
 use super::{Setback, Slot};
+use crate::plugins::load::Trust;
 use crate::plugins::saved::{State, Status};
 use crate::plugins::version::{Version, short};
 
@@ -23,6 +24,23 @@ impl Slot {
         );
     }
 
+    /// Events about what others have decided or done.
+    pub(super) fn tell_news(&mut self) {
+        let Some(leader) = self.leader() else { return };
+        let held = leader.guard.hold(self.name());
+        if let Some(hold) = held.as_ref().filter(|_| held != self.told_held && !self.by_flag) {
+            let message = hold.describe(&leader.ledger, self.name());
+            let map = self.wanted.version.map.reference();
+            leader.term.events.warning("wasm-ccm", &map, "ChangeHeld", &message);
+        }
+        self.told_held = held;
+        if !self.told_shared && self.around.saved.iter().any(|it| it.is_shared(self.name())) {
+            self.told_shared = true;
+            let message = "another install of wasm-ccm runs a plugin of this name; each keeps a status of its own";
+            self.tell(false, "OtherInstall", message);
+        }
+    }
+
     pub(super) fn tell(&self, normal: bool, reason: &str, message: &str) {
         match normal {
             true => tracing::info!(plugin = self.name(), "{message}"),
@@ -42,14 +60,34 @@ impl Slot {
         let trouble = running.and_then(|loaded| loaded.entry.running.as_ref()?.trouble());
         let runs = |digest: &str| running.is_some_and(|loaded| *loaded.version.digest == *digest);
         let rolled_back = || self.rollback_target().is_some_and(|target| runs(&target.digest));
+        let guard = self.leader().map(|leader| leader.guard);
+        let held = guard.as_ref().and_then(|guard| guard.hold(self.name()));
         let (state, error) = match self.held_back.as_ref().or(self.stopped.as_ref()) {
             Some(setback) => (setback.state, Some(setback.problem.clone())),
             None if runs(&self.wanted.version.digest) => {
                 (if trouble.is_some() { State::Degraded } else { State::Running }, trouble)
             }
             None if rolled_back() => (State::RolledBack, trouble),
+            None if self.canary.is_some() && self.is_canary(&self.wanted.version) => {
+                (State::Canary, None)
+            }
             None => (State::Loading, None),
         };
+        let (state, error) = match &held {
+            _ if !state.is_settled() => (state, error),
+            _ if guard.is_some_and(|guard| guard.is_paused(self.name())) => (State::Paused, error),
+            Some(hold) => (State::Held, Some(hold.describe(&self.around.ledger, self.name()))),
+            None => (state, error),
+        };
+        let mut warnings = running.map(|loaded| loaded.warnings().to_vec()).unwrap_or_default();
+        if let Some(loaded) = running.filter(|loaded| loaded.trust == Trust::Former) {
+            warnings.push(format!(
+                "its grant names other code now, so the last good version runs only until another \
+                 is accepted; to stop it, add {} to grants.{}.revoke",
+                loaded.code_digest(),
+                self.name()
+            ));
+        }
         Status {
             name: self.name().to_owned(),
             state,
@@ -61,7 +99,9 @@ impl Slot {
             code: running.map(|loaded| loaded.code_digest().to_owned()),
             roles: running.iter().flat_map(|loaded| loaded.entry.roles.iter().copied()).collect(),
             error,
-            warnings: running.map(|loaded| loaded.warnings().to_vec()).unwrap_or_default(),
+            warnings,
+            held,
+            canary: self.canary_status.clone(),
         }
     }
 

@@ -1,15 +1,15 @@
-//! Tries a policy on the cached facts of every Node.
+//! Tries a policy on the cached facts of every Node, as it is and as it would join.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Finding, evictions, failure_of, no_execute};
+use super::{Finding, Trial, evictions, failure_of, no_execute};
 use crate::config::grant::Role;
 use crate::leader::Leader;
 use crate::node::Node;
 use crate::nodes::controller::asks_providers;
-use crate::nodes::shadow;
+use crate::nodes::shadow::{self, Options};
 use crate::plugins::set::{Entry, PluginSet};
 
 /// How long a new leader's providers get to describe most Nodes.
@@ -17,7 +17,8 @@ const FIRST_FACTS: Duration = Duration::from_secs(3);
 /// Tried first, so that a version that hangs costs one deadline and not one for each batch.
 const FIRST_FEW: usize = 4;
 
-pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
+pub async fn run(trial: &Trial<'_>) -> Finding {
+    let Trial { leader, candidate, .. } = *trial;
     let all = leader.nodes.list();
     let mostly_heard =
         || 2 * all.iter().filter(|node| leader.knowledge.has_heard(node)).count() >= all.len();
@@ -28,12 +29,24 @@ pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
     })
     .await;
 
-    let before = leader.plugins.borrow().clone();
+    let mut before = trial.plugins();
+    // A later policy matters only if it could turn this one's output into taints.
+    let may_taint = |entry: &Entry| entry.has(Role::Policy) && !entry.grant.taints.is_empty();
+    let is_later = |entry: &Entry| entry.name != candidate.name && candidate.comes_before(entry);
+    let taints =
+        may_taint(candidate) || before.entries().iter().any(|it| is_later(it) && may_taint(it));
+    if !taints {
+        before.retain(|entry| entry.is_provider() || !is_later(entry));
+    }
+    // One that fails, or loops, would hold up this trial only to keep its keys as they are.
+    let is_failing =
+        |entry: &Entry| entry.running.as_ref().is_some_and(|it| it.trouble().is_some());
+    before
+        .retain(|entry| entry.is_provider() || entry.name == candidate.name || !is_failing(entry));
     let after = before.with(candidate.clone());
     let described =
         |node: &&Arc<Node>| leader.knowledge.claim(node).is_some_and(|claim| !claim.partial);
     let mut nodes: Vec<_> = all.iter().filter(described).cloned().collect();
-    nodes.sort_by_key(|node| (!node.is_initialized(), !candidate.selects(node)));
     let open = nodes.iter().filter(|node| node.is_initialized()).count();
     let replaces = before.get(&candidate.name).is_some_and(|entry| entry.running.is_some());
     if open == 0 && facts_may_follow(leader, &before, &all) {
@@ -47,47 +60,57 @@ pub async fn run(leader: &Leader, candidate: &Entry) -> Finding {
             return Finding::Deferred("no provider has described a node to try it on".to_owned());
         }
     }
-
-    let mut evicting = Vec::new();
+    nodes.retain(|node| trial.covers(node));
+    nodes.sort_by_key(|node| (!node.is_initialized(), !candidate.selects(node)));
     let (first, rest) = nodes.split_at(nodes.len().min(FIRST_FEW));
-    for (stage, nodes) in [first, rest].into_iter().enumerate() {
-        let mut failed = BTreeMap::new();
-        shadow::run(leader.with_answers(nodes), &after, |shadowed| {
-            evicting.extend(no_execute(&shadowed));
-            if let Some(failure) = failure_of(&shadowed, candidate) {
-                failed.insert(shadowed.node.name.clone(), (shadowed.node.clone(), failure.clone()));
-            }
+
+    // A first version has nothing to be worse than, unless it works on no open Node at all.
+    let is_quick = !replaces && !taints;
+    let options =
+        Options { ask_only: is_quick.then(|| candidate.name.clone()), ..Options::default() };
+    let joining = nodes.iter().filter(|node| node.is_initialized());
+    let joining: Vec<_> =
+        joining.filter(|_| !is_quick).map(|it| Arc::new(it.as_joining())).collect();
+    let stages = [first, if is_quick { &[] } else { rest }, &joining];
+    let (mut evicted, mut evicted_at_join) = (Vec::new(), Vec::new());
+    for (stage, nodes) in stages.into_iter().enumerate() {
+        let (mut failed, mut tainted) = (BTreeMap::new(), BTreeMap::new());
+        shadow::run_with(leader.with_answers(nodes), &after, &options, |shadowed| {
+            let name = &shadowed.node.name;
+            failed.extend(failure_of(&shadowed, candidate).map(|it| (name.clone(), it.clone())));
+            let taints = no_execute(leader, &shadowed);
+            tainted.extend((!taints.is_empty()).then(|| (name.clone(), taints)));
         })
         .await;
-        if replaces {
-            let suspects: Vec<_> = failed.values().map(|(node, _)| node.clone()).collect();
-            shadow::run(leader.with_answers(&suspects), &before, |shadowed| {
-                if failure_of(&shadowed, candidate).is_some() {
-                    failed.remove(&shadowed.node.name);
-                }
-            })
-            .await;
-        } else {
-            // A first version has nothing to be worse than, unless it works on no open Node at all.
-            let tried =
-                || nodes.iter().filter(|node| node.is_initialized() && candidate.selects(node));
-            if stage > 0
-                || tried().next().is_none()
-                || tried().any(|node| !failed.contains_key(&node.name))
-            {
-                failed.clear();
+        // What the running plugins do as well is not this version's doing.
+        let mut suspects = nodes.to_vec();
+        suspects.retain(|it| {
+            tainted.contains_key(&it.name) || (replaces && failed.contains_key(&it.name))
+        });
+        shadow::run(leader.with_answers(&suspects), &before, |shadowed| {
+            let name = &shadowed.node.name;
+            if failure_of(&shadowed, candidate).is_some() && replaces {
+                failed.remove(name);
             }
-        }
-        let findings = failed
-            .iter()
-            .map(|(name, (_, failure))| Finding::of_failure(&format!("the node {name}"), failure));
+            let anyway = no_execute(leader, &shadowed);
+            tainted.get_mut(name).into_iter().for_each(|it| it.retain(|it| !anyway.contains(it)));
+        })
+        .await;
+        let tried = || nodes.iter().filter(|it| it.is_initialized() && candidate.selects(it));
+        let works_nowhere = stage == 0
+            && tried().next().is_some()
+            && tried().all(|node| failed.contains_key(&node.name));
+        let like = if stage == 2 { "a node that joins like" } else { "the node" };
+        let findings =
+            failed.iter().map(|(name, it)| Finding::of_failure(&format!("{like} {name}"), it));
         let finding = findings.fold(Finding::Passed, Finding::and);
-        if finding != Finding::Passed {
+        if (replaces || works_nowhere) && finding != Finding::Passed {
             return finding;
         }
+        let list = if stage == 2 { &mut evicted_at_join } else { &mut evicted };
+        list.extend(tainted.into_values().filter_map(|taints| taints.into_iter().next()));
     }
-
-    evictions(&evicting, open, &before)
+    evictions(trial, &evicted, &evicted_at_join, open)
 }
 
 /// Whether open Nodes may yet be claimed, and then get what no trial has seen.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::{Finding, evictions, failure_of, no_execute};
+use super::{Finding, Trial, agreement, evictions, failure_of, no_execute};
 use crate::config::grant::Role;
 use crate::intern::Text;
 use crate::leader::Leader;
@@ -13,36 +13,53 @@ use crate::node::Node;
 use crate::nodes::answers::Answers;
 use crate::nodes::machine::Verdict;
 use crate::nodes::resolve::Claim;
-use crate::nodes::shadow::{self, Shadowed};
+use crate::nodes::shadow::{self, Options, Shadowed};
 use crate::plugins::set::{Entry, PluginSet, Running};
 use crate::sandbox::contract::{Failure, Purpose, Query};
 use crate::{routes, services};
 
 type Answer = Result<Verdict, Failure>;
 
-pub async fn run(leader: &Leader, plugins: &PluginSet, candidate: &Entry) -> Finding {
+pub async fn run(trial: &Trial<'_>) -> Finding {
+    let Trial { leader, candidate, .. } = *trial;
+    let plugins = &trial.plugins();
     let mut before = plugins.clone();
-    // Policies matter here only if they could turn the new facts into taints.
-    if plugins.with_role(Role::Policy).all(|policy| policy.grant.taints.is_empty()) {
+    // Policies matter here only if they could turn the new facts into taints or addresses.
+    let matters =
+        |policy: &Entry| !(policy.grant.taints.is_empty() && policy.grant.overrides.is_empty());
+    if !plugins.with_role(Role::Policy).any(matters) {
         before.retain(Entry::is_provider);
     }
     let after = before.with(candidate.clone());
     let old = plugins.get(&candidate.name).filter(|entry| entry.running.is_some());
-    let sample = sample(leader, candidate, old, plugins.config.swap.sample_size);
+    let sample = sample(trial, old, plugins.config.swap.sample_size);
+    let open = sample.iter().filter(|node| node.is_initialized());
+    // A new Node has no provider ID to be found by, and keeps what it is given.
+    let joining: Vec<_> =
+        open.map(|it| Arc::new(Node { provider_id: None, ..it.as_joining() })).collect();
 
     let descriptions = async {
         // With nothing running, nothing can get worse, and new nodes are waiting.
         if before.running().next().is_none() {
             return Finding::Passed;
         }
-        let (was, would_be) = tokio::join!(describe(&sample, &before), describe(&sample, &after));
-        let pairs: Vec<_> =
-            was.iter().filter_map(|(name, was)| Some((was, would_be.get(name)?))).collect();
-        let finding =
-            pairs.iter().map(|(was, would_be)| compare(was, would_be, candidate, old.is_some()));
-        let taints: Vec<_> = would_be.values().filter_map(no_execute).collect();
-        let open = sample.iter().filter(|node| node.is_initialized()).count();
-        let finding = finding.fold(evictions(&taints, open, plugins), Finding::and);
+        let (was, would_be, was_joining, would_join) = tokio::join!(
+            describe(&sample, &before),
+            describe(&sample, &after),
+            describe(&joining, &before),
+            describe(&joining, &after)
+        );
+        let (pairs, joining_pairs) = (paired(&was, &would_be), paired(&was_joining, &would_join));
+        let [now, at_join] = [&pairs, &joining_pairs].map(|pairs| {
+            let new_taint = |(was, would_be): &(&Shadowed, &Shadowed)| {
+                let anyway = no_execute(leader, was);
+                no_execute(leader, would_be).into_iter().find(|taint| !anyway.contains(taint))
+            };
+            pairs.iter().filter_map(new_taint).collect::<Vec<_>>()
+        });
+        let both = pairs.iter().chain(&joining_pairs);
+        let finding = both.map(|(was, would_be)| compare(trial, was, would_be, old.is_some()));
+        let finding = finding.fold(evictions(trial, &now, &at_join, joining.len()), Finding::and);
         let failures: Option<Vec<_>> =
             pairs.iter().map(|(_, would_be)| failure_of(would_be, candidate)).collect();
         match failures.unwrap_or_default().first().filter(|_| old.is_some()) {
@@ -56,16 +73,18 @@ pub async fn run(leader: &Leader, plugins: &PluginSet, candidate: &Entry) -> Fin
     let (lifecycle, descriptions, traffic) = tokio::join!(
         lifecycle(&sample, &after, candidate, old),
         descriptions,
-        traffic(leader, candidate, old)
+        // A canary keeps no routes and no balancers.
+        traffic(leader, candidate, old.filter(|_| trial.canary.is_none()))
     );
     lifecycle.and(descriptions).and(traffic)
 }
 
 /// Spread evenly over the Nodes that tell most: those that it would stop selecting, then Ready
 /// ones that it serves now, then other Ready ones, then the rest.
-fn sample(leader: &Leader, candidate: &Entry, old: Option<&Entry>, size: usize) -> Vec<Arc<Node>> {
+fn sample(trial: &Trial, old: Option<&Entry>, size: usize) -> Vec<Arc<Node>> {
+    let Trial { leader, candidate, .. } = *trial;
     let mut ranks: [Vec<Arc<Node>>; 4] = Default::default();
-    for node in leader.nodes.list() {
+    for node in leader.nodes.list().into_iter().filter(|node| trial.covers(node)) {
         let serves = match leader.knowledge.claim(&node).filter(|claim| !claim.partial) {
             Some(claim) => has_part_in(&claim, candidate),
             // A new leader has no claims yet, and may get none while a cloud is down.
@@ -114,17 +133,24 @@ fn abandons(Shadowed { node, resolution, .. }: &Shadowed, candidate: &Entry) -> 
 }
 
 async fn describe(nodes: &[Arc<Node>], plugins: &PluginSet) -> BTreeMap<Text, Shadowed> {
-    let mut results = BTreeMap::new();
     let unasked = nodes.iter().map(|node| (node.clone(), Answers::default())).collect();
-    shadow::run(unasked, plugins, |shadowed| {
-        drop(results.insert(shadowed.node.name.clone(), shadowed))
-    })
-    .await;
-    results
+    shadow::collect(unasked, plugins, &Options::default()).await
 }
 
-fn compare(was: &Shadowed, would_be: &Shadowed, candidate: &Entry, replaces: bool) -> Finding {
-    let subject = format!("the node {}", was.node.name);
+fn paired<'a>(
+    was: &'a BTreeMap<Text, Shadowed>,
+    would_be: &'a BTreeMap<Text, Shadowed>,
+) -> Vec<(&'a Shadowed, &'a Shadowed)> {
+    was.iter().filter_map(|(name, was)| Some((was, would_be.get(name)?))).collect()
+}
+
+fn compare(trial: &Trial, was: &Shadowed, would_be: &Shadowed, replaces: bool) -> Finding {
+    let (candidate, name) = (trial.candidate, &was.node.name);
+    let actual = trial.leader.nodes.get(name).unwrap_or_else(|| was.node.clone());
+    let subject = match actual.is_initialized() && !was.node.is_initialized() {
+        true => format!("a node that joins like {name}"),
+        false => format!("the node {name}"),
+    };
     if let Some((failing, failure)) = was.resolution.failures.first()
         && replaces
         && was.resolution.claim.as_ref().is_none_or(|claim| claim.partial)
@@ -150,7 +176,10 @@ fn compare(was: &Shadowed, would_be: &Shadowed, candidate: &Entry, replaces: boo
         .as_ref()
         .is_some_and(|next| next.judge.is_some() || claim.judge.is_none());
     match would_be.resolution.failures.first() {
-        _ if kept => Finding::Passed,
+        _ if kept => agreement::difference(was, would_be, &actual)
+            .map_or(Finding::Passed, |what| {
+                Finding::Refused(format!("it would give {subject} {what}"))
+            }),
         Some((other, failure)) => Finding::Deferred(format!(
             "{subject} would go to {other}, which fails: {}",
             failure.message

@@ -1,0 +1,202 @@
+//! The plugins and the host config that would be in force once a plan's input is applied.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use http::Method;
+use ring::digest::{SHA256, digest};
+
+use super::{PluginPlan, Verdict};
+use crate::config::HostConfig;
+use crate::config::grant::Grant;
+use crate::config_map::{self, ConfigMap};
+use crate::intern::Text;
+use crate::leader::Leader;
+use crate::plugins::canary::Canary;
+use crate::plugins::load::Loaded;
+use crate::plugins::registry::Registry;
+use crate::plugins::set::{Entry, PluginSet};
+use crate::plugins::trial::{self, Finding};
+use crate::plugins::version::Version;
+use crate::sandbox::LoadError;
+
+/// On the host config's ConfigMap: the [`Input::proof`] of someone who may edit it.
+pub const PROOF_ANNOTATION: &str = "wasm-ccm.io/planned";
+/// The label by which Helm's objects name their release.
+const RELEASE_LABEL: &str = "app.kubernetes.io/instance";
+
+#[derive(Default)]
+pub struct Input {
+    pub versions: Vec<Version>,
+    /// The ConfigMaps that look like a host config.
+    pub configs: Vec<ConfigMap>,
+}
+
+pub(super) struct Applied {
+    pub plugins: PluginSet,
+    pub verdicts: Vec<PluginPlan>,
+    pub removed: BTreeSet<Text>,
+    pub changes_provider: bool,
+    /// The ConfigMap on which the asker has yet to leave a proof.
+    pub unproven: Option<String>,
+}
+
+impl Input {
+    /// Fits this very input, so that it lets nobody plan another.
+    pub fn proof(&self) -> String {
+        let versions: Vec<_> =
+            self.versions.iter().map(|it| (&it.map.metadata.name, &it.digest)).collect();
+        let configs: Vec<_> = self.configs.iter().map(|map| &map.data).collect();
+        let whole = serde_json::to_vec(&(versions, configs)).unwrap_or_default();
+        hex::encode(digest(&SHA256, &whole))
+    }
+
+    pub(super) async fn apply(
+        &self,
+        leader: &Leader,
+        registry: &Registry,
+    ) -> anyhow::Result<Applied> {
+        let before = leader.plugins.borrow().clone();
+        let settings = &leader.settings;
+        let is_ours =
+            |map: &&ConfigMap| Some(&map.metadata.name) == settings.host_config_map.as_ref();
+        let config_map = self.configs.iter().find(is_ours);
+        let mut plugins = PluginSet::clone(&before);
+        if let Some(map) = config_map {
+            let config = crate::config::source::parse_map(map);
+            plugins.config = Arc::new(config.map_err(|it| anyhow!("{}: {it}", map.metadata.name))?);
+        }
+        let (verdicts, removed) = Default::default();
+        let mut applied =
+            Applied { plugins, verdicts, removed, changes_provider: false, unproven: None };
+
+        let mut versions = self.versions.clone();
+        let release = config_map.and_then(|map| map.metadata.labels.get(RELEASE_LABEL));
+        for present in registry.wanted() {
+            let name = &present.map.metadata.name;
+            if versions.iter().any(|version| version.map.metadata.name == *name) {
+                continue;
+            }
+            if release.is_some() && present.map.metadata.labels.get(RELEASE_LABEL) == release {
+                applied.remove(name);
+            } else if before.config.grant(name) != applied.plugins.config.grant(name) {
+                versions.push(present);
+            }
+        }
+
+        let is_proven = self.is_proven(leader, config_map).await;
+        // Each is tried beside the running plugins, as the host would, but under the new config.
+        let mut running = PluginSet::clone(&before);
+        running.config = applied.plugins.config.clone();
+        let trying =
+            Leader { plugins: tokio::sync::watch::channel(Arc::new(running)).1, ..leader.clone() };
+        for version in versions {
+            let name = &version.map.metadata.name;
+            let grant = applied.plugins.config.grant(name);
+            let (verdict, notes) = if before
+                .get(name)
+                .is_some_and(|it| it.runs(&version.digest, &grant))
+            {
+                (Verdict::Accepted, Vec::new())
+            } else if settings.cloud_provider.as_ref() == Some(name) {
+                (Verdict::Refused, vec!["--cloud-provider runs a plugin of that name".to_owned()])
+            } else if !is_proven && widens_access(&before.config, name, &grant) {
+                applied.unproven = config_map.map(|map| map.metadata.name.clone());
+                let why = "it was not tried: its new grant reaches endpoints or secrets, so planning \
+                           it takes the right to patch the host config's ConfigMap";
+                (Verdict::Deferred, vec![why.to_owned()])
+            } else {
+                let was_trusted = leader.guard.trusted(name).contains(&version.digest.to_string());
+                match registry.loader.load_as(&version, &grant, None, was_trusted).await {
+                    Ok(loaded) => applied.add(&trying, loaded).await,
+                    Err(LoadError::Unavailable(problem)) => (Verdict::Deferred, vec![problem]),
+                    Err(error) => (Verdict::Refused, vec![error.to_string()]),
+                }
+            };
+            let (name, version) = (name.clone(), Some(version.digest.to_string()));
+            applied.verdicts.push(PluginPlan { name, version, verdict, notes });
+        }
+        Ok(applied)
+    }
+
+    /// Whoever may ask for a plan could otherwise run any code with any of the host's secrets.
+    async fn is_proven(&self, leader: &Leader, planned: Option<&ConfigMap>) -> bool {
+        let Some(planned) = planned else { return false };
+        let (client, namespace) = (&leader.term.client, &leader.settings.namespace);
+        let live = config_map::send::<ConfigMap>(
+            client,
+            Method::GET,
+            namespace,
+            &planned.metadata.name,
+            None,
+        );
+        live.await
+            .is_ok_and(|map| map.metadata.annotations.get(PROOF_ANNOTATION) == Some(&self.proof()))
+    }
+}
+
+/// Keys and roles do nothing in a plan. All else must be in force already, or ask for nothing.
+fn widens_access(in_force: &HostConfig, plugin: &str, planned: &Grant) -> bool {
+    let access = |grant: &Grant| {
+        let Grant { roles, labels, annotations, taints, overrides, .. } = Grant::default();
+        let (required, max_disrupted_percent) = (None, None);
+        Grant {
+            roles,
+            labels,
+            annotations,
+            taints,
+            overrides,
+            required,
+            max_disrupted_percent,
+            ..grant.clone()
+        }
+    };
+    access(planned) != access(&in_force.grant(plugin))
+        && Grant { trust: Vec::new(), ..access(planned) } != Grant::default()
+}
+
+impl Applied {
+    fn remove(&mut self, name: &str) {
+        self.changes_provider |= self.plugins.get(name).is_some_and(Entry::is_provider);
+        self.plugins.retain(|entry| entry.name != name);
+        self.removed.insert(name.into());
+        let grace = self.plugins.config.nodes.removal_grace;
+        let notes = vec![format!("its keys would go after {grace:?}")];
+        let (name, verdict) = (name.to_owned(), Verdict::Removed);
+        self.verdicts.push(PluginPlan { name, version: None, verdict, notes });
+    }
+
+    /// A version that its trial refuses is added too, to show what forcing it would do.
+    async fn add(&mut self, leader: &Leader, loaded: Loaded) -> (Verdict, Vec<String>) {
+        let (mut entry, mut notes) = (loaded.entry.clone(), Vec::new());
+        let stable = self.plugins.get(&entry.name).filter(|it| it.running.is_some()).cloned();
+        let is_new = stable.as_ref().is_none_or(|stable| stable.version != entry.version);
+        let canary = entry.manifest.canary.clone().filter(|_| is_new);
+        // A grant takes effect without a trial.
+        let finding = if is_new {
+            trial::run(leader, &entry, canary.as_ref()).await
+        } else {
+            Finding::Passed
+        };
+        let verdict = match &finding {
+            Finding::Passed => Verdict::Accepted,
+            _ if loaded.version.is_forced() => Verdict::Forced,
+            Finding::Deferred(_) => Verdict::Deferred,
+            Finding::Refused(_) => Verdict::Refused,
+        };
+        if let Finding::Deferred(reason) | Finding::Refused(reason) = finding {
+            notes.push(reason);
+        }
+        self.changes_provider |= entry.is_provider();
+        if let Some(selector) = canary {
+            notes.push("as a canary, only on the nodes of its selector".to_owned());
+            entry = Arc::new(Canary::new(selector, entry)).beside(stable);
+        }
+        if leader.guard.is_paused(&entry.name) {
+            notes.push("it is paused, so its keys stay as they are".to_owned());
+        }
+        self.plugins.put(entry);
+        (verdict, notes.into_iter().chain(loaded.warnings().iter().cloned()).collect())
+    }
+}
