@@ -1,5 +1,6 @@
 //! What can be measured, and the order in which the runs take turns.
 
+mod growth;
 mod latency;
 mod swap;
 mod throughput;
@@ -33,6 +34,8 @@ pub enum Scenario {
     Handover,
     /// Node writes and plugin calls per join and per heartbeat
     Writes,
+    /// CPU for ten times the plugins, and for ten times the certificate requests
+    Growth,
 }
 
 /// Each repeat runs every contender once, so that a drift of the machine hits all alike.
@@ -51,6 +54,7 @@ pub async fn run(bench: &Bench, report: &mut Report) {
                 Scenario::Start => latency::start(bench, report).await,
                 Scenario::Handover => latency::handover(bench, report).await,
                 Scenario::Writes => writes::run(bench, report).await,
+                Scenario::Growth => growth::run(bench, report).await,
             }
         }
     }

@@ -1,7 +1,6 @@
 //! Kubelet serving certificates, asked for with a node's own credentials.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{
@@ -226,45 +225,4 @@ async fn a_dry_run_shows_each_decision_and_writes_none() {
         assert!(host.logs().contains(line), "{line}");
         assert_eq!(decision(&plane, name).await, None);
     }
-}
-
-#[tokio::test]
-async fn ten_times_the_open_requests_cost_at_most_fifteen_times_the_cpu() {
-    const PER_NODE: usize = 10;
-    let plane = TalosCluster::start().await;
-    let host = approver(&plane, "node-csr-approval").arg("--leader-elect=false").start();
-    let (mut nodes, mut costs) = (0, Vec::new());
-    for requests in [300, 3000] {
-        let names: Vec<_> = (nodes..nodes + requests / PER_NODE).map(|n| format!("w{n}")).collect();
-        nodes += names.len();
-        for name in &names {
-            plane.join(name).await;
-        }
-        // Its approval shows that the provider has spoken of the Nodes before it.
-        let last = names.last().unwrap();
-        ask(&plane.kubelet(last), last, last, &[last]).await;
-        wait_decision(&plane, last, "Approved").await;
-        let approved = async || host.metrics().await.sum("wasm_ccm_csr_decisions_total", &[]);
-        let logged = || host.logs().matches("every name belongs to").count();
-        eventually("that approval to be logged", async || logged() as f64 == approved().await)
-            .await;
-
-        // Paused, so that all are open at once.
-        host.signal(Signal::STOP);
-        let (goal, before) = (logged() + requests, host.cpu_time());
-        for node in &names {
-            let api = &Api::<Csr>::all(plane.kubelet(node).client().await);
-            let create = async |number| {
-                let csr = request(&format!("{node}-{number}"), node, &[node]);
-                api.create(&Default::default(), &csr).await.unwrap();
-            };
-            futures::future::join_all((0..PER_NODE).map(create)).await;
-        }
-        host.signal(Signal::CONT);
-        eventually_within(Duration::from_secs(900), "all approvals", async || logged() >= goal)
-            .await;
-        costs.push(host.cpu_time() - before);
-    }
-    println!("CPU for 300 and 3,000 requests: {costs:?}");
-    assert!(costs[1] <= 15 * costs[0], "{costs:?}");
 }
