@@ -283,3 +283,35 @@ async fn only_this_clusters_stray_route_is_deleted_and_drift_is_repaired() {
     let node = plane.node("a2").await;
     assert_eq!(node.condition("NetworkUnavailable").unwrap().reason.as_deref(), Some("CiliumIsUp"));
 }
+
+#[tokio::test]
+async fn a_node_follows_a_machine_rebuilt_under_its_name_once_it_is_ready_again() {
+    let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
+    let flags = [
+        "--node-status-update-frequency=1s",
+        "--allocate-node-cidrs",
+        "--cidr-allocator-type=CloudAllocator",
+        "--configure-cloud-routes=false",
+        "--cluster-cidr=10.4.0.0/14",
+    ];
+    let _host = gce_host(&plane, &gce).args(flags).start();
+    let vm = |range: &str| Vm {
+        alias_ranges: vec![range.into()],
+        ..Vm::new("pool-x1", "us-central1-c")
+    };
+    let first = gce.add(vm("10.4.1.0/24"));
+    plane.register(TestNode::new("pool-x1")).await;
+    let addresses = plane.wait_open("pool-x1").await.addresses();
+
+    plane.set_ready("pool-x1", false).await;
+    gce.destroy(&first);
+    let second = gce.add(vm("10.4.2.0/24"));
+    plane.wait_event("pool-x1", "MachineReplaced", &first.id).await;
+    assert_eq!(plane.node("pool-x1").await.addresses(), addresses);
+
+    plane.set_ready("pool-x1", true).await;
+    let address = format!("InternalIP={}", second.internal_ip);
+    assert!(!addresses.contains(&address));
+    plane.wait_node("pool-x1", "the new address", |node| node.addresses().contains(&address)).await;
+    plane.wait_event("pool-x1", "CIDRMismatch", "10.4.2.0/24").await;
+}

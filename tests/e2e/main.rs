@@ -10,6 +10,7 @@ mod doctor;
 mod election;
 pub mod fixtures;
 mod gce;
+mod guard;
 mod harness;
 pub mod hcloud;
 mod hcloud_simulator;
