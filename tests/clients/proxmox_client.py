@@ -28,6 +28,7 @@ for api in (connect(token_name="ccm", token_value=token_secret), connect(passwor
     guests = {guest["vmid"]: guest for guest in api.cluster.resources.get(type="vm")}
     assert sorted(guests) == [100, 101], "the VM without rights is left out, not refused"
     assert (guests[100]["name"], guests[100]["status"], guests[100]["maxmem"]) == ("w1", "running", 4 << 30)
+    assert guests[100]["pool"] == "k8s"
     assert guests[101]["status"] == "unknown" and "name" not in guests[101]
 
     vm = api.nodes("pve1").qemu(100)

@@ -30,6 +30,7 @@ async fn proxmoxer_reads_the_simulator() {
     isolated(async {
         let proxmox = Proxmox::start().await.unwrap();
         proxmox.add(Vm::new(100, "w1", "pve1").sku("c1.large").agent_address("eth0", "10.0.0.5"));
+        proxmox.update(100, |vm| vm.pool = Some("k8s".into()));
         proxmox.add(Vm::new(101, "on-dead-host", "pve2"));
         proxmox.add(Vm::new(102, "hidden", "pve1"));
         proxmox.set_host("pve2", HostState::Down);
@@ -306,4 +307,10 @@ async fn beside_talos_only_the_nodes_of_destroyed_vms_are_deleted() {
     assert_eq!(deleted.iter().map(NodeView::name).collect::<Vec<_>>(), ["w2", "w4"]);
     let versions = history.versions("w4").await;
     assert!(versions.iter().all(|node| node.addresses()[0] == "InternalIP=10.0.0.106"));
+
+    // Proxmox leaves out the pools without a word, so the doctor says it.
+    proxmox.cluster().rights.pool_audit = false;
+    let doctor = cluster.command(wasm_ccm()).args(["doctor", "--timeout=60s", "--patience=0"]);
+    let report = doctor.run().await.stdout;
+    assert!(report.contains("Pool.Audit"), "{report}");
 }
