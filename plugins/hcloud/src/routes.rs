@@ -20,6 +20,9 @@ use crate::{Hcloud, budget, project};
 const SERVER_AGE: Duration = Duration::from_secs(10);
 /// The IDs of the routes that were seen to lead to a Node of this cluster.
 const OWN_ROUTES: &str = "routes/own";
+/// The ID of the network that was last listed, which is the one that the host has decided on.
+const LISTED_NETWORK: &str = "routes/network";
+const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
 
 fn route_id(network: &Network, route: &NetworkRoute) -> String {
     format!("{}-{} in network {}", route.gateway, route.destination, network.id)
@@ -88,7 +91,8 @@ impl Routes for Hcloud {
             };
             table.routes.push(Route { id, destination: route.destination.clone(), target });
         }
-        notes::set(OWN_ROUTES, &own, Duration::from_secs(24 * 3600));
+        notes::set(OWN_ROUTES, &own, REMEMBERED);
+        notes::set(LISTED_NETWORK, &network.id, REMEMBERED);
 
         let requests = 1 + servers::pages().max(1) as u32;
         table.families.push(Family::Ipv4);
@@ -126,7 +130,7 @@ impl Hcloud {
         let _only_writer = cache::lock("routes");
         let name =
             self.settings.routed_network().ok_or(Failure::permanent("routes are switched off"));
-        let mut network = name.and_then(|name| network::fetch(api, name)).map_err(Error::Failed);
+        let mut network = name.and_then(|name| listed_network(api, name)).map_err(Error::Failed);
         let results = items.iter().map(|item| {
             let result = change(network.as_mut().map_err(|error| error.clone())?, item);
             if let Err(error) = &result
@@ -137,6 +141,18 @@ impl Hcloud {
             result
         });
         results.map(api::progress).collect()
+    }
+}
+
+/// The token may have changed to another project's since the routes were listed.
+fn listed_network(api: &Api, name: &str) -> Result<Network, Failure> {
+    let network = network::fetch(api, name)?;
+    match notes::get::<u64>(LISTED_NETWORK) {
+        Some(listed) if listed != network.id => Err(Failure::retryable(format!(
+            "{name:?} is now network {}, but the routes of network {listed} were listed",
+            network.id
+        ))),
+        _ => Ok(network),
     }
 }
 

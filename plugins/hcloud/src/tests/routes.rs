@@ -81,6 +81,16 @@ fn the_routes_of_another_project_are_never_strays() {
 }
 
 #[test]
+fn no_route_is_made_in_another_network_than_the_one_that_was_listed() {
+    let world = World::new("HCLOUD_NETWORK: pods", 1);
+    world.call().list_routes(&[node(1), node(101)]).unwrap();
+    world.swap_project();
+    let failure = world.call().create_routes(&[wanted(101)]).remove(0).unwrap_err();
+    assert!(failure.message.contains("is now network 70"), "{failure:?}");
+    assert_eq!(world.cloud.writes(), [""; 0]);
+}
+
+#[test]
 fn a_locked_network_or_a_slow_action_is_pending_and_one_bad_route_spares_the_rest() {
     let world = World::new("HCLOUD_NETWORK: pods", 3);
     world.cloud.fail(Fault::new("add_route", 423, "locked").times(4));
