@@ -127,7 +127,11 @@ async fn a_provider_that_disagrees_is_refused_and_when_forced_is_bounded_and_rep
     assert_eq!(ever(&history, is_moved).await, QUARTER + 1);
 
     cluster.run("plugin rollback cloud").ok().await;
-    cluster.wait_count("the addresses to return", 0, is_moved).await;
+    cluster.wait_count("the first addresses to return", 1, is_moved).await;
+    // To move the Node that joined meanwhile is one more change of a Ready Node's address.
+    let id = cluster.wait_held("cloud", 1).await;
+    cluster.run(&format!("plugin approve cloud {id}")).ok().await;
+    cluster.wait_count("the last address to return", 0, is_moved).await;
     cluster.wait_event("w8", "TopologyKept", "wasm-ccm repair w8").await;
     assert!(cluster.run("repair w8").ok().await.contains(&format!("{ZONE} = b → a")));
     assert_eq!(cluster.count(|node| node.label(ZONE) == Some("a")).await, NODES + 1);

@@ -150,6 +150,16 @@ fn a_held_change_of_the_largest_cluster_takes_a_sixth_of_an_object_s_annotations
     assert!(serde_json::to_string(&cluster.account).unwrap().len() < (256 << 10) / 6);
 }
 
+#[test]
+fn a_stored_account_opens_whole_and_its_hold_keeps_its_id() {
+    let stored = include_str!("../../../../tests/frozen/guard-account.json");
+    let account: Account = serde_json::from_str(stored).unwrap();
+    assert_eq!(account.hold().unwrap().id, "9e93f94f-2");
+    assert!(account.held_on("w1").eq([&evict(), &unlabel()]));
+    let as_json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+    assert_eq!(as_json(&serde_json::to_string(&account).unwrap()), as_json(stored));
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
 

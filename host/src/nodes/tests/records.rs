@@ -77,3 +77,14 @@ fn two_installs_leave_each_others_keys_alone_and_a_renamed_one_keeps_its_own() {
     one.policy("one", labels(""));
     one.expect("b=3 both=one");
 }
+
+#[test]
+fn a_stored_seal_still_vouches_for_its_record() {
+    let mut world = World::new();
+    world.plugins.install = Install::named("kube-system/cloud-controller-manager");
+    let stored = include_str!("../../../../tests/frozen/sealed-node.json");
+    world.node = serde_json::from_str(stored).unwrap();
+    world.policy("a", labels(""));
+    world.expect("");
+    assert!(world.node.taints.is_empty());
+}
