@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../charts/wasm-ccm"
 
 render() {
   echo "# Rendered from the chart and examples/$1.yaml by \`./dev manifests\`. Replace the image before you apply it."
-  helm template wasm-ccm . --namespace kube-system --values "examples/$1.yaml" |
+  helm template wasm-ccm . --namespace kube-system --skip-tests --values "examples/$1.yaml" |
     grep -Ev '^(# Source: |$)|^ +(helm\.sh/chart|app\.kubernetes\.io/managed-by): '
 }
 

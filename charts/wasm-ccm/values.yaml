@@ -6,7 +6,8 @@ provider: talos
 lifecycleProvider: ""
 
 # One ConfigMap and one grant each. The providers above are entries here under their own names, so
-# `plugins.talos.config` configures Talos. Changing an entry restarts no pod.
+# `plugins.talos.config` configures Talos. Changing an entry restarts no pod. An entry with only `grant`,
+# `secrets` and `roles` makes no ConfigMap: it is for a plugin that `wasm-ccm plugin pack | kubectl apply` ships.
 plugins: {}
 #  team-labels:
 #    source: builtin:rules        # builtin:NAME, oci://REPOSITORY@sha256:DIGEST, or inline with `code`
@@ -14,6 +15,7 @@ plugins: {}
 #    config: {}                   # text, or a map that is rendered as YAML
 #    order: 10                    # lower runs first
 #    nodeSelector: pool!=edge
+#    canary: pool=test            # a new version runs only on these Nodes until it is promoted
 #    roles: [policy]              # granted, and the only ones used
 #    loadBalancerClasses: []
 #    secrets:                     # credential source: SECRET/KEY, in the release's namespace
@@ -28,18 +30,28 @@ transformations: []
 # The host config's sections other than `grants`, such as `nodes` or `lifecycle`. Changing them restarts no pod.
 hostConfig: {}
 
-# Where plugin ConfigMaps live; by default the release's namespace. The host may write every ConfigMap
-# there, so a namespace of its own keeps it away from those of kube-system.
+# Where plugin ConfigMaps live; by default the release's namespace. The host only reads there.
 pluginNamespace: ""
 createPluginNamespace: true
 
-# A Secret that holds the provider's whole config file. It is mounted and read when a pod starts.
+# Where the host keeps each plugin's status and saved versions; by default FULLNAME-state. It may write
+# every ConfigMap there, so keep nothing else in it. `helm uninstall` leaves it.
+stateNamespace: ""
+createStateNamespace: true
+
+# A Secret that holds a provider's whole config file: that of a lifecycleProvider proxmox or gce
+# without plugins.NAME.config, else that of `provider`.
 existingConfigSecret: ""
 # By default ccm-config.yaml for talos, config.yaml for proxmox and gce.conf for gce.
 existingConfigSecretKey: ""
+# The same from a path that extraVolumeMounts puts into the pod.
+existingConfigFile: ""
+# The same for Proxmox as a map with `clusters`, as in its own chart. It becomes a Secret.
+config: {}
 
 # Any of cloud-node, cloud-node-lifecycle, route, service, node-ipam-controller and node-csr-approval.
-# Empty means what the provider's own CCM runs. The RBAC rules follow this list.
+# Empty means what the provider's own CCM runs. The RBAC rules follow this list. Beside a lifecycleProvider,
+# a list must have each of that provider's controllers, as NAME or as -NAME.
 enabledControllers: []
 
 # The pod ranges, one of each family with a comma between. With them, gce and hcloud create pod routes.
@@ -50,6 +62,7 @@ extraArgs: []
 extraEnvs: []
 extraVolumes: []
 extraVolumeMounts: []
+initContainers: []
 
 leaderElection:
   # By default the Lease of the provider's own CCM, so that the two never write together.
@@ -61,6 +74,8 @@ apiServer:
   # Without hostNetwork the default is that Service.
   host: ""
   port: 6443
+  # Goes where KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT point instead, as other pods do.
+  inCluster: false
 
 talos:
   # Has Talos issue the plugin's credentials, through a talos.dev ServiceAccount.
@@ -102,6 +117,8 @@ podDisruptionBudget:
 hostNetwork: true
 # The node's own resolver: cluster DNS may be waiting for a node.
 dnsPolicy: Default
+dnsConfig: {}
+hostAliases: []
 priorityClassName: system-cluster-critical
 
 nodeSelector:
@@ -142,6 +159,10 @@ serviceAccount:
 
 rbac:
   create: true
+
+# How long `helm test` waits for the release's plugins to run.
+tests:
+  timeout: 2m
 
 # HTTPS for probes and metrics.
 service:

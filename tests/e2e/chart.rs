@@ -1,6 +1,6 @@
 //! The Helm chart, installed for real, with the binary started as the rendered pod says.
 
-mod release;
+pub mod release;
 mod values;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Service};
@@ -9,7 +9,7 @@ use wasm_ccm_sim::gce::{Gce, Vm};
 use wasm_ccm_sim::talos::Machine;
 use wasm_ccm_sim::{hcloud, proxmox};
 
-use self::release::{ACCOUNT, Cluster, example};
+use self::release::{Cluster, example};
 use crate::csr;
 use crate::support::*;
 
@@ -72,10 +72,12 @@ async fn talos_release_works_without_dns_and_changes_plugins_in_the_same_process
             "list secrets",
             "get secrets/other",
             "create serviceaccounts --subresource=token",
+            "create configmaps",
+            "patch configmaps/coredns",
+            "update configmaps/talos",
+            "delete configmaps/kube-proxy",
         ] {
-            let question =
-                plane.kubectl().args(["auth", "can-i", "--namespace", NAMESPACE, "--as", ACCOUNT]);
-            assert_eq!(question.args(right.split(' ')).run().await.stdout, "no\n", "{right}");
+            assert!(!cluster.may(NAMESPACE, right).await, "{right}");
         }
 
         assert!(host.terminate().await.success());
@@ -162,6 +164,8 @@ async fn gce_release_is_scheduled_on_a_tainted_node_and_its_controllers_have_the
 
         assert!(plane.lease_holder("cloud-controller-manager").await.is_some());
         assert!(plane.api::<ConfigMap>().get_opt("gce").await.unwrap().is_none());
+        assert!(cluster.get("configmap/ingress-uid").await["data"]["uid"].is_string());
+        assert!(!cluster.may(NAMESPACE, "create configmaps").await);
         cluster.assert_nothing_was_forbidden();
     })
     .await;
@@ -203,10 +207,69 @@ async fn talos_is_chained_with_hetzner_or_proxmox_by_the_example_values() {
         let values = example("talos-on-proxmox").replace("https://pve.example:8006/api2/json", &pve.url());
         let authority = "          ca_file: /ca\n    secrets: {'file:/ca': proxmox-ca/ca.crt}";
         cluster.helm("install", &[&(values + authority)]).await;
-        let _host = plane.run_pod(BINARY, NAMESPACE, &cluster.pod("deployment").await).await;
+        let host = plane.run_pod(BINARY, NAMESPACE, &cluster.pod("deployment").await).await;
         let node = plane.wait_open("p1").await;
         assert_eq!(node.provider_id(), Some("proxmox://lab/105"));
         assert_eq!((node.label(ZONE), node.label(PLATFORM)), (Some("pve-2"), Some("nocloud")));
+        host.terminate().await;
+
+        // The Proxmox CCM's whole config, from a Secret whose name does not give it away.
+        plane.apply_secret("clusters", &[("config.yaml", &pve.config("lab"))]).await;
+        let secret = "existingConfigSecret: clusters";
+        let refusal = cluster.helm_command("upgrade", &[secret]).fails().await;
+        assert!(refusal.contains("set provider: proxmox, or lifecycleProvider"), "{refusal}");
+        cluster.helm("upgrade", &[secret, "lifecycleProvider: proxmox"]).await;
+        let vm = proxmox::Vm::new(106, "p2", "pve-2");
+        talos.add(Machine::new("p2").ip("10.0.0.7").platform("nocloud").uuid(&vm.uuid));
+        plane.register(TestNode::new("p2").talos().ip("10.0.0.7").system_uuid(&vm.uuid)).await;
+        pve.add(vm);
+        let _host = plane.run_pod(BINARY, NAMESPACE, &cluster.pod("deployment").await).await;
+        let node = plane.wait_open("p2").await;
+        assert_eq!((node.provider_id(), node.label(PLATFORM)), (Some("proxmox://lab/106"), Some("nocloud")));
+        cluster.assert_nothing_was_forbidden();
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_pipeline_grants_a_plugin_that_it_applies_itself_and_helm_test_follows_each_version() {
+    isolated(async {
+        let cluster = Cluster::start().await;
+        let (plane, pve) = (&cluster.plane, proxmox::Proxmox::start().await.unwrap());
+        let vm = proxmox::Vm::new(105, "p1", "pve-2");
+        plane.register(TestNode::new("p1").ip("10.0.0.6").system_uuid(&vm.uuid)).await;
+        pve.add(vm);
+        // As the Proxmox chart takes it, token and all.
+        let config: serde_json::Value = serde_saphyr::from_str(&pve.config("lab")).unwrap();
+        let base = json!({"provider": "proxmox", "config": config, "dnsPolicy": ""}).to_string();
+        cluster.helm("install", &[&base, &team_rule("red")]).await;
+        let pod = cluster.pod("deployment").await;
+        let (passed, _host) = tokio::join!(cluster.helm_test(), plane.run_pod(BINARY, NAMESPACE, &pod));
+        assert!(passed.0, "{}", passed.1);
+        plane.wait_label("p1", "example.com/team", "red").await;
+        let maps = cluster.get("configmaps").await.to_string();
+        assert!(!maps.contains(proxmox::TOKEN_SECRET));
+
+        let broken = "plugins: {teams: {source: 'builtin:rules', config: {transformations: [{lables: {}}]}}}";
+        cluster.helm("upgrade", &[&base, broken]).await;
+        let (passed, log) = cluster.helm_test().await;
+        assert!(!passed && log.contains("lables"), "{log}");
+
+        let forgotten = "plugins: {teams: {grant: {labels: [a]}}}";
+        let refusal = cluster.helm_command("upgrade", &[&base, forgotten]).fails().await;
+        assert!(refusal.contains("--set-file plugins.teams.code"), "{refusal}");
+
+        const ROLE: &str = "node-role.kubernetes.io/web";
+        let rules = format!("transformations: [{{labels: {{{ROLE}: 'yes'}}}}]");
+        plane.apply_plugin("roles", "source: builtin:rules", &rules, None).await;
+        let grant = format!("plugins: {{roles: {{grant: {{labels: [{ROLE}]}}}}}}");
+        cluster.helm("upgrade", &[&base, &team_rule("blue"), &grant]).await;
+        let (passed, log) = cluster.helm_test().await;
+        assert!(passed, "{log}");
+        plane.wait_label("p1", ROLE, "yes").await;
+
+        let listed = plane.command(wasm_ccm()).args(["plugin", "list"]).ok().await;
+        assert!(listed.contains("roles") && listed.contains("running"), "{listed}");
         cluster.assert_nothing_was_forbidden();
     })
     .await;

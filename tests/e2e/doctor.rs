@@ -175,6 +175,7 @@ async fn a_release_that_never_starts_is_explained_without_a_leader() {
 async fn the_leader_tells_of_credentials_rights_plugins_and_waiting_nodes() {
     let cluster = TalosCluster::start().await;
     let cloud = hcloud::project(0).await;
+    cloud.edit(|project| project.knows_totals = false);
     let grants = format!(
         "{TALOS_GRANT}  hcloud:\n    trust: [builtin:hcloud]\n    roles: [instances]\n    urls: ['http://127.0.0.1:*']\n    \
          credentials: ['env:ROBOT_USER', 'env:ROBOT_PASSWORD']\n    env: ['HCLOUD_*', 'ROBOT_*']\n    secrets: {{'env:HCLOUD_TOKEN': hcloud/token}}\n"
@@ -300,4 +301,23 @@ async fn a_drop_in_install_is_judged_by_its_manifest_and_events() {
             "failure nodes",
             &["w1: the provider hcloud failed", "check that HCLOUD_TOKEN is valid"],
         );
+}
+
+#[tokio::test]
+async fn a_held_change_is_shown_with_its_command_also_without_a_plugin_namespace() {
+    let cluster = TalosCluster::start().await;
+    let names = ["w1", "w2", "w3", "w4"];
+    for name in names {
+        cluster.join(name).await;
+    }
+    let host = cluster.host().cloud("talos", "").start();
+    for name in names {
+        cluster.wait_open(name).await;
+    }
+    host.terminate().await;
+
+    let rules = "transformations: [{keepTaints: true, taints: {example.com/drain: NoExecute}}]";
+    let _host = cluster.host().cloud("talos", rules).start();
+    let command = "wasm-ccm plugin approve transformations ";
+    wait_for(&cluster, "failure guard", &["example.com/drain", command]).await;
 }

@@ -1,2 +1,2 @@
-# Talos on any platform. Needs machine.features.kubernetesTalosAPIAccess on the control planes.
+# Talos on any platform. Needs Talos API access from Kubernetes on the control planes: see docs/install.md.
 provider: talos

@@ -1,5 +1,17 @@
 # Rendered from the chart and examples/hcloud.yaml by `./dev manifests`. Replace the image before you apply it.
 ---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: wasm-ccm-state
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    # The saved versions outlive a reinstall, which a terminating namespace would also block.
+    helm.sh/resource-policy: keep
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -91,6 +103,19 @@ data:
   plugin.yaml: |
     source: builtin:hcloud
 ---
+# Tells the command line where the state is.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: wasm-ccm-state
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  namespace: "wasm-ccm-state"
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -101,26 +126,31 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get, list, watch, patch, delete]
+    resources: ["nodes"]
+    verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [nodes/status]
+    resources: ["nodes"]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [services]
+    resources: ["nodes"]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: ["nodes/status"]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: ["services"]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [services/status]
+    resources: ["services/status"]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [events]
+    resources: ["events"]
     verbs: [create, patch]
-  # To check who asks for /metrics.
-  - apiGroups: [authentication.k8s.io]
-    resources: [tokenreviews]
+  - apiGroups: ["authentication.k8s.io"]
+    resources: ["tokenreviews"]
     verbs: [create]
-  - apiGroups: [authorization.k8s.io]
-    resources: [subjectaccessreviews]
+  - apiGroups: ["authorization.k8s.io"]
+    resources: ["subjectaccessreviews"]
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -151,9 +181,9 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [extension-apiserver-authentication]
-    verbs: [get, list, watch]
+    resources: ["configmaps"]
+    resourceNames: ["extension-apiserver-authentication"]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -166,11 +196,11 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [wasm-ccm]
+    resources: ["configmaps"]
+    resourceNames: ["wasm-ccm"]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [secrets]
+    resources: ["secrets"]
     resourceNames: ["hcloud"]
     verbs: [get]
 ---
@@ -184,19 +214,21 @@ metadata:
     app.kubernetes.io/instance: "wasm-ccm"
     app.kubernetes.io/version: "0.1.0"
 rules:
-  # RBAC cannot limit `create` by name.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: ["leases"]
     verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [cloud-controller-manager]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: ["leases"]
+    resourceNames: ["cloud-controller-manager"]
+    verbs: [get, update]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: ["leases"]
+    resourceNames: ["cloud-controller-manager"]
+    verbs: [list, watch]
+  - apiGroups: ["coordination.k8s.io"]
+    resources: ["leases"]
+    resourceNames: ["wasm-ccm-cloud-controller-manager"]
     verbs: [get, list, watch, update]
-  # The ledger: what the guard and the deletion budget must remember across restarts.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [wasm-ccm-cloud-controller-manager]
-    verbs: [get, list, watch, update, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -208,9 +240,22 @@ metadata:
     app.kubernetes.io/instance: "wasm-ccm"
     app.kubernetes.io/version: "0.1.0"
 rules:
-  # The leader keeps each plugin's status and last good version beside the plugins.
   - apiGroups: [""]
-    resources: [configmaps]
+    resources: ["configmaps"]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: wasm-ccm:state
+  namespace: wasm-ccm-state
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: ["configmaps"]
     verbs: [get, list, watch, create, update, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -285,6 +330,24 @@ subjects:
     name: wasm-ccm
     namespace: kube-system
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: wasm-ccm:state
+  namespace: wasm-ccm-state
+  labels:
+    app.kubernetes.io/name: "wasm-ccm"
+    app.kubernetes.io/instance: "wasm-ccm"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: wasm-ccm:state
+subjects:
+  - kind: ServiceAccount
+    name: wasm-ccm
+    namespace: kube-system
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -340,7 +403,6 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
-      priorityClassName: system-cluster-critical
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
@@ -348,6 +410,13 @@ spec:
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.cilium.io/agent-not-ready, operator: Exists}
         - {key: CriticalAddonsOnly, operator: Exists}
+      securityContext:
+        fsGroup: 10258
+        fsGroupChangePolicy: OnRootMismatch
+        runAsGroup: 10258
+        runAsNonRoot: true
+        runAsUser: 10258
+      priorityClassName: system-cluster-critical
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -356,22 +425,29 @@ spec:
             matchLabels:
               app.kubernetes.io/name: "wasm-ccm"
               app.kubernetes.io/instance: "wasm-ccm"
-      securityContext:
-        fsGroup: 10258
-        fsGroupChangePolicy: OnRootMismatch
-        runAsGroup: 10258
-        runAsNonRoot: true
-        runAsUser: 10258
       containers:
         # It declares no port: on the host network that would keep it off every node where the port is claimed.
         - name: wasm-ccm
           image: "localhost/wasm-ccm:0.1.0"
           imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
           args:
             - --v=2
             - --controllers=cloud-node,cloud-node-lifecycle,service
             - --host-config-map=wasm-ccm
             - --plugin-namespace=kube-system
+            - --state-namespace=wasm-ccm-state
             - --plugin-cache-dir=/var/cache/wasm-ccm
             - --leader-elect-resource-name=cloud-controller-manager
             - --leader-elect-resource-namespace=kube-system
@@ -406,18 +482,6 @@ spec:
               scheme: HTTPS
             timeoutSeconds: 5
             periodSeconds: 5
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities:
-              drop:
-              - ALL
-            readOnlyRootFilesystem: true
-            seccompProfile:
-              type: RuntimeDefault
-          resources:
-            requests:
-              cpu: 10m
-              memory: 64Mi
           volumeMounts:
             - {name: compiled-plugins, mountPath: /var/cache/wasm-ccm, readOnly: false}
             - {name: kubeconfig, mountPath: /etc/wasm-ccm/api, readOnly: true}

@@ -31,6 +31,13 @@ groups:
         annotations:
           summary: The newest version of the plugin {{ $labels.plugin }} is {{ $labels.state }}.
           description: Run `wasm-ccm plugin list` for the reason.
+      - alert: WasmCcmChangeHeld
+        expr: max by (plugin) (wasm_ccm_nodes_held{job="wasm-ccm"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A change of the plugin {{ $labels.plugin }} is held on {{ $value }} nodes.
+          description: Run `wasm-ccm doctor` for the change, and the command that approves it.
       - alert: WasmCcmPluginCallsFail
         expr: |
           sum by (plugin) (rate(wasm_ccm_plugin_errors_total{job="wasm-ccm"}[15m]))

@@ -34,6 +34,12 @@
     {{- $on = append $on $name -}}
   {{- end -}}
 {{- end -}}
+{{- /* A list that was written for one CCM must not silently drop the work of the second. */ -}}
+{{- $unmentioned := ternary (without $usual "cloud-node" "node-csr-approval" "nodeipam") list (not (empty .Values.lifecycleProvider)) -}}
+{{- range concat $on $off }}{{ $unmentioned = without $unmentioned . }}{{ end -}}
+{{- with $unmentioned -}}
+  {{- fail (printf "enabledControllers leaves out work of the lifecycleProvider %s: add %s, or -NAME for each that is to stay off" $.Values.lifecycleProvider (join ", " .)) -}}
+{{- end -}}
 {{- range $off }}{{ $on = without $on . }}{{ end -}}
 {{- if not $on }}{{ fail "enabledControllers leaves no controller to run: name one, or add \"*\"" }}{{ end -}}
 {{- $on | uniq | toJson -}}

@@ -43,6 +43,32 @@ labels:
 {{- .Values.pluginNamespace | default .Release.Namespace -}}
 {{- end -}}
 
+{{- define "wasm-ccm.stateNamespace" -}}
+{{- .Values.stateNamespace | default (include "wasm-ccm.fullname" . | replace "." "-" | trunc 57 | printf "%s-state") -}}
+{{- end -}}
+
+{{/*
+The provider that runs as with --cloud-provider, since its config is a file, as JSON: its `name`, the file's `path`,
+and the `secret` and `key` that the chart mounts there. Empty if every provider is a ConfigMap.
+*/}}
+{{- define "wasm-ccm.providerByFlag" -}}
+{{- $keys := dict "talos" "ccm-config.yaml" "proxmox" "config.yaml" "gce" "gce.conf" -}}
+{{- $name := .Values.provider -}}
+{{- with .Values.lifecycleProvider -}}
+  {{- if and (hasKey $keys .) (not (get $.Values.plugins . | default dict).config) }}{{ $name = . }}{{ end -}}
+{{- end -}}
+{{- $mounted := dict "name" $name "path" "/etc/wasm-ccm/cloud/config" -}}
+{{- if .Values.existingConfigFile -}}
+  {{- dict "name" $name "path" .Values.existingConfigFile | toJson -}}
+{{- else if .Values.existingConfigSecret -}}
+  {{- dict "secret" .Values.existingConfigSecret "key" (.Values.existingConfigSecretKey | default (get $keys $name)) | merge $mounted | toJson -}}
+{{- else if (.Values.config).clusters -}}
+  {{- dict "secret" (printf "%s-config" (include "wasm-ccm.fullname" .)) "key" "config.yaml" "isOwn" true | merge $mounted | toJson -}}
+{{- else -}}
+  {}
+{{- end -}}
+{{- end -}}
+
 {{- define "wasm-ccm.lease" -}}
 {{- $upstream := dict
   "talos" "cloud-controller-manager-talos"
@@ -62,7 +88,7 @@ labels:
 {{- $port := int .Values.apiServer.port -}}
 {{- if eq $port 6443 }}{{ $port = int .Values.daemonSet.k8s.servicePort }}{{ end -}}
 {{- if contains ":" $host }}{{ $host = printf "[%s]" (trimAll "[]" $host) }}{{ end -}}
-{{- if $host -}}
+{{- if and $host (not .Values.apiServer.inCluster) -}}
 apiVersion: v1
 kind: Config
 current-context: pod

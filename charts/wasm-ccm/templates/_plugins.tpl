@@ -1,6 +1,6 @@
 {{/* The entries of `plugins` that other values stand for. */}}
 {{- define "wasm-ccm.impliedPlugins" -}}
-{{- if and (ne .Values.provider "none") (not .Values.existingConfigSecret) }}
+{{- if ne .Values.provider "none" }}
 {{ .Values.provider }}:
   source: builtin:{{ .Values.provider }}
   {{- if .Values.lifecycleProvider }}
@@ -36,23 +36,33 @@ transformations:
 {{- end -}}
 {{- end -}}
 
-{{/* Every plugin, with its whole grant and without its code, which JSON would damage. A JSON map by name. */}}
+{{/*
+Every plugin, with its whole grant and without its code, which JSON would damage. A JSON map by name.
+One without a `source` has only a grant here: it runs by flag, or its ConfigMap is applied apart from the release.
+*/}}
 {{- define "wasm-ccm.plugins" -}}
 {{- $implied := include "wasm-ccm.impliedPlugins" . | fromYaml -}}
+{{- $byFlag := include "wasm-ccm.providerByFlag" . | fromJson -}}
 {{- $plugins := dict -}}
 {{- range $name := keys $implied .Values.plugins | uniq -}}
   {{- $base := get $implied $name | default dict -}}
   {{- $own := get $.Values.plugins $name | default dict -}}
   {{- $plugin := mergeOverwrite (omit $base "grant") (omit $own "grant" "code" | deepCopy) -}}
-  {{- $_ := set $plugin "source" ($plugin.source | default "inline") -}}
+  {{- $isOnlyGrant := not (omit $own "grant" "secrets" "roles") -}}
+  {{- $_ := set $plugin "source" ($plugin.source | default (ternary "" "inline" $isOnlyGrant)) -}}
   {{- if ne (eq $plugin.source "inline") (not (empty $own.code)) -}}
-    {{- fail (printf "plugins.%s needs either a builtin: or oci:// `source`, or `code` (--set-file plugins.%s.code=FILE)" $name $name) -}}
+    {{- fail (printf "plugins.%s needs either a builtin: or oci:// `source`, or `code` (--set-file plugins.%s.code=FILE). If you apply its ConfigMap yourself, leave only `grant`, `secrets` and `roles` here" $name $name) -}}
   {{- end -}}
 
   {{- $preset := dict -}}
   {{- $grant := dict -}}
   {{- if hasPrefix "builtin:" $plugin.source }}{{ $_ := set $grant "trust" (list $plugin.source) }}{{ end -}}
-  {{- if regexMatch "^builtin:(talos|gce|hcloud|proxmox)$" $plugin.source -}}
+  {{- if eq $name ($byFlag.name | default "") -}}
+    {{- if not $isOnlyGrant -}}
+      {{- fail (printf "%s has its whole config from existingConfigSecret, existingConfigFile or config: leave only `grant`, `secrets` and `roles` in plugins.%s" $name $name) -}}
+    {{- end -}}
+    {{- $_ := set $plugin "source" "" -}}
+  {{- else if regexMatch "^builtin:(talos|gce|hcloud|proxmox)$" $plugin.source -}}
     {{- $preset = include (replace "builtin:" "wasm-ccm.preset." $plugin.source) (dict "root" $ "plugin" $plugin) | fromYaml -}}
   {{- end -}}
   {{- range list $preset.grant $base.grant $own.grant -}}

@@ -5,6 +5,7 @@
 - --controllers={{ include "wasm-ccm.controllers" . | fromJsonArray | join "," }}
 - --host-config-map={{ include "wasm-ccm.fullname" . }}
 - --plugin-namespace={{ include "wasm-ccm.pluginNamespace" . }}
+- --state-namespace={{ include "wasm-ccm.stateNamespace" . }}
 - --plugin-cache-dir=/var/cache/wasm-ccm
 - --leader-elect-resource-name={{ include "wasm-ccm.lease" . }}
 - --leader-elect-resource-namespace={{ .Values.leaderElection.leaseNamespace }}
@@ -14,16 +15,18 @@
 - --authentication-kubeconfig=/etc/wasm-ccm/api/kubeconfig
 - --authorization-kubeconfig=/etc/wasm-ccm/api/kubeconfig
 {{- end }}
-{{- if .Values.existingConfigSecret }}
-- --cloud-provider={{ .Values.provider }}
-- --cloud-config=/etc/wasm-ccm/cloud/config
+{{- with include "wasm-ccm.providerByFlag" . | fromJson }}
+- --cloud-provider={{ .name }}
+- {{ printf "--cloud-config=%s" .path | quote }}
 {{- end }}
 {{- with .Values.clusterCIDR }}
 - {{ printf "--cluster-cidr=%s" . | quote }}
 {{- end }}
-{{- /* The Talos CCM's default, which the host knows only from --cloud-provider. */}}
-{{- $hasMask := regexMatch "--node-cidr-mask-size(-ipv6)?[= ]" (join " " .Values.extraArgs) }}
-{{- if and (eq .Values.provider "talos") (contains "nodeipam" (include "wasm-ccm.controllers" .)) (not $hasMask) }}
+{{- /* The Talos CCM's default. Ranges that come from Talos bring their own sizes, which a flag would hide. */}}
+{{- $extra := join " " .Values.extraArgs }}
+{{- $hasMask := regexMatch "--node-cidr-mask-size(-ipv6)?[= ]" $extra }}
+{{- $hasOtherRanges := or .Values.clusterCIDR (regexMatch "(?i)--cluster-cidr|CloudAllocator" $extra) }}
+{{- if and (eq .Values.provider "talos") (contains "nodeipam" (include "wasm-ccm.controllers" .)) $hasOtherRanges (not $hasMask) }}
 - --node-cidr-mask-size-ipv6=80
 {{- end }}
 {{- with .Values.extraArgs }}
@@ -43,20 +46,59 @@
     name: {{ include "wasm-ccm.fullname" . }}
     items: [{key: kubeconfig, path: kubeconfig}]
 {{- end }}
-{{- if .Values.existingConfigSecret }}
-{{- $usualKey := get (dict "talos" "ccm-config.yaml" "proxmox" "config.yaml" "gce" "gce.conf") .Values.provider }}
+{{- $byFlag := include "wasm-ccm.providerByFlag" . | fromJson }}
+{{- if $byFlag.secret }}
 - name: cloud-config
-  mountPath: /etc/wasm-ccm/cloud
+  mountPath: {{ dir $byFlag.path }}
   secret:
-    secretName: {{ .Values.existingConfigSecret | quote }}
-    items: [{key: {{ .Values.existingConfigSecretKey | default $usualKey | quote }}, path: config}]
-{{- if eq .Values.provider "talos" }}
+    secretName: {{ $byFlag.secret | quote }}
+    items: [{key: {{ $byFlag.key | quote }}, path: {{ base $byFlag.path }}}]
+{{- end }}
+{{- if eq ($byFlag.name | default "") "talos" }}
 - name: talos-secrets
   mountPath: /var/run/secrets/talos.dev
   # The host starts without it, and says what is missing.
   secret: {secretName: {{ include "wasm-ccm.talosSecret" . }}, optional: true}
 {{- end }}
+{{- end -}}
+
+{{/* Where and as whom a pod of the release runs. */}}
+{{- define "wasm-ccm.placement" -}}
+serviceAccountName: {{ include "wasm-ccm.serviceAccount" . }}
+hostNetwork: {{ .Values.hostNetwork }}
+dnsPolicy: {{ .Values.dnsPolicy | default "Default" }}
+enableServiceLinks: false
+{{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "hostAliases" "dnsConfig" }}
+{{- if $value }}
+{{- dict $key $value | toYaml | nindent 0 }}
 {{- end }}
+{{- end }}
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
+  - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
+  - {key: node.kubernetes.io/not-ready, operator: Exists}
+  - {key: node.cilium.io/agent-not-ready, operator: Exists}
+  - {key: CriticalAddonsOnly, operator: Exists}
+  {{- with .Values.tolerations }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+securityContext:
+  {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- end -}}
+
+{{/* What every container of the release has. */}}
+{{- define "wasm-ccm.container" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- with .Values.extraEnvs }}
+env:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+securityContext:
+  {{- toYaml .Values.securityContext | nindent 2 }}
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
 {{- end -}}
 
 {{- define "wasm-ccm.probe" -}}
@@ -78,25 +120,12 @@ metadata:
   annotations:
     {{- merge (dict "checksum/kubeconfig" (include "wasm-ccm.kubeconfig" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 4 }}
 spec:
-  serviceAccountName: {{ include "wasm-ccm.serviceAccount" . }}
-  hostNetwork: {{ .Values.hostNetwork }}
-  dnsPolicy: {{ .Values.dnsPolicy }}
-  enableServiceLinks: false
-  {{- range $key, $value := pick .Values "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" }}
+  {{- include "wasm-ccm.placement" . | nindent 2 }}
+  {{- range $key, $value := pick .Values "priorityClassName" "affinity" "initContainers" }}
   {{- if $value }}
   {{- dict $key $value | toYaml | nindent 2 }}
   {{- end }}
   {{- end }}
-  tolerations:
-    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
-    - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
-    - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
-    - {key: node.kubernetes.io/not-ready, operator: Exists}
-    - {key: node.cilium.io/agent-not-ready, operator: Exists}
-    - {key: CriticalAddonsOnly, operator: Exists}
-    {{- with .Values.tolerations }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
   {{- if not (include "wasm-ccm.isDaemonSet" .) }}
   topologySpreadConstraints:
     - topologyKey: kubernetes.io/hostname
@@ -106,19 +135,12 @@ spec:
         matchLabels:
           {{- include "wasm-ccm.selectorLabels" . | nindent 10 }}
   {{- end }}
-  securityContext:
-    {{- toYaml .Values.podSecurityContext | nindent 4 }}
   containers:
     # It declares no port: on the host network that would keep it off every node where the port is claimed.
     - name: wasm-ccm
-      image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
-      imagePullPolicy: {{ .Values.image.pullPolicy }}
+      {{- include "wasm-ccm.container" . | nindent 6 }}
       args:
         {{- include "wasm-ccm.args" . | nindent 8 }}
-      {{- with .Values.extraEnvs }}
-      env:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
       # Holds back the liveness probe while another process has the port, since the controllers work meanwhile.
       # Both ask for one path: a Go CCM on the port would pass /healthz, and then fail /livez.
       startupProbe:
@@ -131,10 +153,6 @@ spec:
       readinessProbe:
         {{- include "wasm-ccm.probe" (dict "root" . "path" "/readyz") | nindent 8 }}
         periodSeconds: 5
-      securityContext:
-        {{- toYaml .Values.securityContext | nindent 8 }}
-      resources:
-        {{- toYaml .Values.resources | nindent 8 }}
       volumeMounts:
         {{- range $volumes }}
         - {name: {{ .name }}, mountPath: {{ .mountPath }}, readOnly: {{ not .emptyDir }}}

@@ -43,16 +43,16 @@ grant:
 {{- $config := .plugin.config | default dict -}}
 {{- if kindIs "string" $config }}{{ $config = fromYaml $config }}{{ end -}}
 {{- if not $config.clusters -}}
-  {{- fail "Proxmox needs plugins.proxmox.config.clusters, each with `url` and `region`, or existingConfigSecret" -}}
+  {{- fail "Proxmox needs plugins.proxmox.config.clusters, each with `url` and `region`, or its whole config file in existingConfigSecret" -}}
 {{- end -}}
 {{- $secrets := dict -}}
 {{- $grant := dict "roles" (list "instances" "lifecycle") "urls" list "credentials" list -}}
 {{- range $cluster := $config.clusters -}}
   {{- if or $cluster.token_secret $cluster.password -}}
-    {{- fail "a Proxmox token_secret or password would end up in a ConfigMap: put token_id and token_secret in the Secret proxmox-REGION, or the whole config in existingConfigSecret" -}}
+    {{- fail "a token_secret or password in plugins.proxmox.config would end up in a ConfigMap: put token_id and token_secret in the Secret proxmox-REGION, or the whole config in existingConfigSecret or config" -}}
   {{- end -}}
-  {{- $region := required "each Proxmox cluster needs a `region`" $cluster.region | toString -}}
-  {{- $url := required "each Proxmox cluster needs a `url`" $cluster.url -}}
+  {{- $region := required "each of plugins.proxmox.config.clusters needs a `region`" $cluster.region | toString -}}
+  {{- $url := required "each of plugins.proxmox.config.clusters needs a `url`" $cluster.url -}}
   {{- $_ := set $grant "urls" (concat $grant.urls (list $url) ($cluster.fallback_urls | default list)) -}}
   {{- if or $cluster.insecure $cluster.ca }}{{ $_ := set $grant "credentials" (list "tls:insecure") }}{{ end -}}
   {{- $secret := regexReplaceAll "[^a-z0-9]+" (lower $region) "-" | printf "proxmox-%s" | trimSuffix "-" -}}

@@ -1,112 +1,50 @@
-{{/* What the host may do, by where it does it. */}}
-
-{{- define "wasm-ccm.rules.cluster" -}}
-{{- $controllers := include "wasm-ccm.controllers" . | fromJsonArray -}}
-{{- $nodeVerbs := list "get" "list" "watch" -}}
-{{- if without $controllers "route" "service" "node-csr-approval" }}{{ $nodeVerbs = append $nodeVerbs "patch" }}{{ end -}}
-{{- if has "cloud-node-lifecycle" $controllers }}{{ $nodeVerbs = append $nodeVerbs "delete" }}{{ end -}}
-- apiGroups: [""]
-  resources: [nodes]
-  verbs: [{{ join ", " $nodeVerbs }}]
-{{- if or (has "cloud-node" $controllers) (has "route" $controllers) }}
-- apiGroups: [""]
-  resources: [nodes/status]
-  verbs: [patch]
-{{- end }}
-{{- if has "service" $controllers }}
-- apiGroups: [""]
-  resources: [services]
-  verbs: [list, watch]
-- apiGroups: [""]
-  resources: [services/status]
-  verbs: [patch]
-{{- end }}
-{{- if has "node-csr-approval" $controllers }}
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests]
-  verbs: [list, watch]
-- apiGroups: [certificates.k8s.io]
-  resources: [certificatesigningrequests/approval]
-  verbs: [update]
-- apiGroups: [certificates.k8s.io]
-  resources: [signers]
-  resourceNames: [kubernetes.io/kubelet-serving]
-  verbs: [approve]
-{{- end }}
-- apiGroups: [""]
-  resources: [events]
-  verbs: [create, patch]
-# To check who asks for /metrics.
-- apiGroups: [authentication.k8s.io]
-  resources: [tokenreviews]
-  verbs: [create]
-- apiGroups: [authorization.k8s.io]
-  resources: [subjectaccessreviews]
-  verbs: [create]
-{{- end -}}
-
-{{- define "wasm-ccm.rules.config" -}}
+{{/* The lists of objects that rights.yaml names, as a JSON map. */}}
+{{- define "wasm-ccm.rightsObjects" -}}
 {{- $secrets := list -}}
+{{- $configMaps := list -}}
 {{- range include "wasm-ccm.plugins" . | fromJson -}}
-  {{- range .grant.secrets }}{{ $secrets = splitList "/" . | first | append $secrets }}{{ end -}}
-  {{- with .grant.pullSecret }}{{ $secrets = append $secrets . }}{{ end -}}
+  {{- range values (.grant.secrets | default dict) | concat (compact (list .grant.pullSecret)) -}}
+    {{- $secrets = splitList "/" . | first | printf "%s/%s" $.Release.Namespace | append $secrets -}}
+  {{- end -}}
+  {{- range .grant.configMaps -}}
+    {{- if regexMatch "^[^*/]+/[^*/]+$" . }}{{ $configMaps = append $configMaps . }}{{ end -}}
+  {{- end -}}
 {{- end -}}
-- apiGroups: [""]
-  resources: [configmaps]
-  resourceNames: [{{ include "wasm-ccm.fullname" . }}]
-  verbs: [get, list, watch]
-{{- with $secrets }}
-- apiGroups: [""]
-  resources: [secrets]
-  resourceNames: {{ uniq . | sortAlpha | toJson }}
-  verbs: [get]
-{{- end }}
-{{- end -}}
-
-{{- define "wasm-ccm.rules.plugins" -}}
-# The leader keeps each plugin's status and last good version beside the plugins.
-- apiGroups: [""]
-  resources: [configmaps]
-  verbs: [get, list, watch, create, update, patch, delete]
+{{- $leaseNamespace := .Values.leaderElection.leaseNamespace -}}
+{{- dict
+  "hostConfig" (list (printf "%s/%s" .Release.Namespace (include "wasm-ccm.fullname" .)))
+  "grantedSecrets" $secrets
+  "grantedConfigMaps" $configMaps
+  "pluginNamespace" (list (printf "%s/" (include "wasm-ccm.pluginNamespace" .)))
+  "stateNamespace" (list (printf "%s/" (include "wasm-ccm.stateNamespace" .)))
+  "leaseNamespace" (list (printf "%s/" $leaseNamespace))
+  "electionLease" (list (printf "%s/%s" $leaseNamespace (include "wasm-ccm.lease" .)))
+  "ledgerLease" (list (printf "%s/wasm-ccm-%s" $leaseNamespace (include "wasm-ccm.lease" .)))
+  | toJson -}}
 {{- end -}}
 
-{{- define "wasm-ccm.rules.lease" -}}
-# RBAC cannot limit `create` by name.
-- apiGroups: [coordination.k8s.io]
-  resources: [leases]
-  verbs: [create]
-- apiGroups: [coordination.k8s.io]
-  resources: [leases]
-  resourceNames: [{{ include "wasm-ccm.lease" . }}]
-  verbs: [get, list, watch, update]
-# The ledger: what the guard and the deletion budget must remember across restarts.
-- apiGroups: [coordination.k8s.io]
-  resources: [leases]
-  resourceNames: [wasm-ccm-{{ include "wasm-ccm.lease" . }}]
-  verbs: [get, list, watch, update, patch]
+{{/* The rules that rights.yaml gives this release, as a JSON map by ROLE/NAMESPACE. */}}
+{{- define "wasm-ccm.rules" -}}
+{{- $features := include "wasm-ccm.controllers" . | fromJsonArray | concat (list "metrics" "client-ca") -}}
+{{- $lists := include "wasm-ccm.rightsObjects" . | fromJson -}}
+{{- $roles := dict -}}
+{{- range $right := .Files.Get "rights.yaml" | fromYamlArray -}}
+  {{- $needed := not $right.when -}}
+  {{- range $right.when }}{{ $needed = or $needed (has . $features) }}{{ end -}}
+  {{- if and $needed (or (not $right.builtin) (include "wasm-ccm.uses" (list $ $right.builtin))) -}}
+    {{- $objects := $right.objects | default "/" -}}
+    {{- $byNamespace := dict -}}
+    {{- range ternary (list $objects) (get $lists $objects) (contains "/" $objects) -}}
+      {{- $object := splitn "/" 2 . -}}
+      {{- $_ := set $byNamespace $object._0 (append (get $byNamespace $object._0 | default list) $object._1) -}}
+    {{- end -}}
+    {{- range $namespace, $names := $byNamespace -}}
+      {{- $rule := dict "apiGroups" (list ($right.group | default "")) "resources" (list $right.resource) "verbs" $right.verbs -}}
+      {{- with compact $names }}{{ $_ := set $rule "resourceNames" (uniq . | sortAlpha) }}{{ end -}}
+      {{- $role := printf "%s/%s" $right.role $namespace -}}
+      {{- $_ := set $roles $role (append (get $roles $role | default list) $rule | uniq) -}}
+    {{- end -}}
+  {{- end -}}
 {{- end -}}
-
-{{- define "wasm-ccm.rules.client-ca" -}}
-- apiGroups: [""]
-  resources: [configmaps]
-  resourceNames: [extension-apiserver-authentication]
-  verbs: [get, list, watch]
-{{- end -}}
-
-{{- define "wasm-ccm.rules.talos-endpoints" -}}
-# To find the Talos API without cluster DNS.
-- apiGroups: [discovery.k8s.io]
-  resources: [endpointslices]
-  verbs: [list]
-{{- end -}}
-
-{{- define "wasm-ccm.rules.cluster-id" -}}
-# GCE names load balancers after the ID kept here. RBAC cannot limit `create` by name.
-- apiGroups: [""]
-  resources: [configmaps]
-  verbs: [create]
-- apiGroups: [""]
-  resources: [configmaps]
-  resourceNames: [ingress-uid]
-  verbs: [get]
+{{- toJson $roles -}}
 {{- end -}}

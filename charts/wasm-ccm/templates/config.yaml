@@ -13,3 +13,17 @@ data:
   kubeconfig: |
     {{- . | nindent 4 }}
   {{- end }}
+{{- with include "wasm-ccm.providerByFlag" . | fromJson }}
+{{- if .isOwn }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ .secret }}
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "wasm-ccm.labels" $ | nindent 4 }}
+data:
+  {{ .key }}: {{ toYaml $.Values.config | b64enc }}
+{{- end }}
+{{- end }}

@@ -35,7 +35,12 @@ metadata:
     {{- toYaml . | nindent 4 }}
     {{- end }}
 spec:
-  {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+  {{- $groups := (.Files.Get "monitoring/alerts.yaml" | fromYaml).groups }}
+  {{- if include "wasm-ccm.uses" (list . "talos") }}
+  {{- $groups = concat $groups (.Files.Get "monitoring/talos.yaml" | fromYaml).groups }}
+  {{- end }}
+  groups:
+    {{- toYaml $groups | nindent 4 }}
 {{- end }}
 {{- if $monitoring.dashboard.enabled }}
 ---

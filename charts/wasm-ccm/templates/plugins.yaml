@@ -9,6 +9,7 @@ metadata:
     {{- include "wasm-ccm.labels" . | nindent 4 }}
 {{- end }}
 {{- range $name, $plugin := include "wasm-ccm.plugins" . | fromJson }}
+{{- if $plugin.source }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -23,7 +24,7 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 data:
-  {{- $data := dict "plugin.yaml" (pick $plugin "source" "order" "nodeSelector" "roles" "loadBalancerClasses" | toYaml | printf "%s\n") }}
+  {{- $data := dict "plugin.yaml" (pick $plugin "source" "order" "nodeSelector" "canary" "roles" "loadBalancerClasses" | toYaml | printf "%s\n") }}
   {{- with $plugin.config }}
   {{- $_ := set $data "config" (ternary . (toYaml . | printf "%s\n") (kindIs "string" .)) }}
   {{- end }}
@@ -32,5 +33,6 @@ data:
 {{- $code := (get $.Values.plugins $name).code }}
 binaryData:
   plugin.wasm: {{ ternary (nospace $code) (b64enc $code) (regexMatch `^[A-Za-z0-9+/=\s]+$` $code) }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,15 +1,7 @@
 {{- if .Values.rbac.create }}
-{{- $namespaces := dict
-  "cluster" ""
-  "config" .Release.Namespace
-  "plugins" (include "wasm-ccm.pluginNamespace" .)
-  "lease" .Values.leaderElection.leaseNamespace
-  "client-ca" "kube-system" }}
-{{- if include "wasm-ccm.uses" (list . "talos") }}{{ $_ := set $namespaces "talos-endpoints" "default" }}{{ end }}
-{{- if and (include "wasm-ccm.uses" (list . "gce")) (include "wasm-ccm.controllers" . | fromJsonArray | has "service") }}
-{{- $_ := set $namespaces "cluster-id" "kube-system" }}
-{{- end }}
-{{- range $purpose, $namespace := $namespaces }}
+{{- range $role, $rules := include "wasm-ccm.rules" . | fromJson }}
+{{- $purpose := splitList "/" $role | first }}
+{{- $namespace := splitList "/" $role | last }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
 {{- $name := printf "%s:%s" (include "wasm-ccm.fullname" $) $purpose }}
 {{- range $binding := list false true }}
@@ -34,7 +26,14 @@ subjects:
     namespace: {{ $.Release.Namespace }}
 {{- else }}
 rules:
-  {{- include (printf "wasm-ccm.rules.%s" $purpose) $ | nindent 2 }}
+  {{- range $rules }}
+  - apiGroups: {{ toJson .apiGroups }}
+    resources: {{ toJson .resources }}
+    {{- with .resourceNames }}
+    resourceNames: {{ toJson . }}
+    {{- end }}
+    verbs: [{{ join ", " .verbs }}]
+  {{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -4,6 +4,7 @@ mod host;
 mod nodes;
 mod plugins;
 mod rivals;
+mod undone;
 
 use super::api::Unseen;
 use super::facts::Facts;
@@ -20,10 +21,13 @@ pub fn all(facts: &Facts) -> Vec<Finding> {
         rivals::allocator,
         plugins::talos,
         plugins::plugins,
+        undone::held,
         nodes::kubelets,
         nodes::pools,
         nodes::stuck,
         nodes::certificates,
+        undone::nodes,
+        undone::services,
     ];
     checks.into_iter().flat_map(|check: fn(&Facts) -> Vec<Finding>| check(facts)).collect()
 }
@@ -49,14 +53,6 @@ fn unseen(check: &'static str, what: &str, error: &Unseen) -> Vec<Finding> {
                 .of(check, format!("cannot {what}: {}", error.message))
                 .fix("check the API server and etcd, or raise --timeout"),
         ],
-    }
-}
-
-/// The first few of many names.
-fn some_of(names: &[&str]) -> String {
-    match names.split_at_checked(5) {
-        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
     }
 }
 

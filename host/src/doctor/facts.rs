@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::api::{Seen, Unseen};
 use super::inside::Account;
-use super::objects::{Csr, Event, Lease, Name, Pod, TalosAccount, Workload};
+use super::objects::{Csr, Event, Lease, Name, Pod, Service, TalosAccount, Workload};
 use super::rights::Review;
 use super::setup::Setup;
 use crate::node::Node;
@@ -31,8 +31,11 @@ pub struct Facts {
     pub rights: Option<Seen<Review>>,
     pub statuses: Vec<Status>,
     pub nodes: Seen<Vec<Arc<Node>>>,
-    /// The warnings about Nodes and certificate requests, newest first.
+    /// The warnings about Nodes, Services and certificate requests, newest first.
     pub events: Vec<Event>,
+    pub services: Seen<Vec<Service>>,
+    /// Each plugin whose change the guard holds, and that change with the command that approves it.
+    pub holds: Vec<(String, String)>,
     pub control_plane: Seen<Vec<Pod>>,
     /// A 404 means that Talos has not defined the resource.
     pub talos_accounts: Seen<Vec<TalosAccount>>,

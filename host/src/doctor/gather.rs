@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::time::timeout;
 
 use super::Options;
 use super::api::{Api, Seen};
@@ -15,8 +16,10 @@ use super::rights;
 use super::setup::{Setup, settings_in_pod};
 use crate::config::HostConfig;
 use crate::config_map::{self, ConfigMap};
+use crate::guard;
+use crate::ledger::{self, Ledger};
 use crate::node::Node;
-use crate::plugins::saved::{KIND_LABEL, Status};
+use crate::plugins::saved::{self, KIND_LABEL, Status};
 use crate::query::{self, Question};
 
 const SYSTEM: &str = "kube-system";
@@ -36,10 +39,11 @@ pub async fn facts(client: kube::Client, options: &Options) -> Seen<Facts> {
 
     let account_namespace = options.service_account.as_ref().map(|it| &*it.namespace);
     let namespaces = distinct([Some(&*options.namespace), Some(SYSTEM), account_namespace]);
-    let (workloads, nodes, events, control_plane, csrs) = tokio::join!(
+    let (workloads, nodes, events, services, control_plane, csrs) = tokio::join!(
         workloads(api, &namespaces),
         api.list::<Arc<Node>>("/api/v1/nodes", &[]),
         events(api),
+        api.list("/api/v1/services", &[]),
         api.list("/api/v1/namespaces/kube-system/pods", &[("labelSelector", "tier=control-plane")]),
         api.list(
             "/apis/certificates.k8s.io/v1/certificatesigningrequests",
@@ -74,6 +78,8 @@ pub async fn facts(client: kube::Client, options: &Options) -> Seen<Facts> {
         statuses,
         nodes,
         events,
+        services,
+        holds: Vec::new(),
         control_plane,
         talos_accounts: Ok(Vec::new()),
         csrs,
@@ -95,7 +101,8 @@ pub async fn facts(client: kube::Client, options: &Options) -> Seen<Facts> {
     if account.is_some() && (facts.rights.is_none() || options.service_account.is_some()) {
         facts.rights = Some(rights::review(api, &setup, account.as_ref()).await);
     }
-    if setup.uses_talos {
+    facts.holds = holds(api, setup.ledger.as_ref().or(facts.lease.as_ref())).await;
+    if setup.uses_talos() {
         facts.talos_accounts =
             api.list_in("talos.dev/v1alpha1", "serviceaccounts", &[&setup.namespace]).await;
     }
@@ -108,7 +115,7 @@ pub(super) fn leader_may_answer(facts: &Facts) -> bool {
         return false;
     }
     match facts.own_lease() {
-        Some(lease) => lease.is_live && lease.stranger().is_none(),
+        Some(lease) => lease.is_live && lease.stranger().is_none() && !lease.is_placeholder(),
         None if facts.leases.is_err() => true,
         None if facts.lease.is_some() => false,
         // A host without leader election leaves no Lease.
@@ -119,7 +126,7 @@ pub(super) fn leader_may_answer(facts: &Facts) -> bool {
 async fn ask(api: &Api, namespace: &str) -> Result<Account, String> {
     let question = Question::Doctor { limit: api.timeout };
     let limit = api.timeout + QUERY_OVERHEAD;
-    match tokio::time::timeout(limit, query::ask(&api.client, namespace, &question)).await {
+    match timeout(limit, query::ask(&api.client, namespace, &question)).await {
         Ok(answer) => answer.map_err(|error| format!("{error:#}")),
         Err(_) => Err(format!("no answer within {limit:?}")),
     }
@@ -211,23 +218,48 @@ async fn leases(
     (Ok(leases), own)
 }
 
-async fn statuses(api: &Api, namespace: &str) -> Vec<Status> {
+/// `lease` is the install's ledger or its election Lease. Without one, every install counts.
+async fn holds(api: &Api, lease: Option<&Name>) -> Vec<(String, String)> {
+    let namespace = lease.map_or(SYSTEM, |lease| &lease.namespace);
+    // Whoever may not list Leases is told so by another check.
+    let Ok(Ok(ledgers)) = timeout(api.timeout, Ledger::find(&api.client, namespace)).await else {
+        return Vec::new();
+    };
+    let mut described = Vec::new();
+    for ledger in ledgers {
+        let names = [ledger::name(&ledger.install.name), ledger.install.name.clone()];
+        if lease.is_none_or(|lease| names.contains(&lease.name)) {
+            let holds = guard::holds(&ledger).into_iter();
+            described.extend(
+                holds.map(|(plugin, hold)| (plugin.to_string(), hold.describe(&ledger, &plugin))),
+            );
+        }
+    }
+    described
+}
+
+async fn statuses(api: &Api, plugin_namespace: &str) -> Vec<Status> {
+    let found = timeout(api.timeout, saved::state_namespace(&api.client, plugin_namespace)).await;
+    let Ok(namespace) = &found else { return Vec::new() };
     let selector = format!("{KIND_LABEL}=status");
     let maps =
         api.list::<ConfigMap>(&config_map::path(namespace), &[("labelSelector", &selector)]).await;
     maps.iter().flatten().filter_map(Status::read).collect()
 }
 
-/// The Events of objects without a namespace are kept in `default`.
 async fn events(api: &Api) -> Vec<Event> {
-    let about = async |kind: &str| -> Vec<Event> {
+    let about = async |kind: &str, path: &str| -> Vec<Event> {
         let selector = format!("type=Warning,involvedObject.kind={kind}");
-        api.list("/api/v1/namespaces/default/events", &[("fieldSelector", &selector)])
-            .await
-            .unwrap_or_default()
+        api.list(path, &[("fieldSelector", &selector)]).await.unwrap_or_default()
     };
-    let (mut events, more) = tokio::join!(about("Node"), about("CertificateSigningRequest"));
-    events.extend(more);
+    // The Events of objects without a namespace are kept in `default`.
+    let default = "/api/v1/namespaces/default/events";
+    let lists = tokio::join!(
+        about("Node", default),
+        about("CertificateSigningRequest", default),
+        about("Service", "/api/v1/events"),
+    );
+    let mut events = [lists.0, lists.1, lists.2].concat();
     events.sort_by_key(|event| Reverse(event.last_timestamp));
     events
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::commands::object_name;
+use crate::node::keys::OWN_DOMAIN;
 
 /// The name of the binary, of its image, and of its writes in `managedFields`.
 const PROGRAM: &str = "wasm-ccm";
@@ -174,6 +175,19 @@ pub struct CsrStatus {
     pub conditions: Vec<Condition>,
 }
 
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Service {
+    pub metadata: Metadata,
+    pub status: ServiceStatus,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct ServiceStatus {
+    pub conditions: Vec<Condition>,
+}
+
 /// A `talos.dev` ServiceAccount.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -231,6 +245,11 @@ impl Lease {
     /// The program that holds it, if that is not a wasm-ccm.
     pub fn stranger(&self) -> Option<&str> {
         self.writer().filter(|writer| *writer != PROGRAM)
+    }
+
+    /// Whether a host found it missing, and holds it in the name of whoever may still lead.
+    pub fn is_placeholder(&self) -> bool {
+        self.spec.holder_identity.split_once('/').is_some_and(|(domain, _)| domain == OWN_DOMAIN)
     }
 
     pub fn is_held(&self) -> bool {

@@ -1,5 +1,7 @@
 //! What a host must be allowed to do, and asking the API server whether it is.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -30,79 +32,83 @@ pub struct Review {
     pub denied: Vec<Right>,
 }
 
-/// The chart's `_rules.tpl` gives these; an end-to-end test holds the two together.
-pub fn needed(setup: &Setup) -> Vec<Right> {
-    use Controller::{Csr, Ipam, Lifecycle, Node, Route, Service};
-    const ANYWHERE: (&str, &str) = ("", "");
-    const CERTIFICATES: &str = "certificates.k8s.io";
-    let mut rights = Vec::new();
-    let mut add = |verbs: &str,
-                   group: &str,
-                   resource: &str,
-                   (namespace, name): (&str, &str),
-                   optional: Option<&str>| {
-        rights.extend(verbs.split(' ').map(|verb| Right {
-            namespace: namespace.to_owned(),
-            group: group.to_owned(),
-            resource: resource.to_owned(),
-            name: name.to_owned(),
-            verb: verb.to_owned(),
-            optional: optional.map(str::to_owned),
-        }));
-    };
+/// A row of the table from which the chart makes its roles too.
+#[derive(Deserialize)]
+struct Row {
+    #[serde(default)]
+    when: Vec<String>,
+    builtin: Option<String>,
+    #[serde(default)]
+    group: String,
+    resource: String,
+    objects: Option<String>,
+    verbs: Vec<String>,
+    optional: Option<String>,
+}
 
-    add("get list watch", "", "nodes", ANYWHERE, None);
-    if [Node, Lifecycle, Ipam].into_iter().any(|it| setup.runs(it)) {
-        add("patch", "", "nodes", ANYWHERE, None);
-    }
-    if setup.runs(Lifecycle) {
-        add("delete", "", "nodes", ANYWHERE, None);
-    }
-    if setup.runs(Node) || (setup.runs(Route) && setup.has_cloud_network) {
-        add("patch", "", "nodes/status", ANYWHERE, None);
-    }
-    if setup.runs(Service) && setup.has_cloud_network {
-        add("list watch", "", "services", ANYWHERE, None);
-        add("patch", "", "services/status", ANYWHERE, None);
-        for map in setup
-            .config_maps
-            .iter()
-            .filter(|map| !map.contains('*'))
-            .filter_map(|map| map.split_once('/'))
-        {
-            add("get", "", "configmaps", map, None);
+static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| {
+    let text = include_str!("../../../charts/wasm-ccm/rights.yaml");
+    crate::config::yaml::parse(text).expect("the tests read rights.yaml")
+});
+
+pub fn needed(setup: &Setup) -> Vec<Right> {
+    let applies = |row: &&Row| {
+        (row.when.is_empty() || row.when.iter().any(|feature| is_on(setup, feature)))
+            && row.builtin.as_ref().is_none_or(|name| setup.builtins.contains(name))
+    };
+    let mut rights = Vec::new();
+    for row in TABLE.iter().filter(applies) {
+        for Name { namespace, name } in objects(setup, row.objects.as_deref().unwrap_or("/")) {
+            for verb in &row.verbs {
+                let right = Right {
+                    namespace: namespace.clone(),
+                    group: row.group.clone(),
+                    resource: row.resource.clone(),
+                    name: name.clone(),
+                    verb: verb.clone(),
+                    optional: row.optional.clone(),
+                };
+                if !rights.contains(&right) {
+                    rights.push(right);
+                }
+            }
         }
     }
-    if setup.runs(Csr) {
-        add("list watch", CERTIFICATES, "certificatesigningrequests", ANYWHERE, None);
-        add("update", CERTIFICATES, "certificatesigningrequests/approval", ANYWHERE, None);
-        add("approve", CERTIFICATES, "signers", ("", "kubernetes.io/kubelet-serving"), None);
-    }
-    if let Some(Name { namespace, name }) = &setup.lease {
-        add("create", "coordination.k8s.io", "leases", (namespace, ""), None);
-        add("get update", "coordination.k8s.io", "leases", (namespace, name), None);
-    }
-    if let Some(name) = &setup.host_config_map {
-        add("list watch", "", "configmaps", (&setup.namespace, name), None);
-    }
-    if let Some(namespace) = &setup.plugin_namespace {
-        add("list watch create update patch delete", "", "configmaps", (namespace, ""), None);
-    }
-    for secret in &setup.secrets {
-        add("get", "", "secrets", (&setup.namespace, secret), None);
-    }
-
-    add("create patch", "", "events", ANYWHERE, Some("no Event says why something waits"));
-    if setup.serves_metrics {
-        let loss = Some("/metrics cannot check its callers");
-        add("create", "authentication.k8s.io", "tokenreviews", ANYWHERE, loss);
-        add("create", "authorization.k8s.io", "subjectaccessreviews", ANYWHERE, loss);
-    }
-    if setup.uses_talos {
-        let loss = Some("talos.default is found only through cluster DNS");
-        add("list", "discovery.k8s.io", "endpointslices", ("default", ""), loss);
-    }
     rights
+}
+
+fn is_on(setup: &Setup, feature: &str) -> bool {
+    match Controller::ALL.into_iter().find(|controller| controller.names().contains(&feature)) {
+        Some(Controller::Route | Controller::Service) if !setup.has_cloud_network => false,
+        Some(controller) => setup.runs(controller),
+        None if feature == "client-ca" => setup.reads_client_ca,
+        None => feature == "metrics" && setup.serves_metrics,
+    }
+}
+
+/// The objects that a row names, by one of the lists that the chart has too, or else outright.
+fn objects(setup: &Setup, objects: &str) -> Vec<Name> {
+    let own = |name: &String| Name::new(&setup.namespace, name);
+    let all_in = |namespace: &String| Name::new(namespace, "");
+    let split =
+        |text: &str| text.split_once('/').map(|(namespace, name)| Name::new(namespace, name));
+    let leases = setup.ledger.iter().chain(&setup.lease);
+    match objects {
+        "hostConfig" => setup.host_config_map.iter().map(own).collect(),
+        "grantedSecrets" => setup.secrets.iter().map(own).collect(),
+        "grantedConfigMaps" => setup
+            .config_maps
+            .iter()
+            .filter(|it| !it.contains('*'))
+            .filter_map(|it| split(it))
+            .collect(),
+        "pluginNamespace" => setup.plugin_namespace.iter().map(all_in).collect(),
+        "stateNamespace" => setup.state_namespace.iter().map(all_in).collect(),
+        "leaseNamespace" => leases.map(|lease| all_in(&lease.namespace)).collect(),
+        "electionLease" => setup.lease.iter().cloned().collect(),
+        "ledgerLease" => setup.ledger.iter().cloned().collect(),
+        _ => split(objects).into_iter().collect(),
+    }
 }
 
 /// Who the API server takes the caller for. Servers before 1.28 do not say.

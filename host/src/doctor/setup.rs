@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::objects::Name;
 use crate::config::HostConfig;
 use crate::config::grant::Role;
+use crate::ledger;
 use crate::settings::{Controller, Settings};
 
 /// It travels between versions of the binary, so every field has a default.
@@ -17,13 +18,18 @@ pub struct Setup {
     controllers: BTreeSet<String>,
     /// `None` without leader election.
     pub lease: Option<Name>,
+    /// The Lease that holds the ledger, also without leader election.
+    pub ledger: Option<Name>,
     pub namespace: String,
     pub plugin_namespace: Option<String>,
+    pub state_namespace: Option<String>,
     pub host_config_map: Option<String>,
     pub serves_metrics: bool,
+    pub reads_client_ca: bool,
     pub pod_ranges: Vec<IpNet>,
     pub service_ranges: Vec<IpNet>,
-    pub uses_talos: bool,
+    /// The built-in plugins that a flag or a grant names.
+    pub builtins: BTreeSet<String>,
     /// Whether any plugin may make routes or load balancers. If none may, those controllers idle.
     pub has_cloud_network: bool,
     /// Those that grants name, in [`Self::namespace`].
@@ -38,17 +44,24 @@ impl Setup {
         let provider = settings.cloud_provider.as_deref();
         let bound = grants().flat_map(|grant| grant.secrets.values().chain(&grant.pull_secret));
         let network_roles = BTreeSet::from([Role::Routes, Role::LoadBalancers]);
+        let trusted = grants().flat_map(|grant| &grant.trust);
+        let trusted = trusted.filter_map(|code| code.strip_prefix("builtin:"));
+        let serving = &settings.serving;
         Self {
             controllers: settings.controllers.iter().map(|it| it.name().to_owned()).collect(),
             lease: settings.election.as_ref().map(|it| Name::new(&it.namespace, &it.name)),
+            ledger: Some(Name::new(&settings.lease.namespace, &ledger::name(&settings.lease.name))),
+            state_namespace: settings.state_namespace.clone(),
             namespace: settings.namespace.clone(),
             plugin_namespace: settings.plugin_namespace.clone(),
             host_config_map: settings.host_config_map.clone(),
-            serves_metrics: settings.serving.address.is_some(),
+            serves_metrics: serving.address.is_some(),
+            reads_client_ca: serving.address.is_some()
+                && serving.client_ca_file.is_none()
+                && !serving.skip_client_ca_lookup,
             pod_ranges: settings.cluster_cidrs.clone(),
             service_ranges: settings.service_cidrs.clone(),
-            uses_talos: provider == Some("talos")
-                || grants().flat_map(|grant| &grant.trust).any(|code| code == "builtin:talos"),
+            builtins: trusted.chain(provider).map(str::to_owned).collect(),
             has_cloud_network: matches!(provider, Some("gce" | "hcloud"))
                 || grants().any(|grant| !grant.roles.is_disjoint(&network_roles)),
             secrets: bound.filter_map(|it| it.split('/').next()).map(str::to_owned).collect(),
@@ -59,6 +72,10 @@ impl Setup {
     /// The least that any host does, for an account whose flags are unknown.
     pub fn minimal(lease: Option<Name>) -> Self {
         Self { controllers: [Controller::Node.name().to_owned()].into(), lease, ..Self::default() }
+    }
+
+    pub fn uses_talos(&self) -> bool {
+        self.builtins.contains("talos")
     }
 
     pub fn runs(&self, controller: Controller) -> bool {
@@ -76,8 +93,12 @@ pub fn settings_in_pod(flags: &[&str], namespace: &str) -> Result<Settings, Stri
             text.lines().next().unwrap_or_default().to_owned()
         })?;
     settings.namespace = namespace.to_owned();
-    if !flags.iter().any(|flag| flag.replace('_', "-").contains("-plugin-namespace")) {
+    let has = |name: &str| flags.iter().any(|flag| flag.replace('_', "-").contains(name));
+    if !has("-plugin-namespace") {
         settings.plugin_namespace = settings.plugin_namespace.map(|_| namespace.to_owned());
+    }
+    if !has("-state-namespace") {
+        settings.state_namespace.clone_from(&settings.plugin_namespace);
     }
     Ok(settings)
 }

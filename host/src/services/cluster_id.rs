@@ -1,7 +1,7 @@
 //! The ID by which a cloud tells this cluster's shared resources from another's, kept in a ConfigMap.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{Api, ObjectMeta, PostParams};
+use kube::api::{Api, ObjectMeta, Patch, PatchParams};
 
 use crate::cluster::client::describe;
 use crate::config::grant::{Denial, Grant, covers};
@@ -59,8 +59,10 @@ pub async fn obtain(
             data: Some(keys.iter().map(|key| (key.clone(), id.clone())).collect()),
             ..ConfigMap::default()
         };
-        // If somebody else was quicker this fails, and the next try reads their ID.
-        config_maps.create(&PostParams::default(), &created).await.map_err(failed)?;
+        // RBAC can limit an apply by name, which it cannot do for a create. As a manager that is
+        // new each time, this conflicts with any ID that came first, and the next try reads that.
+        let params = PatchParams::apply(&format!("wasm-ccm-{id}"));
+        config_maps.patch(name, &params, &Patch::Apply(&created)).await.map_err(failed)?;
     }
     Ok(id)
 }

@@ -78,6 +78,10 @@ impl Cluster {
 
     /// `helm install` or `helm upgrade`, with each text as a values file.
     pub async fn helm(&self, verb: &str, values: &[&str]) {
+        self.helm_command(verb, values).ok().await;
+    }
+
+    pub fn helm_command(&self, verb: &str, values: &[&str]) -> Cmd {
         let mut helm =
             self.plane.helm().args([verb, "wasm-ccm", "--namespace", NAMESPACE]).arg(chart());
         for (index, text) in values.iter().enumerate() {
@@ -86,7 +90,7 @@ impl Cluster {
                 self.plane.write_file(&format!("values-{index}.yaml"), text),
             );
         }
-        helm.ok().await;
+        helm
     }
 
     pub async fn uninstall(&self) {
@@ -130,7 +134,28 @@ impl Cluster {
         assert!(!own.is_empty() && forbidden.is_empty(), "the chart's roles lack {forbidden:?}");
     }
 
-    async fn create(&self, object: Value) {
+    /// Runs the pod of `helm test` to its end, and returns whether it passed, with its log.
+    pub async fn helm_test(&self) -> (bool, String) {
+        let hooks = self.plane.helm().args(["get", "hooks", "wasm-ccm", "--namespace", NAMESPACE]);
+        let mut hook: Value = serde_saphyr::from_str(&hooks.ok().await).unwrap();
+        assert_eq!(hook["metadata"]["annotations"]["helm.sh/hook"], "test");
+        let check = self.plane.kubectl().args(["create", "--dry-run=server", "-f", "-"]);
+        check.stdin(hook.to_string()).ok().await;
+        // The harness takes a host's port from its probe.
+        hook["spec"]["containers"][0]["readinessProbe"] = json!({"httpGet": {"port": 1}});
+        let pod = serde_json::from_value(hook["spec"].take()).unwrap();
+        let test = self.plane.run_pod(BINARY, NAMESPACE, &pod).await;
+        (test.wait_exit().await.success(), test.logs())
+    }
+
+    pub async fn may(&self, namespace: &str, right: &str) -> bool {
+        let question = ["auth", "can-i", "--namespace", namespace, "--as", ACCOUNT];
+        let answer = self.plane.kubectl().args(question).args(right.split(' ')).run().await.stdout;
+        assert!(["yes\n", "no\n"].contains(&&*answer), "{right}: {answer}");
+        answer == "yes\n"
+    }
+
+    pub async fn create(&self, object: Value) {
         self.plane
             .kubectl()
             .args(["create", "--validate=false", "-f", "-"])

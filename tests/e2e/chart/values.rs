@@ -81,6 +81,25 @@ async fn mistakes_are_refused_with_their_name() {
         ("plugins: {a: {code: x, roles: [instances]}}", "plugins.a.grant.trust"),
         ("plugins: {a: {code: x, secrets: {'env:A': a/b}}}", "plugins.a.grant.trust"),
         ("extraArgs: [--controllers=route]", "enabledControllers"),
+        (
+            "{lifecycleProvider: proxmox, existingConfigSecret: a, enabledControllers: [cloud-node, node-csr-approval]}",
+            "add cloud-node-lifecycle, or",
+        ),
+        (
+            "{lifecycleProvider: hcloud, clusterCIDR: 10.0.0.0/8, enabledControllers: [cloud-node, -service]}",
+            "add cloud-node-lifecycle, route, or",
+        ),
+        ("config: {clusters: [{url: x}]}", "set provider: proxmox"),
+        ("existingConfigSecret: proxmox-cloud-controller-manager", "set provider: proxmox"),
+        ("{existingConfigSecret: a, plugins: {talos: {config: b}}}", "in plugins.talos"),
+        (
+            "{provider: hcloud, networking: {enabled: true}}",
+            "clusterCIDR (by default 10.244.0.0/16)",
+        ),
+        (
+            "{provider: hcloud, image: {pullSecrets: []}}",
+            "image.pullSecrets becomes imagePullSecrets",
+        ),
         ("provider: proxmox", "plugins.proxmox.config.clusters"),
         (
             "{provider: proxmox, plugins: {proxmox: {config: {clusters: [{token_secret: x}]}}}}",
@@ -121,6 +140,127 @@ async fn rights_follow_the_enabled_controllers() {
             writes.extend(verbs.map(|verb| format!("{resource}:{verb}")));
         }
         assert_eq!(writes.join(" "), expected, "{values}");
+    }
+}
+
+#[tokio::test]
+async fn the_roles_write_config_maps_only_in_the_state_namespace_or_by_name() {
+    for (values, state, is_created) in [
+        ("provider: gce", "wasm-ccm-state", true),
+        (
+            "{pluginNamespace: plugins, stateNamespace: kept, createStateNamespace: false}",
+            "kept",
+            false,
+        ),
+    ] {
+        let objects = objects(template(values)).await;
+        let mut writable = Vec::new();
+        for role in objects.iter().filter(|object| object["rules"].is_array()) {
+            for rule in role["rules"].as_array().unwrap() {
+                let mut verbs = rule["verbs"].as_array().unwrap().iter().filter_map(Value::as_str);
+                let writes = verbs.any(|verb| !["get", "list", "watch"].contains(&verb));
+                let is_own = rule["resourceNames"] == json!(["ingress-uid"]);
+                if writes && rule["resources"][0] == "configmaps" && !is_own {
+                    writable.push(&role["metadata"]["namespace"]);
+                }
+            }
+        }
+        assert_eq!(writable, [state], "{values}");
+        assert_eq!(find(&objects, "ConfigMap", "wasm-ccm-state")["data"]["namespace"], state);
+        let is_state = |it: &Value| it["kind"] == "Namespace" && it["metadata"]["name"] == state;
+        assert_eq!(objects.iter().any(is_state), is_created, "{values}");
+    }
+}
+
+#[tokio::test]
+async fn a_plugin_with_only_a_grant_gets_its_secrets_and_no_config_map() {
+    let values =
+        "plugins: {inventory: {secrets: {'env:TOKEN': cmdb/token}, grant: {trust: [any]}}}";
+    let objects = objects(template(values)).await;
+    let config = find(&objects, "ConfigMap", "wasm-ccm")["data"]["config.yaml"].as_str().unwrap();
+    let grant = HostConfig::parse(config).unwrap().grant("inventory");
+    assert_eq!(grant.secrets["env:TOKEN"], "cmdb/token");
+    assert_eq!(find(&objects, "Role", "wasm-ccm:config")["rules"][1]["resourceNames"][0], "cmdb");
+    assert!(objects.iter().all(|object| object["metadata"]["name"] != "inventory"));
+}
+
+#[tokio::test]
+async fn the_proxmox_charts_pod_values_reach_the_pod() {
+    let values = json!({
+        "provider": "proxmox",
+        "config": {"features": {"provider": "default"}, "clusters": [{"url": "https://pve", "region": "a"}]},
+        "hostAliases": [{"ip": "192.0.2.1", "hostnames": ["pve"]}],
+        "initContainers": [{"name": "tunnel", "image": "tunnel"}],
+        "dnsPolicy": "",
+    });
+    let objects = objects(template(&values.to_string())).await;
+    let pod = &find(&objects, "Deployment", "wasm-ccm")["spec"]["template"]["spec"];
+    for field in ["hostAliases", "initContainers"] {
+        assert_eq!(pod[field], values[field]);
+    }
+    assert_eq!(pod["dnsPolicy"], "Default");
+}
+
+#[tokio::test]
+async fn a_held_change_fires_its_alert_and_a_released_one_does_not() {
+    let series = |plugin: &str, values: &str| {
+        let series = format!("wasm_ccm_nodes_held{{job=\"wasm-ccm\", plugin=\"{plugin}\"}}");
+        json!({"series": series, "values": values})
+    };
+    let firing = "ALERTS{alertname=\"WasmCcmChangeHeld\", alertstate=\"firing\"}";
+    let test = json!({
+        "rule_files": [chart().join("monitoring/alerts.yaml")],
+        "tests": [{
+            "interval": "1m",
+            "input_series": [series("racks", "0 16 16 16 16"), series("teams", "3 3 3 0 0")],
+            "promql_expr_test": [{
+                "expr": format!("count by (plugin) ({firing})"),
+                "eval_time": "4m",
+                "exp_samples": [{"labels": "{plugin=\"racks\"}", "value": 1}],
+            }],
+        }],
+    });
+    let scratch = Scratch::create();
+    let file = scratch.write("test.yaml", test.to_string());
+    tool("promtool").args(["test", "rules"]).arg(file).ok().await;
+}
+
+#[tokio::test]
+async fn the_talos_ccms_metrics_are_recorded_under_their_old_names() {
+    let series = |name: &str, labels: &str, value: &str| json!({"series": format!("wasm_ccm_{name}{{job=\"wasm-ccm\", {labels}}}"), "values": value});
+    let expect = |expr: &str, value: u32| {
+        let samples = json!([{"labels": "{}", "value": value}]);
+        json!({"expr": format!("sum({expr})"), "eval_time": "0m", "exp_samples": samples})
+    };
+    let test = json!({
+        "rule_files": [chart().join("monitoring/talos.yaml")],
+        "tests": [{
+            "input_series": [
+                series("endpoint_errors_total", r#"plugin="talos", kind="retryable""#, "2"),
+                series("endpoint_requests_total", r#"plugin="talos", code="14""#, "3"),
+                series("endpoint_requests_total", r#"plugin="talos", code="0""#, "100"),
+                series("csr_decisions_total", r#"decision="denied""#, "7"),
+                series("csr_decisions_total", r#"decision="approved""#, "9"),
+            ],
+            "promql_expr_test": [
+                expect("talosccm_api_request_errors_total", 5),
+                expect(r#"talosccm_csr_approval_count{status="deny"}"#, 7),
+            ],
+        }],
+    });
+    let scratch = Scratch::create();
+    let file = scratch.write("test.yaml", test.to_string());
+    tool("promtool").args(["test", "rules"]).arg(file).ok().await;
+}
+
+#[tokio::test]
+async fn no_mask_size_hides_the_one_that_talos_gives_with_its_ranges() {
+    for (more, has_flag) in [("", false), ("clusterCIDR: 'fd00::/64'", true)] {
+        let values = format!("enabledControllers: [cloud-node, nodeipam]\n{more}");
+        assert_eq!(
+            template(&values).ok().await.contains("--node-cidr-mask-size-ipv6=80"),
+            has_flag
+        );
     }
 }
 
@@ -181,7 +321,7 @@ async fn alerts_and_dashboard_are_valid_and_read_metrics_that_the_host_has() {
     let (scratch, rules) = (Scratch::create(), rules.to_string());
     tool("promtool").args(["check", "rules"]).arg(scratch.write("rules.yaml", &rules)).ok().await;
 
-    let selector = Regex::new(r"(\w+?)(_bucket)?\{job=").unwrap();
+    let selector = Regex::new(r"(\w+?)(_bucket|_sum|_count)?\{job=").unwrap();
     let names: BTreeSet<_> =
         selector.captures_iter(&rules).map(|found| found[1].to_owned()).collect();
     assert!(names.len() > 10, "{names:?}");

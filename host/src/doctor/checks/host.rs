@@ -129,6 +129,9 @@ pub fn leader(facts: &Facts) -> Vec<Finding> {
         (Some(lease), _) => {
             let (holder, name) = (&lease.spec.holder_identity, lease.metadata.full_name());
             match lease.stranger().filter(|_| facts.account().is_none()) {
+                None if lease.is_placeholder() => Level::Warning
+                    .of(CHECK, format!("the Lease {name} was missing, so any earlier leader gets time to stop"))
+                    .fix("wait for --leader-elect-lease-duration, 15 seconds by default"),
                 None => Level::Ok.of(CHECK, format!("{holder} holds the Lease {name}")),
                 Some(program) => Level::Failure
                     .of(CHECK, format!("another program, {program}, holds the Lease {name} as {holder}"))

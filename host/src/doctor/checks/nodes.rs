@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{some_of, unseen};
+use super::unseen;
 use crate::doctor::facts::Facts;
 use crate::doctor::inside::WAITING_REASONS;
 use crate::doctor::objects::{Csr, Event};
-use crate::doctor::report::{Finding, Level, count};
+use crate::doctor::report::{Finding, Level, count, some_of};
 use crate::ipam::plan::Plan;
 use crate::ipam::survey::{OddityKind, Survey};
 use crate::node::Node;
@@ -52,8 +52,8 @@ pub fn kubelets(facts: &Facts) -> Vec<Finding> {
         level
             .of(CHECK, summary)
             .details([some_of(&names)])
-            .fix("start each kubelet with --cloud-provider=external; on Talos, in machine.kubelet.extraArgs:")
-            .fix("cloud-provider: external"),
+            .fix("start each kubelet with --cloud-provider=external; on Talos, in every machine config:")
+            .fix("cluster: {externalCloudProvider: {enabled: true}}"),
     ]
 }
 

@@ -138,7 +138,7 @@ fn without_leader(facts: &Facts) -> Vec<Finding> {
 
 pub fn talos(facts: &Facts) -> Vec<Finding> {
     const CHECK: &str = "talos";
-    let Some(setup) = facts.setup.as_ref().filter(|setup| setup.uses_talos) else {
+    let Some(setup) = facts.setup.as_ref().filter(|setup| setup.uses_talos()) else {
         return Vec::new();
     };
     let mut probes = facts.account().into_iter().flat_map(|account| &account.plugins);
@@ -152,7 +152,7 @@ pub fn talos(facts: &Facts) -> Vec<Finding> {
     };
     let namespace = &setup.namespace;
     let enable = |finding: Finding| {
-        finding.fix("set this in machine.features of every control plane's machine config:").fix(format!(
+        finding.fix("set this in machine.features of every control plane's machine config, or the two lists in its KubeTalosAPIAccessConfig if it has that document:").fix(format!(
             "kubernetesTalosAPIAccess: {{enabled: true, allowedRoles: [\"os:reader\"], allowedKubernetesNamespaces: [{namespace}]}}"
         ))
     };

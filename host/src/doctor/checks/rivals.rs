@@ -1,9 +1,9 @@
 //! Whether another program does the host's work too.
 
-use super::{some_of, unseen};
+use super::unseen;
 use crate::doctor::facts::Facts;
 use crate::doctor::objects::{Container, Lease, Pod};
-use crate::doctor::report::{Finding, Level};
+use crate::doctor::report::{Finding, Level, some_of};
 use crate::settings::Controller;
 
 /// In the name of every upstream CCM's image and Lease.
@@ -72,7 +72,7 @@ pub fn allocator(facts: &Facts) -> Vec<Finding> {
         Level::Failure
             .of(CHECK, "kube-controller-manager assigns pod ranges too, so two Nodes can get the same")
             .details([some_of(&allocating)])
-            .fix("add -node-ipam-controller to its --controllers; on Talos, in cluster.controllerManager.extraArgs:")
+            .fix("add -node-ipam-controller to its --controllers; on Talos, in the extraArgs of the document KubeControllerManagerConfig, or of cluster.controllerManager if there is none:")
             .fix(r#"controllers: "*,tokencleaner,-node-ipam-controller""#)
     };
     vec![finding]

@@ -61,6 +61,12 @@ fn event(uid: &str, reason: &str, at: &str) -> crate::doctor::objects::Event {
     )
 }
 
+fn service(status: &str, message: &str) -> crate::doctor::objects::Service {
+    let condition = json!({"type": "LoadBalancerReady", "status": status, "message": message});
+    let conditions = if status.is_empty() { json!([]) } else { json!([condition]) };
+    read(json!({"metadata": {"uid": "web"}, "status": {"conditions": conditions}}))
+}
+
 fn go_manager(replicas: u32, flag: &str) -> Workload {
     let container = json!({"image": "example.com/hcloud-cloud-controller-manager:1", "command": ["/bin/x", flag]});
     read(json!({"spec": {"replicas": replicas, "template": {"spec": {"containers": [container]}}}}))
@@ -98,6 +104,8 @@ fn healthy() -> Facts {
         statuses: Vec::new(),
         nodes: Ok(vec![node("w1", EARLIER, json!({"providerID": "talos://w1"}))]),
         events: Vec::new(),
+        services: Ok(Vec::new()),
+        holds: Vec::new(),
         control_plane: Ok(Vec::new()),
         talos_accounts: Ok(vec![read(json!({}))]),
         csrs: Ok(Vec::new()),
@@ -163,6 +171,12 @@ fn what_only_looks_like_a_fault_draws_no_complaint() {
         },
         |it| (it.answer, it.events) = (None, vec![event("w1", "ProviderFailed", EARLIER)]),
         |it| with_ranges(it, 0..14),
+        |it| it.events = vec![event("w1", "NodeKept", EARLIER), event("gone", "NodeKept", NOW)],
+        // It is served by now.
+        |it| {
+            it.services = Ok(vec![service("True", "")]);
+            it.events = vec![event("web", "LoadBalancerNotManaged", NOW)];
+        },
     ];
     for (index, edit) in edits.iter().enumerate() {
         assert_eq!(complaints(*edit), [""; 0], "case {index}");
@@ -277,6 +291,33 @@ fn each_fault_draws_one_complaint_with_a_fix() {
             "Warning plugins",
             "still loading",
         ),
+        (
+            |it| it.leases.as_mut().unwrap()[0].spec.holder_identity = "wasm-ccm.io/unknown".into(),
+            "Warning leader",
+            "was missing",
+        ),
+        (
+            |it| it.holds = vec![("rules".into(), "run: approve".into())],
+            "Failure guard",
+            "run: approve",
+        ),
+        (|it| it.events = vec![event("w1", "NodeKept", NOW)], "Warning nodes", "as told"),
+        (|it| it.events = vec![event("w1", "RouteNotManaged", NOW)], "Warning routes", "as told"),
+        (|it| it.services = Ok(vec![service("False", "quota")]), "Warning services", "quota"),
+        (|it| it.services = Ok(vec![service("True", "skips w2")]), "Warning services", "skips w2"),
+        (
+            |it| {
+                it.services = Ok(vec![service("", "")]);
+                it.events = vec![event("web", "LoadBalancerNotManaged", NOW)];
+            },
+            "Warning services",
+            "as told",
+        ),
+        (
+            |it| it.events = vec![event("gone", "LoadBalancerOrphaned", NOW)],
+            "Warning services",
+            "as told",
+        ),
         (|it| with_ranges(it, 0..15), "Warning pools", "15 of its 16 /24"),
         (|it| with_ranges(it, 0..16), "Failure pools", "is full"),
         (|it| with_ranges(it, [3, 3]), "Failure pools", "overlaps"),
@@ -346,7 +387,10 @@ fn the_rights_follow_the_flags() {
         ("--cloud-provider=talos", "watch configmaps ccm", false),
         ("--cloud-provider=talos", "list services ", false),
         ("--cloud-provider=hcloud --cluster-cidr=$(PODS)", "list services ", true),
-        ("--leader-elect=false", "create leases kube-system", false),
+        ("--leader-elect=false", "update leases kube-system", true),
+        ("--plugin-namespace=a", "create configmaps a", true),
+        ("--plugin-namespace=a --state-namespace=b", "create configmaps a", false),
+        ("--plugin-namespace=a --state-namespace=b", "create configmaps b", true),
     ] {
         let rights = needed(&setup(flags));
         let has = rights
@@ -355,4 +399,12 @@ fn the_rights_follow_the_flags() {
         assert_eq!(has, expected, "{flags}: {right}");
     }
     assert!(settings_in_pod(&["--leader-elct"], "ccm").unwrap_err().contains("--leader-elect"));
+}
+
+#[test]
+fn a_provider_that_is_named_by_flag_needs_its_cluster_id_too() {
+    let reads_id = |flags| needed(&setup(flags)).iter().any(|it| it.name == "ingress-uid");
+    assert!(reads_id("--cloud-provider=gce"));
+    assert!(!reads_id("--cloud-provider=gce --controllers=*,-service"));
+    assert!(!reads_id("--cloud-provider=hcloud"));
 }
