@@ -50,6 +50,8 @@ pub enum Command {
     Ipam(commands::ipam::Args),
     /// Check an install, and print the fix for each failure (which exits with 1)
     Doctor(commands::doctor::Args),
+    /// Print the Helm values that replace a running Go CCM, and what would differ
+    Migrate(commands::migrate::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -64,6 +66,7 @@ impl Command {
             Self::Repair(args) => commands::execute(commands::repair::run(args)),
             Self::Ipam(args) => commands::execute(commands::ipam::run(args)),
             Self::Doctor(args) => commands::execute(commands::doctor::run(args)),
+            Self::Migrate(args) => commands::execute(commands::migrate::run(args)),
             Self::Completions { shell } => print_completions(shell),
         }
     }
@@ -103,6 +106,11 @@ pub fn host_settings(flags: Vec<OsString>) -> anyhow::Result<Settings> {
             anyhow::bail!("{}", error.to_string().trim_start_matches("error: ").trim_end())
         }
     }
+}
+
+/// These flags as `--name=value`, and the names of those that mean nothing here.
+pub(crate) fn normal_flags(flags: &[OsString]) -> Result<spelling::Normal, String> {
+    spelling::normalize(flags, &Cli::command())
 }
 
 fn parse(mut arguments: Vec<OsString>) -> Result<Invocation, clap::Error> {

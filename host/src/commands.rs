@@ -3,6 +3,7 @@
 pub mod doctor;
 pub mod explain;
 pub mod ipam;
+pub mod migrate;
 pub mod plan;
 pub mod plugin;
 pub mod repair;

@@ -26,6 +26,7 @@ pub mod ledger;
 pub mod lifecycle;
 pub mod logging;
 pub mod metrics;
+pub mod migrate;
 pub mod names;
 pub mod node;
 pub mod nodes;

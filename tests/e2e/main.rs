@@ -16,6 +16,7 @@ pub mod hcloud;
 mod hcloud_simulator;
 mod ipam;
 mod lifecycle;
+mod migrate;
 mod nodes;
 mod oci;
 mod package;

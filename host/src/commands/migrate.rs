@@ -1,0 +1,55 @@
+//! `wasm-ccm migrate`: prints the Helm values that replace a Go cloud-controller-manager.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+
+use super::Output;
+use crate::doctor::Name;
+use crate::migrate::{self, Options};
+use crate::plan::Plan;
+use crate::settings::ApiSettings;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "It changes nothing in the cluster or the cloud, and prints no secret.
+
+Examples:
+  wasm-ccm migrate > values.yaml
+  wasm-ccm migrate --preview kube-system/hcloud-cloud-controller-manager")]
+pub struct Args {
+    /// The Deployments, DaemonSets or static pods to replace [default: every CCM that runs]
+    #[arg(value_name = "NAMESPACE/NAME")]
+    names: Vec<Name>,
+    /// Also list each change to a Node, route or balancer, by asking the cloud from this machine with the old CCM's credentials
+    #[arg(long)]
+    preview: bool,
+    /// For --preview, a copy of the old CCM's config file, if that is in no Secret or ConfigMap
+    #[arg(long, value_name = "FILE", requires = "preview")]
+    cloud_config: Option<PathBuf>,
+    /// The kubeconfig file [default: KUBECONFIG, the pod's ServiceAccount, ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context in the kubeconfig [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Args { names, preview, cloud_config, kubeconfig, context, output } = args;
+    let cloud_config = cloud_config.map(|path| {
+        let bytes = std::fs::read(&path).map_err(anyhow::Error::from);
+        bytes
+            .and_then(|bytes| crate::text::decode(&bytes).map_err(|problem| anyhow!(problem)))
+            .with_context(|| format!("--cloud-config {}", path.display()))
+    });
+    let api = ApiSettings { kubeconfig, context, ..ApiSettings::default() };
+    let options = Options { api, names, preview, cloud_config: cloud_config.transpose()? };
+    let report = migrate::examine(&options).await?;
+    let text = report.render()?;
+    output.print(&report, |_| text)?;
+    let is_refused = report.preview.as_ref().is_some_and(Plan::has_refusal);
+    Ok(if is_refused { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,85 @@
+//! A Go CCM's flags, read as the host reads them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+
+use anyhow::{Context, ensure};
+
+use super::old::{OldCcm, expand};
+use crate::cli;
+use crate::settings::{Controller, Settings};
+
+pub struct Flags {
+    /// Those that the host has too. A `$(NAME)` from a Secret or the kubelet is still in the value.
+    pub given: BTreeMap<String, String>,
+    /// The names of those that mean nothing to the host.
+    pub ignored: BTreeSet<String>,
+    pub unknown: BTreeSet<String>,
+    /// With the defaults of its binary.
+    pub settings: Settings,
+    /// Those that it really runs.
+    pub controllers: BTreeSet<Controller>,
+}
+
+impl Flags {
+    pub fn of(old: &OldCcm) -> anyhow::Result<Self> {
+        let (mut given, mut ignored) = (BTreeMap::<String, String>::new(), BTreeSet::new());
+        let mut unknown = BTreeSet::new();
+        let words = words(old)?;
+        let mut rest = &words[..];
+        // One at a time, since a newer CCM may have a flag that the host does not know.
+        while let Some(first) = rest.first() {
+            let mut lengths = 1..=rest.len().min(2);
+            let read = lengths.find_map(|n| Some((n, cli::normal_flags(&rest[..n]).ok()?)));
+            let Some((length, normal)) = read else {
+                let first = first.to_string_lossy();
+                if let Some(flag) = first.strip_prefix("--") {
+                    unknown.extend(flag.split(['=', ' ']).next().map(str::to_owned));
+                }
+                rest = &rest[1..];
+                continue;
+            };
+            rest = &rest[length..];
+            ignored.extend(normal.ignored);
+            for argument in normal.arguments {
+                let Some((name, value)) = argument[2..].split_once('=') else { continue };
+                let is_list = ["controllers", "authorization-always-allow-paths"].contains(&name);
+                let value = match given.get(name) {
+                    Some(earlier) if is_list => format!("{earlier},{value}"),
+                    _ => value.to_owned(),
+                };
+                given.insert(name.to_owned(), value);
+            }
+        }
+        given.insert("cloud-provider".to_owned(), old.upstream.name.to_owned());
+
+        let known = given.iter().filter(|(_, value)| !value.contains("$("));
+        let known = known.map(|(name, value)| format!("--{name}={value}").into());
+        let settings =
+            cli::host_settings(known.collect()).with_context(|| format!("the flags of {old}"))?;
+        let mut controllers = settings.controllers.clone();
+        controllers.retain(|controller| old.upstream.controllers.contains(controller));
+        if !given.contains_key("cluster-cidr") {
+            controllers.remove(&Controller::Route);
+        }
+        Ok(Self { given, ignored, unknown, settings, controllers })
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.given.get(name).map(String::as_str)
+    }
+}
+
+/// What follows the CCM's binary, which a log wrapper with flags of its own may start.
+fn words(old: &OldCcm) -> anyhow::Result<Vec<OsString>> {
+    let words = [&old.container.command[..], &old.container.args].concat();
+    ensure!(
+        !words.iter().any(|word| word == "-c"),
+        "{old} starts through a shell, whose script cannot be read as flags: write the values by \
+         hand, as docs/migrating.md says"
+    );
+    let is_binary = |word: &String| word.starts_with('/') && word.ends_with("-controller-manager");
+    let start = words.iter().position(is_binary).map_or(0, |index| index + 1);
+    let words = words[start..].iter().map(|word| expand(word, |name| old.public_value(name)));
+    Ok(words.map(OsString::from).collect())
+}

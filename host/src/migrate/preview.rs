@@ -1,0 +1,128 @@
+//! Runs the release's plugins here, behind a fence that never opens, to list each change.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use serde_json::json;
+
+use super::Options;
+use super::config::{Config, split};
+use super::old::{StoreName, expand};
+use super::takeover::{Provider, Takeover};
+use super::upstream::ConfigFile;
+use crate::config::grant::{Grant, Role};
+use crate::config_map::ConfigMap;
+use crate::plan::{self, Plan};
+use crate::plugins::load::Loader;
+use crate::plugins::set::PluginSet;
+use crate::plugins::version::{CONFIG_KEY, MANIFEST_KEY, Version};
+use crate::text::glob_matches;
+
+/// No `file:`, or a config in the cluster could have this machine's files sent anywhere.
+const LOCAL_CREDENTIALS: [&str; 2] = ["metadata:*", "tls:insecure"];
+
+pub async fn run(takeover: &Takeover<'_>, options: &Options) -> anyhow::Result<Plan> {
+    let mut plugins = Vec::new();
+    for (index, provider) in takeover.providers.iter().enumerate() {
+        let (config, rules) = config(provider, options)?;
+        let mut grant = grant(provider);
+        match (index, takeover.providers.len()) {
+            (_, 1) => {}
+            (0, _) => grant.roles = [Role::Instances].into(),
+            _ => grant.roles.retain(|role| *role != Role::Instances),
+        }
+        let name = provider.old.upstream.name;
+        plugins.push((version(name, name, config), grant));
+        if let Some(rules) = rules {
+            let (urls, credentials, env) = Default::default();
+            let roles = [Role::Policy].into();
+            let grant = Grant { roles, urls, credentials, env, ..Grant::unrestricted() };
+            plugins.push((version("transformations", "rules", rules), grant));
+        }
+    }
+
+    let mut settings = crate::cli::host_settings(flags(takeover))?;
+    settings.api = options.api.clone();
+    settings.namespace = takeover.report.namespace.clone();
+    (settings.plugin_namespace, settings.state_namespace) = (None, None);
+    let mut leader = crate::run::onlooker(settings).await?;
+    let mut set = PluginSet::default();
+    for (version, grant) in plugins {
+        let name = &version.map.metadata.name;
+        // Each provider's Secrets are where its CCM is.
+        let own = takeover.providers.iter().find(|it| it.old.upstream.name == name);
+        let mut settings = crate::settings::Settings::clone(&leader.settings);
+        if let Some(provider) = own {
+            settings.namespace.clone_from(&provider.old.name.namespace);
+        }
+        let loader = Loader::new(&settings, &crate::cluster::client::connect(&options.api)?)?;
+        let loaded = loader.load(&version, &Arc::new(grant), None).await;
+        set.put(loaded.with_context(|| format!("--preview: the plugin {name}"))?.entry);
+    }
+    leader.plugins = tokio::sync::watch::channel(Arc::new(set)).1;
+    Ok(plan::of_host(&leader).await)
+}
+
+fn flags(takeover: &Takeover) -> Vec<OsString> {
+    let controllers: Vec<_> = takeover.controllers.iter().map(|it| it.name()).collect();
+    let carried = takeover.flags.iter().map(|(name, (value, old))| {
+        format!("--{name}={}", expand(value, |variable| old.value(&old.variable(variable)?)))
+    });
+    let own = ["--dry-run".to_owned(), format!("--controllers={}", controllers.join(","))];
+    carried.chain(own).map(OsString::from).collect()
+}
+
+/// The provider's config, and that of the rules if there are any.
+fn config(provider: &Provider, options: &Options) -> anyhow::Result<(String, Option<String>)> {
+    let old = provider.old;
+    let text = match (&provider.config, &options.cloud_config) {
+        (Config::Text(text), _) | (Config::Unreadable(_), Some(text)) => text.clone(),
+        (Config::Unreadable(path), None) => {
+            bail!("--preview cannot read {path} of {old}: pass a copy with --cloud-config")
+        }
+        (Config::None, _) => String::new(),
+    };
+    Ok(match old.upstream.config {
+        ConfigFile::Private => (text, None),
+        ConfigFile::Rules => {
+            let (own, rules) = split(&text).map_err(|error| anyhow!("{old}: {error}"))?;
+            let rules = (!rules.is_empty()).then(|| json!({"transformations": rules}).to_string());
+            (json!(own).to_string(), rules)
+        }
+        ConfigFile::Variables => {
+            let mut variables = old.variables();
+            variables.retain(|it| old.upstream.variables.iter().any(|p| glob_matches(p, &it.name)));
+            let settings = variables.iter().filter_map(|it| Some((&it.name, old.value(it)?)));
+            (json!(settings.collect::<BTreeMap<_, _>>()).to_string(), None)
+        }
+    })
+}
+
+fn grant(Provider { old, secrets, .. }: &Provider) -> Grant {
+    let mut secrets = secrets.clone();
+    for (path, key) in old.container.volume_mounts.iter().flat_map(|mount| old.files_in(mount)) {
+        if let (StoreName::Secret(secret), key) = key {
+            secrets.insert(format!("file:{path}"), format!("{secret}/{key}"));
+        }
+    }
+    // What the pod has outside a Secret, the operator can supply in this process's environment.
+    let local = old.upstream.credentials.iter().map(|credential| credential.source);
+    let env =
+        if old.upstream.config == ConfigFile::Variables { &[] } else { old.upstream.variables };
+    Grant {
+        secrets,
+        credentials: local.chain(LOCAL_CREDENTIALS).map(str::to_owned).collect(),
+        env: env.iter().map(|name| (*name).to_owned()).collect(),
+        ..Grant::unrestricted()
+    }
+}
+
+fn version(name: &str, builtin: &str, config: String) -> Version {
+    let mut map = ConfigMap::default();
+    map.metadata.name = name.to_owned();
+    map.data.insert(MANIFEST_KEY.to_owned(), format!("source: builtin:{builtin}\n"));
+    map.data.insert(CONFIG_KEY.to_owned(), config);
+    Version::new(Arc::new(map))
+}
