@@ -1,8 +1,9 @@
-//! Judges a history by the eight invariants. It is pure, and shares no code with the host.
+//! Judges a history by the nine invariants. It is pure, and shares no code with the host.
 
 mod calm;
 mod convergence;
 mod deletion;
+mod guard;
 mod isolation;
 mod one_writer;
 mod opening;
@@ -13,6 +14,7 @@ mod swaps;
 mod tests;
 
 pub use self::calm::compare;
+pub use self::guard::is_any_node_hit;
 use crate::history::{History, clock};
 
 /// Numbered as in docs/architecture.md.
@@ -26,6 +28,7 @@ pub enum Invariant {
     Survival,
     Isolation,
     Swaps,
+    Guard,
 }
 
 impl Invariant {
@@ -39,6 +42,7 @@ impl Invariant {
             Self::Survival => "The host does not exit because something else is down",
             Self::Isolation => "A plugin cannot hurt the host or another plugin",
             Self::Swaps => "A swap is all or nothing",
+            Self::Guard => "No plugin disrupts more than its share of the Nodes",
         }
     }
 }
@@ -85,12 +89,16 @@ pub fn check(history: &History) -> Vec<(Invariant, Verdict)> {
         (Invariant::Survival, survival::check(history)),
         (Invariant::Isolation, isolation::check(history)),
         (Invariant::Swaps, swaps::check(history)),
+        (Invariant::Guard, guard::check(history)),
     ];
     for calm in &history.calms {
         for (invariant, problem) in &calm.unsettled {
             let violation = format!("{} after the calm, {problem}", clock(calm.at));
             verdicts[*invariant as usize - 1].1.violations.push(violation);
         }
+    }
+    for (at, invariant, problem) in &history.overdue {
+        verdicts[*invariant as usize - 1].1.violations.push(format!("{} {problem}", clock(*at)));
     }
     verdicts
 }

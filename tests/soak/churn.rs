@@ -4,18 +4,27 @@ pub mod certificates;
 pub mod nodes;
 pub mod services;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::cell::Cell;
 
 use fastrand::Rng;
 
 use crate::history::{Pool, Serial, now};
-use crate::settings::{BUDGET, CONFIRM_AFTER, FORBIDDEN_LABEL, FORBIDDEN_TAINT, GRACE_PERIOD};
+use crate::settings::{BUDGET, FORBIDDEN_LABEL, FORBIDDEN_TAINT};
 use crate::world::{World, pause};
 
 /// Beside the Nodes that stay for the whole soak.
 const MOST_CHURNED: usize = 18;
 const FEWEST_CHURNED: usize = 10;
+/// With the anchors and baits, more than any plugin may disrupt in the largest cluster.
+const STEADY: usize = 8;
 const MOST_SERVICES: usize = 5;
+
+/// How long a destroyed machine's Node stays Ready, which delays the deletion of others.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lag {
+    None,
+    Random,
+}
 
 pub struct Churn<'a> {
     world: &'a World,
@@ -25,6 +34,8 @@ pub struct Churn<'a> {
     /// For each pool that has a judge, a Node that is never Ready although its machine runs. A
     /// cloud fault that is taken for proof deletes it.
     pub baits: Vec<Serial>,
+    /// Nodes on GCE that are always Ready and ask for no certificate, so any address will do.
+    pub steady: Vec<Serial>,
     /// The Nodes whose machines exist and are fair game.
     churned: Vec<Serial>,
     /// Nodes that still look Ready although their machine is gone.
@@ -34,8 +45,8 @@ pub struct Churn<'a> {
 impl<'a> Churn<'a> {
     /// Registers the first Nodes and Services.
     pub async fn populate(world: &'a World, rng: Rng) -> Self {
-        let (anchors, baits, churned, dying) = Default::default();
-        let mut churn = Self { world, rng, anchors, baits, churned, dying };
+        let (anchors, baits, steady, churned, dying) = Default::default();
+        let mut churn = Self { world, rng, anchors, baits, steady, churned, dying };
         let (label, taint) =
             (format!("label {FORBIDDEN_LABEL}"), format!("taint {FORBIDDEN_TAINT}"));
         let deeds = [Some("panic"), Some(&*label), Some(&*taint), None];
@@ -49,6 +60,9 @@ impl<'a> Churn<'a> {
                 churn.baits.push(bait);
             }
         }
+        for number in 1..=STEADY {
+            churn.steady.push(nodes::join(world, Pool::Gce, &format!("gce-steady-{number}")).await);
+        }
         nodes::join_without_machine(world, Pool::Gce, "ghost").await;
         for pool in Pool::ALL.into_iter().cycle().take(FEWEST_CHURNED) {
             churn.join(pool).await;
@@ -59,14 +73,24 @@ impl<'a> Churn<'a> {
         churn
     }
 
-    /// Takes steps until `done`, and leaves nothing half done.
-    pub async fn run(&mut self, done: &AtomicBool) {
-        services::retire_oldest(self.world, false).await;
-        while !done.load(Ordering::Relaxed) {
-            self.step().await;
-            pause(0.1 + 0.4 * self.rng.f64()).await;
-        }
-        self.notice_the_dead().await;
+    /// Takes steps until `faults` is over, and leaves nothing half done.
+    pub async fn during(&mut self, lag: Lag, faults: impl Future<Output = ()>) {
+        let done = Cell::new(false);
+        let steps = async {
+            services::retire_oldest(self.world, false).await;
+            while !done.get() {
+                self.step().await;
+                if lag == Lag::None {
+                    self.notice_the_dead().await;
+                }
+                pause(0.1 + 0.4 * self.rng.f64()).await;
+            }
+            self.notice_the_dead().await;
+        };
+        tokio::join!(steps, async {
+            faults.await;
+            done.set(true);
+        });
     }
 
     async fn step(&mut self) {
@@ -99,6 +123,22 @@ impl<'a> Churn<'a> {
         }
     }
 
+    /// Adds a Node to each pool.
+    pub async fn grow(&mut self) -> Vec<Serial> {
+        for pool in Pool::ALL {
+            self.join(pool).await;
+        }
+        self.churned[self.churned.len() - Pool::ALL.len()..].to_vec()
+    }
+
+    /// Has the kubelet of a Node that is no longer there register again.
+    pub async fn register_again(&mut self, lost: Serial) -> Serial {
+        let serial = nodes::register_again(self.world, lost).await;
+        self.churned.retain(|other| *other != lost);
+        self.churned.push(serial);
+        serial
+    }
+
     /// Takes the lowest name that is free, so that names return with other machines.
     async fn join(&mut self, pool: Pool) {
         /// The time in which a cloud can make and boot a machine.
@@ -123,13 +163,12 @@ impl<'a> Churn<'a> {
         nodes::destroy(self.world, serial);
     }
 
-    /// More than the deletion budget allows at once. Returns when the first Nodes are due.
+    /// More than the deletion budget allows at once.
     pub async fn lose_many_machines(&mut self) {
         let mut judged = self.churned.clone();
         judged.retain(|serial| self.world.history().members[serial].pool != Pool::Metal);
         judged.into_iter().take(2 * BUDGET + 1).for_each(|serial| self.destroy(serial));
         self.notice_the_dead().await;
-        pause(GRACE_PERIOD + CONFIRM_AFTER).await;
     }
 
     /// Marks the Nodes of destroyed machines not Ready, and removes those that no host may.

@@ -1,5 +1,6 @@
 //! The four simulators, the way to them, and their machines.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -20,6 +21,9 @@ pub const PROXMOX_HOSTS: [&str; 2] = ["pve1", "pve2"];
 pub const FOREIGN_RANGE: &str = "10.245.1.0/24";
 pub const FOREIGN_ROUTE: &str = "kubernetes-00000000-0000-4000-8000-000000000000";
 pub const FOREIGN_BALANCER: u64 = 1;
+
+/// The tag that every machine on GCE and Hetzner is made with.
+const RACK: (&str, &str) = ("rack", "r1");
 
 pub struct Clouds {
     pub gce: Gce,
@@ -128,11 +132,13 @@ impl Clouds {
         let (private_ip, uuid) = (address([10, 0, 1, 0]), uuid::Uuid::new_v4().to_string());
         let (provider_id, zone, published_ip) = match pool {
             Pool::Gce => {
-                let vm = self.gce.add(gce::Vm::new(name, GCE_ZONES[side]));
+                let labels = [(RACK.0.into(), RACK.1.into())].into();
+                let vm = self.gce.add(gce::Vm { labels, ..gce::Vm::new(name, GCE_ZONES[side]) });
                 (vm.provider_id(), GCE_ZONES[side], vm.internal_ip)
             }
             Pool::Hcloud => {
-                let server = hcloud::Server::new(number.into(), name);
+                let mut server = hcloud::Server::new(number.into(), name);
+                server.labels.insert(RACK.0.into(), RACK.1.into());
                 self.hcloud.add_server(server.attached(NETWORK, &private_ip));
                 (format!("hcloud://{number}"), "fsn1-dc14", private_ip.clone())
             }
@@ -178,6 +184,29 @@ impl Clouds {
             (true, false) => self.talos.remove(&member.name),
             (false, _) => {}
         }
+    }
+
+    /// Gives every machine on GCE and Hetzner its tag, or takes all tags away.
+    pub fn set_tags(&self, present: bool) {
+        let tags: BTreeMap<String, String> =
+            present.then(|| (RACK.0.into(), RACK.1.into())).into_iter().collect();
+        for zone in GCE_ZONES {
+            for vm in self.gce.list(&format!("zones/{zone}/instances")) {
+                let path = gce::Vm::new(vm["name"].as_str().expect("a name"), zone).path();
+                self.gce.edit(&path, |vm| vm["labels"] = json!(tags));
+            }
+        }
+        self.hcloud.edit(|project| {
+            project.servers.values_mut().for_each(|server| server.labels.clone_from(&tags));
+        });
+    }
+
+    /// Has GCE report a wrong InternalIP for a machine, or the right one.
+    pub fn set_address(&self, member: &Member, right: bool) {
+        let Some(machine) = &member.machine else { return };
+        let ip = if right { &machine.published_ip } else { &machine.private_ip };
+        let path = gce::Vm::new(&member.name, &machine.zone).path();
+        self.gce.edit(&path, |vm| vm["networkInterfaces"][0]["networkIP"] = json!(ip));
     }
 
     pub fn destroy(&self, member: &Member) {

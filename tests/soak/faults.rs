@@ -1,28 +1,36 @@
-//! One round of faults. Three lanes run side by side, and each has every one of its kinds once.
+//! One round of faults, which has every kind once.
 
 mod cloud;
 mod cluster;
+pub mod facts;
 mod plugin;
+mod restore;
 
 use fastrand::Rng;
 
-use crate::history::{Effect, Injected, Serial, Time, now};
+use crate::churn::{Churn, Lag};
+use crate::history::{Effect, Injected, Time, now};
 use crate::world::World;
 
-/// The name of every kind.
-pub fn kinds() -> impl Iterator<Item = &'static str> {
-    (cluster::KINDS.iter().map(|(name, _)| *name))
-        .chain(cloud::KINDS.iter().map(|(name, _)| *name))
-        .chain(plugin::KINDS.iter().map(|(name, _)| *name))
-}
+pub async fn round(world: &World, rng: &mut Rng, churn: &mut Churn<'_>) {
+    restore::run(world, churn).await;
 
-/// `victims` are Nodes that stay, for a plugin to misbehave on.
-pub async fn round(world: &World, rng: &mut Rng, victims: &[Serial]) {
-    tokio::join!(
-        cluster::lane(world, rng.fork()),
-        cloud::lane(world, rng.fork()),
-        plugin::lane(world, rng.fork(), victims),
-    );
+    let (baits, steady) = (churn.baits.clone(), churn.steady.clone());
+    let (for_cluster, for_cloud, for_plugin) = (rng.fork(), rng.fork(), rng.fork());
+    // Each leader of the crash loop has more to delete and to disrupt than it may.
+    let changed_at = facts::change(world, &steady);
+    churn.lose_many_machines().await;
+    churn.during(Lag::None, cluster::crash_loop(world)).await;
+
+    let plugin_lane = async {
+        // Before any swap, since an edit explains changes that are otherwise guarded.
+        facts::change_back(world, &steady, changed_at).await;
+        plugin::lane(world, for_plugin, &baits).await;
+    };
+    let lanes = async {
+        tokio::join!(cluster::lane(world, for_cluster), cloud::lane(world, for_cloud), plugin_lane);
+    };
+    churn.during(Lag::Random, lanes).await;
 }
 
 fn shuffled<T: Copy, const N: usize>(rng: &mut Rng, mut kinds: [T; N]) -> [T; N] {

@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use ipnet::Ipv4Net;
 
+use crate::checker::Invariant;
 use crate::settings::UNINITIALIZED_TAINT;
 
 /// Seconds since 1970. Every process of a soak reads the same clock.
@@ -32,6 +33,10 @@ pub struct History {
     pub services: BTreeMap<String, Balanced>,
     pub faults: Vec<Injected>,
     pub swaps: Vec<Swap>,
+    /// Noted once the process has ended.
+    pub kills: Vec<(Time, Replica)>,
+    /// Each with the revision that etcd went back to.
+    pub restores: Vec<(Time, u64)>,
 
     // What etcd stored, in its order.
     pub versions: Vec<NodeVersion>,
@@ -40,6 +45,9 @@ pub struct History {
     pub saved: Vec<(Time, String)>,
     /// How often an Event of each reason was stored.
     pub events: BTreeMap<String, usize>,
+    /// The message of each `ChangeHeld` Event.
+    pub holds: Vec<(Time, String)>,
+    /// As etcd counts it now. All others are from [`Self::ordered`].
     pub revision: u64,
 
     // What the API server and the clouds were asked.
@@ -51,9 +59,19 @@ pub struct History {
     pub probes: Vec<Probe>,
     pub exits: Vec<(Time, Replica)>,
     pub calms: Vec<Calm>,
+    /// What had to follow a fault before the next one could hide its absence, and did not.
+    pub overdue: Vec<(Time, Invariant, &'static str)>,
 }
 
 impl History {
+    /// A restored etcd uses revisions again. This numbers one that was in use at `at` so that the
+    /// order holds across restores.
+    pub fn ordered(&self, revision: u64, at: Time) -> u64 {
+        let follows = |(restored, kept): &(Time, u64)| *restored <= at && *kept < revision;
+        let era = self.restores.iter().rposition(follows).map_or(0, |index| index as u64 + 1);
+        era * 1_000_000_000 + revision
+    }
+
     /// Each version of each Node, with the version before it.
     pub fn steps(&self) -> impl Iterator<Item = (Option<&NodeVersion>, &NodeVersion)> {
         let mut latest = BTreeMap::new();
@@ -103,6 +121,11 @@ impl Pool {
         ["gce", "hcloud", "proxmox", "metal"][self as usize]
     }
 
+    /// Whether the policy `racks` selects it.
+    pub fn has_racks(self) -> bool {
+        matches!(self, Self::Gce | Self::Hcloud)
+    }
+
     pub fn runs_talos(self) -> bool {
         matches!(self, Self::Proxmox | Self::Metal)
     }
@@ -118,6 +141,8 @@ pub struct Member {
     pub stopped: bool,
     pub not_ready_since: Option<Time>,
     pub destroyed_at: Option<Time>,
+    /// When its machine moved to another project, where it still runs.
+    pub transferred_at: Option<Time>,
     /// When the soak began to delete the Node.
     pub removed_at: Option<Time>,
 }
@@ -213,7 +238,7 @@ impl NodeVersion {
     }
 }
 
-/// A version of the Lease.
+/// A version of the Lease that a replica holds or has released.
 #[derive(Clone, Debug)]
 pub struct Renewal {
     /// Empty once it is released.
@@ -223,7 +248,7 @@ pub struct Renewal {
     pub at: Time,
 }
 
-/// A replica's request to change something other than the Lease, whatever the answer.
+/// A replica's request to change something other than the election's Lease, whatever the answer.
 #[derive(Clone, Debug, Default)]
 pub struct Write {
     pub replica: Replica,
@@ -284,7 +309,7 @@ pub struct Calm {
     pub at: Time,
     /// How many Nodes, routes, balancers and so on were compared.
     pub compared: usize,
-    pub unsettled: Vec<(crate::checker::Invariant, String)>,
+    pub unsettled: Vec<(Invariant, String)>,
 }
 
 /// What the clouds and the API server hold at one moment, apart from Nodes.

@@ -48,6 +48,7 @@ pub async fn install(world: &World) {
     swap(world, Swapped::Policy, None).await;
     swap(world, Swapped::Provider, None).await;
     apply_cloud_providers(world, "first").await;
+    apply_racks(world).await;
     let unruly = fixtures::component("unruly").await;
     let manifest = json!({"roles": ["policy"], "order": 200});
     apply_plugin(world, "unruly", manifest, "value=tame", Some(&unruly)).await;
@@ -66,7 +67,7 @@ fn host_config(world: &World) -> Value {
             "gce": {
                 "trust": ["builtin:gce"], "roles": all_roles, "urls": urls,
                 "credentials": ["metadata:google"], "env": ["GCE_METADATA_HOST"],
-                "configMaps": ["kube-system/ingress-uid"],
+                "configMaps": ["kube-system/ingress-uid"], "maxDisruptedPercent": GCE_SHARE,
             },
             "hcloud": {
                 "trust": ["builtin:hcloud"], "roles": all_roles, "urls": urls,
@@ -82,9 +83,24 @@ fn host_config(world: &World) -> Value {
                 "labels": ["node.cloudprovider.kubernetes.io/*"],
             },
             "team": {"required": true, "taints": [JOIN_TAINT]},
+            "racks": {"taints": [RACKLESS_TAINT]},
             "unruly": {"limits": {"deadline": "3s"}},
         },
     })
+}
+
+/// It is never edited, and comes before the policy that is.
+async fn apply_racks(world: &World) {
+    let selector = format!("{POOL_LABEL} in (gce,hcloud)");
+    let manifest = json!({"source": "builtin:rules", "order": 50, "nodeSelector": selector});
+    let rules = json!({"transformations": [
+        {"when": "has(instance.tags.rack)", "labels": {RACK_LABEL: {"cel": "instance.tags.rack"}}},
+        {
+            "when": "!has(instance.tags.rack)",
+            "taints": {RACKLESS_TAINT: "NoExecute"}, "keepTaints": true,
+        },
+    ]});
+    apply_plugin(world, "racks", manifest, &rules.to_string(), None).await;
 }
 
 /// A new `edition` makes a new version of each, which does the same as the last.

@@ -6,10 +6,10 @@ use k8s_openapi::api::rbac::v1::RoleBinding;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
-use crate::history::Replica;
+use crate::history::{Replica, now};
 use crate::sabotage::Sabotage;
 use crate::settings::*;
-use crate::support::{ControlPlane, Host, Identity, Proxy};
+use crate::support::{Cmd, ControlPlane, Host, Identity, Proxy};
 use crate::world::{World, append, apply};
 
 const GROUP: &str = "replicas";
@@ -87,7 +87,7 @@ impl Replicas {
                 "--service-cluster-ip-range=10.96.0.0/16",
                 "--leader-elect-retry-period=1s",
                 "--node-monitor-period=200ms",
-                "--node-status-update-frequency=10s",
+                "--node-status-update-frequency=5s",
                 "--route-reconciliation-period=20s",
                 "--service-resync-period=20s",
             ])
@@ -111,6 +111,16 @@ impl Replicas {
         slot.save_log(&log_file(logs, replica));
         slot.epoch += 1;
         slot.host.take()
+    }
+
+    pub fn kill(&self, world: &World, replica: Replica) {
+        drop(self.take(&world.logs, replica));
+        world.history().kills.push((now(), replica));
+    }
+
+    /// The binary as an administrator's command line.
+    pub fn command(&self, plane: &ControlPlane) -> Cmd {
+        plane.command(Cmd::new(&self.binary))
     }
 
     pub fn save_logs(&self, logs: &Path) {

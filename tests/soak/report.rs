@@ -1,29 +1,30 @@
 //! The summary of a soak.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::checker::{self, Invariant, Verdict};
-use crate::faults;
 use crate::history::{History, WriteKind};
 
 const VIOLATIONS_SHOWN: usize = 10;
 
 pub struct Report {
     verdicts: Vec<(Invariant, Verdict)>,
-    faults: Vec<(&'static str, usize)>,
+    faults: BTreeMap<&'static str, usize>,
     totals: [(&'static str, usize); 7],
     peak_mebibytes: u64,
 }
 
 impl Report {
     pub fn of(history: &History) -> Self {
-        let fired = |kind| (kind, history.faults.iter().filter(|it| it.kind == kind).count());
+        let mut faults = BTreeMap::new();
+        history.faults.iter().for_each(|fault| *faults.entry(fault.kind).or_default() += 1);
         let to_clouds = history.writes.iter().filter(|it| matches!(it.kind, WriteKind::Cloud(_)));
         let to_clouds = to_clouds.count();
         let peak = history.probes.iter().map(|probe| probe.resident_bytes).max();
         Self {
             verdicts: checker::check(history),
-            faults: faults::kinds().map(fired).collect(),
+            faults,
             totals: [
                 ("faults", history.faults.len()),
                 (
@@ -73,7 +74,7 @@ fn counts(counts: &[(&str, usize)]) -> String {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (kind, count) in self.faults.iter().filter(|(_, count)| *count > 0) {
+        for (kind, count) in &self.faults {
             writeln!(f, "{count:>5}  {kind}")?;
         }
         writeln!(f, "\n{}.", counts(&self.totals))?;

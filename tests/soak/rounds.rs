@@ -1,6 +1,5 @@
 //! The course of a soak: a storm of faults and churn, a calm in which all must settle, and again.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -8,26 +7,16 @@ use fastrand::Rng;
 use crate::churn::{Churn, certificates, services};
 use crate::history::clock;
 use crate::report::Report;
-use crate::world::{World, pause};
+use crate::world::{PATIENCE, World, pause};
 use crate::{checker, faults, observe};
-
-/// Beyond the host's longest wait after the faults of one round.
-const PATIENCE: Duration = Duration::from_secs(200);
 
 pub async fn run(world: &World, seed: u64, length: Duration) {
     let (start, mut rng) = (Instant::now(), Rng::with_seed(seed));
     let mut churn = Churn::populate(world, rng.fork()).await;
-    let victims = churn.baits.clone();
     println!("The cluster settled in {:.0?}", settle(world).await);
     let mut told = Vec::new();
     for round in 1.. {
-        // Before the faults, since each new leader may spend a whole budget.
-        churn.lose_many_machines().await;
-        let done = AtomicBool::new(false);
-        tokio::join!(churn.run(&done), async {
-            faults::round(world, &mut rng, &victims).await;
-            done.store(true, Ordering::Relaxed);
-        });
+        faults::round(world, &mut rng, &mut churn).await;
         let settled_in = settle(world).await;
         services::sweep(world).await;
         certificates::sweep(world).await;
@@ -53,10 +42,11 @@ pub async fn settle(world: &World) -> Duration {
     world.note("the calm begins");
     loop {
         pause(0.5).await;
+        faults::facts::approve_for_late_nodes(world).await;
         let snapshot = observe::snapshot(world).await;
         let mut history = world.history();
         let calm = checker::compare(&history, &snapshot);
-        if calm.unsettled.is_empty() || start.elapsed() > PATIENCE {
+        if calm.unsettled.is_empty() || start.elapsed().as_secs_f64() > PATIENCE {
             history.calms.push(calm);
             return start.elapsed();
         }

@@ -1,13 +1,12 @@
 //! Ways to make the real binary wrong from outside, to show that the checker notices.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, Patch};
 use serde_json::json;
 
 use crate::checker::Invariant;
-use crate::churn::{Churn, nodes};
+use crate::churn::{Churn, Lag, nodes};
 use crate::history::{Pool, Replica};
 use crate::report::Report;
 use crate::world::{World, within};
@@ -61,10 +60,7 @@ impl Sabotage {
                 api.patch("rogue", &Default::default(), &patch).await.expect("assign a range");
             }
         }
-        let done = AtomicBool::new(false);
-        tokio::join!(churn.run(&done), async {
-            within(PATIENCE, || self.is_caught(&Report::of(&world.history()))).await;
-            done.store(true, Ordering::Relaxed);
-        });
+        let caught = within(PATIENCE, || self.is_caught(&Report::of(&world.history())));
+        churn.during(Lag::Random, caught.map(drop)).await;
     }
 }

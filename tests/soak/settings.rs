@@ -5,6 +5,8 @@ use crate::history::Time;
 pub const REPLICAS: [&str; 3] = ["replica-a", "replica-b", "replica-c"];
 
 pub const LEASE: &str = "cloud-controller-manager";
+/// The holder in a Lease that a standby has made again. It is no replica.
+pub const UNKNOWN_HOLDER: &str = "wasm-ccm.io/unknown";
 pub const LEASE_DURATION: Time = 6.0;
 pub const RENEW_DEADLINE: Time = 4.0;
 
@@ -12,6 +14,11 @@ pub const GRACE_PERIOD: Time = 2.0;
 pub const CONFIRM_AFTER: Time = 0.5;
 pub const BUDGET: usize = 3;
 pub const BUDGET_REFILL: Time = 6.0;
+
+/// The percentage of the open Nodes that a plugin may disrupt, by default.
+pub const SHARE: usize = 25;
+/// That of `gce`, whose Nodes are too few to exceed the default.
+pub const GCE_SHARE: usize = 10;
 
 /// So small that ranges are soon used again.
 pub const CLUSTER_CIDR: &str = "10.244.0.0/18";
@@ -37,6 +44,11 @@ pub const POLICY_LABELS: [&str; 2] = ["soak.test/left", "soak.test/right"];
 pub const JOIN_TAINT: &str = "soak.test/joining";
 /// The Talos provider sets it to its version.
 pub const PROVIDER_LABEL: &str = "node.cloudprovider.kubernetes.io/clustername";
+
+/// The policy `racks` sets it from a machine's tag, on GCE and Hetzner.
+pub const RACK_LABEL: &str = "soak.test/rack";
+/// What that policy sets, with `NoExecute`, where the tag is missing.
+pub const RACKLESS_TAINT: &str = "soak.test/rackless";
 
 /// The annotation that makes the optional policy misbehave on a Node.
 pub const DEED: &str = "do";

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use crate::checker::Invariant;
 use crate::clouds::Clouds;
 use crate::history::{History, Time, clock};
 use crate::replicas::Replicas;
@@ -14,6 +15,9 @@ use crate::sabotage::Sabotage;
 use crate::settings::REPLICAS;
 use crate::support::{ControlPlane, eventually};
 use crate::{observe, plugins};
+
+/// Beyond the host's longest wait after the faults of one round.
+pub const PATIENCE: Time = 200.0;
 
 pub struct World {
     pub replicas: Replicas,
@@ -63,6 +67,19 @@ impl World {
         lines.extend(history.members.iter().map(|it| format!("{it:?}\n")));
         lines.extend(history.services.iter().map(|it| format!("{it:?}\n")));
         std::fs::write(self.logs.join("history.log"), lines.concat()).expect("keep the history");
+    }
+
+    /// Waits for what a fault must be followed by, and records a violation if it never comes.
+    pub async fn require(
+        &self,
+        invariant: Invariant,
+        otherwise: &'static str,
+        condition: impl Fn(&History) -> bool,
+    ) {
+        if !within(PATIENCE, || condition(&self.history())).await {
+            self.note(otherwise);
+            self.history().overdue.push((crate::history::now(), invariant, otherwise));
+        }
     }
 
     /// Adds a line to the log of the soak's own steps.

@@ -3,12 +3,16 @@
 use std::path::PathBuf;
 
 use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::Value;
 
 use crate::pki::Authority;
 use crate::{ControlPlane, Host, tool};
 
 /// A backup of etcd. It lasts as long as its control plane.
-pub struct Snapshot(PathBuf);
+pub struct Snapshot {
+    file: PathBuf,
+    pub revision: u64,
+}
 
 impl ControlPlane {
     /// Deletes a Lease in [`crate::NAMESPACE`].
@@ -19,7 +23,9 @@ impl ControlPlane {
     pub async fn snapshot_etcd(&self) -> Snapshot {
         let file = self.dir().join(format!("snapshot-{:08x}", fastrand::u32(..)));
         self.etcdctl().args(["--command-timeout=120s", "snapshot", "save"]).arg(&file).ok().await;
-        Snapshot(file)
+        let status = tool("etcdctl").args(["snapshot", "status", "--write-out=json"]).arg(&file);
+        let status: Value = serde_json::from_str(&status.ok().await).expect("a status in JSON");
+        Snapshot { file, revision: status["revision"].as_u64().expect("a revision") }
     }
 
     /// Takes every object, and the revision, back to the snapshot. The API server is stopped
@@ -32,7 +38,7 @@ impl ControlPlane {
         let peers = format!("http://{}", self.etcd_peer_port.address());
         tool("etcdctl")
             .args(["snapshot", "restore"])
-            .arg(&snapshot.0)
+            .arg(&snapshot.file)
             .path_flag("--data-dir", data)
             .args(["--initial-advertise-peer-urls", &peers])
             .args(["--initial-cluster", &format!("default={peers}")])

@@ -59,6 +59,10 @@ fn node_problem(
     if !is_current(POLICY_LABELS[0]) || (member.pool.runs_talos() && !is_current(PROVIDER_LABEL)) {
         return Some((Invariant::Swaps, "does not show the last good version"));
     }
+    let is_racked = node.label(RACK_LABEL).is_some() && !node.taints.contains(RACKLESS_TAINT);
+    if member.pool.has_racks() && !is_racked {
+        return Some((Invariant::Guard, "does not show that its tag is back"));
+    }
     let problem = first_unmet([
         (node.label(POLICY_LABELS[1]).is_some(), "lacks a label that was removed"),
         (node.label(UNRULY_LABEL).is_some() || node.deed.is_some(), "lacks an optional label"),

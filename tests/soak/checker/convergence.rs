@@ -3,7 +3,7 @@
 
 use super::{Verdict, first_unmet};
 use crate::history::{History, NodeVersion, WriteKind, clock};
-use crate::settings::{FOREIGN_TAINT, JOIN_TAINT, POOL_LABEL, ZONE_LABEL};
+use crate::settings::{FOREIGN_TAINT, JOIN_TAINT, POOL_LABEL, RACK_LABEL, ZONE_LABEL};
 
 pub fn check(history: &History) -> Verdict {
     let changes = history.steps().filter_map(|(before, after)| Some((before?, after)));
@@ -26,8 +26,9 @@ pub fn check(history: &History) -> Verdict {
 fn damage(before: &NodeVersion, after: &NodeVersion) -> Option<&'static str> {
     let keeps_label = |key| before.label(key).is_none_or(|value| after.label(key) == Some(value));
     let keeps_taint = |key| after.taints.contains(key) || !before.taints.contains(key);
-    // No plugin of the soak is deleted or stops setting a key.
-    let keeps_all = before.labels.keys().all(|key| after.labels.contains_key(key));
+    // No plugin of the soak is deleted, and only `racks` stops setting a key.
+    let keeps_all =
+        before.labels.keys().all(|key| *key == RACK_LABEL || after.labels.contains_key(key));
     first_unmet([
         (keeps_label(POOL_LABEL) && keeps_taint(FOREIGN_TAINT), "lost a key of its kubelet's"),
         (keeps_label(ZONE_LABEL), "lost its zone"),

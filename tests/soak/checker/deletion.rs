@@ -17,11 +17,11 @@ pub fn check(history: &History) -> Verdict {
         _ => None,
     });
     let deletions: Vec<&NodeVersion> = history.deletions().collect();
-    let terms = possible_term_starts(history);
+    let led = times_led(history);
     Verdict::default()
         .judge("deleted Nodes", deletions.iter().enumerate(), |(index, node)| {
             let problem = haste(&history.members[&node.serial], node).or_else(|| {
-                exceeds_budget(history, &deletions[..=index], &terms).then_some("beyond the budget")
+                exceeds_budget(history, &deletions[..=index], &led).then_some("beyond the budget")
             })?;
             Some(format!("{} was deleted {problem}", history.locate(node)))
         })
@@ -45,24 +45,32 @@ fn haste(member: &Member, node: &NodeVersion) -> Option<&'static str> {
     ])
 }
 
-/// A term starts with a new holder, or with the same one after it has missed its deadline.
-fn possible_term_starts(history: &History) -> Vec<Time> {
-    let pairs = history.renewals.windows(2);
-    let breaks = pairs
-        .filter(|it| it[0].holder != it[1].holder || it[1].at - it[0].at > RENEW_DEADLINE / 2.0);
-    breaks.map(|pair| pair[1].at).collect()
+/// The stretches in which a leader may have been running.
+fn times_led(history: &History) -> Vec<(Time, Time)> {
+    let stretches = history.renewals.iter().enumerate().filter_map(|(index, renewal)| {
+        let leader = history.identities.get(&renewal.holder)?;
+        let next = history.renewals.get(index + 1).map(|next| next.at);
+        let kill = history.kills.iter().find(|(at, killed)| killed == leader && *at > renewal.at);
+        let ends = next.into_iter().chain(kill.map(|(at, _)| *at));
+        Some((renewal.at, ends.fold(renewal.at + RENEW_DEADLINE, Time::min)))
+    });
+    stretches.collect()
 }
 
-/// Whether the last of these deletions is one too many. A Node is charged at some time between its
-/// machine's end and its own, and each term starts with a whole budget.
-fn exceeds_budget(history: &History, deletions: &[&NodeVersion], terms: &[Time]) -> bool {
+/// Whether the last of these deletions is one too many. A Node is charged at some time between when
+/// it is due and its end. All leaders share one budget, which refills only while one runs.
+fn exceeds_budget(history: &History, deletions: &[&NodeVersion], led: &[(Time, Time)]) -> bool {
     let Some(until) = deletions.last().map(|last| last.seen_at) else { return false };
-    let ends = deletions.iter().rev().filter_map(|it| history.members[&it.serial].destroyed_at);
-    let mut ends: Vec<Time> = ends.take(20 * BUDGET).collect();
-    ends.sort_by(|a, b| b.total_cmp(a));
-    ends.iter().zip(1..).any(|(from, charged)| {
-        let budgets = 1 + terms.iter().filter(|start| (*from..=until).contains(start)).count();
-        f64::from(charged) > BUDGET as f64 * (budgets as f64 + (until - from) / BUDGET_REFILL)
+    let due = deletions.iter().rev().filter_map(|node| {
+        let member = &history.members[&node.serial];
+        Some((member.destroyed_at? + CONFIRM_AFTER).max(member.not_ready_since? + GRACE_PERIOD))
+    });
+    let mut due: Vec<Time> = due.take(20 * BUDGET).collect();
+    due.sort_by(|a, b| b.total_cmp(a));
+    due.iter().zip(1..).any(|(from, charged)| {
+        let overlap = |(start, end): &(Time, Time)| (end.min(until) - start.max(*from)).max(0.0);
+        let refills = led.iter().map(overlap).sum::<Time>() / BUDGET_REFILL;
+        f64::from(charged) > BUDGET as f64 * (1.0 + refills)
     })
 }
 
@@ -73,7 +81,8 @@ fn user_of<'a>(history: &'a History, doomed: &Doomed, at: Time) -> Option<&'a st
         let earlier = history.versions.iter().take_while(|node| node.seen_at + CROSSING < at);
         let mut nodes = earlier.map(|node| (node, &history.members[&node.serial]));
         let user = nodes.find(|(node, member)| {
-            lasts(member.destroyed_at) && lasts(member.removed_at) && fits(node, member)
+            let ends = [member.destroyed_at, member.transferred_at, member.removed_at];
+            ends.into_iter().all(lasts) && fits(node, member)
         });
         user.map(|(_, member)| member.name.as_str())
     };

@@ -58,6 +58,8 @@ fn join(history: &mut History, serial: Serial) -> NodeVersion {
     (node.provider_id, node.ranges) = (Some(machine.provider_id.clone()), vec![range(serial)]);
     node.taints = [JOIN_TAINT, FOREIGN_TAINT].map(String::from).into();
     node.labels.extend([(ZONE_LABEL, "z".into()), (UNRULY_LABEL, "tame".into())]);
+    node.labels.insert(RACK_LABEL, "r1".into());
+    node.ready = true;
     set_policy(&mut node, "v0");
     (node.seen_at, node.routed, node.revision) = (2.0, true, serial.into());
     history.versions.push(node.clone());
@@ -69,7 +71,26 @@ fn join(history: &mut History, serial: Serial) -> NodeVersion {
 fn lose(history: &mut History, node: NodeVersion) {
     let member = member(history, node.serial);
     (member.destroyed_at, member.not_ready_since) = (Some(20.0), Some(20.0));
-    history.versions.push(NodeVersion { deleted: true, seen_at: 25.0, ..node });
+    history.versions.push(NodeVersion { deleted: true, ready: false, seen_at: 25.0, ..node });
+}
+
+fn taint(node: &mut NodeVersion) {
+    node.taints.insert(RACKLESS_TAINT.into());
+}
+
+fn unlabel(node: &mut NodeVersion) {
+    node.labels.remove(RACK_LABEL);
+}
+
+fn readdress(node: &mut NodeVersion) {
+    node.addresses = vec!["10.9.9.9".into()];
+}
+
+/// Adds a version of a Node.
+fn change(history: &mut History, serial: Serial, edit: fn(&mut NodeVersion)) {
+    let mut node = history.nodes()[&serial].clone();
+    edit(&mut node);
+    history.versions.push(node);
 }
 
 fn member(history: &mut History, serial: Serial) -> &mut Member {
@@ -79,11 +100,15 @@ fn member(history: &mut History, serial: Serial) -> &mut Member {
 /// Replica 0 leads until it is paused at 5 s, and replica 1 from 12 s on.
 fn sound() -> (History, Snapshot) {
     let mut history = History::default();
-    let (mut stays, goes) = (join(&mut history, STAYS), join(&mut history, GOES));
+    let (mut stays, mut goes) = (join(&mut history, STAYS), join(&mut history, GOES));
     set_policy(&mut stays, "v1");
     (stays.seen_at, stays.revision, stays.deed) = (13.0, 50, Some("panic".into()));
     history.versions.push(stays);
+    // The one Node that each plugin may always hit.
+    taint(&mut goes);
+    readdress(&mut goes);
     lose(&mut history, goes);
+    history.holds.push((25.0, "racks would".into()));
 
     let swap =
         |version: &str, is_good| Swap { label: POLICY_LABELS[0], version: version.into(), is_good };
@@ -249,6 +274,27 @@ fn a_deletion_without_proof() {
 }
 
 #[test]
+fn a_new_leader_that_spends_a_new_budget() {
+    // The first leader deletes three Nodes and is killed. The second deletes more, 3 s into its term.
+    let violations = |more: Serial| {
+        let (mut history, _) = sound();
+        history.versions.clear();
+        history.kills.push((5.1, 0));
+        for serial in 10..13 + more {
+            let node = join(&mut history, serial);
+            lose(&mut history, node);
+            history.versions.last_mut().unwrap().seen_at = if serial < 13 { 5.0 } else { 15.0 };
+            let member = member(&mut history, serial);
+            (member.destroyed_at, member.not_ready_since) = (Some(3.0), Some(3.0));
+        }
+        history.writes.clear();
+        deletion::check(&history).violations
+    };
+    assert_eq!(violations(1), [""; 0]);
+    assert_eq!(violations(2), ["00:00:15.000 n14 was deleted beyond the budget"]);
+}
+
+#[test]
 fn a_shared_pod_address() {
     fn assign(history: &mut History, range: &str) {
         history.versions[GOES_OPENED].ranges = vec![range.parse().unwrap()];
@@ -318,6 +364,54 @@ fn a_plugin_that_does_harm() {
             }),
         ],
     );
+}
+
+#[test]
+fn a_plugin_that_hits_more_than_its_share() {
+    assert_caught(
+        Guard,
+        &[
+            ("2 of 2 Nodes that racks", |h, _| change(h, STAYS, taint)),
+            ("2 of 2 Nodes that racks", |h, _| change(h, STAYS, unlabel)),
+            ("2 of 2 Nodes that gce", |h, _| change(h, STAYS, readdress)),
+            ("its tag is back", |h, _| taint(&mut h.versions[SWAPPED])),
+            ("its tag is back", |h, _| unlabel(&mut h.versions[SWAPPED])),
+            ("no Event", |h, _| h.overdue.push((30.0, Guard, "no Event"))),
+        ],
+    );
+}
+
+#[test]
+fn a_share_counts_open_nodes_that_were_hit_until_that_is_taken_back() {
+    let mut history = History::default();
+    (1..=11).for_each(|serial| drop(join(&mut history, serial)));
+    taint(history.versions.last_mut().unwrap());
+    assert!(!is_any_node_hit(&history), "it joined with the taint");
+
+    change(&mut history, 1, taint);
+    change(&mut history, 1, unlabel);
+    change(&mut history, 2, taint);
+    change(&mut history, 2, |node| node.taints.retain(|it| it != RACKLESS_TAINT));
+    change(&mut history, 3, unlabel);
+    change(&mut history, 4, readdress);
+    change(&mut history, 5, |node| node.ready = false);
+    change(&mut history, 5, readdress);
+    assert!(is_any_node_hit(&history));
+    assert_eq!(guard::check(&history).violations, [""; 0]);
+
+    change(&mut history, 6, taint);
+    let violations = guard::check(&history).violations;
+    assert_eq!(violations, ["00:00:02.000 n6 makes 3 of 11 Nodes that racks has hit"]);
+}
+
+#[test]
+fn revisions_keep_their_order_across_restores() {
+    let history = History { restores: vec![(10.0, 50), (20.0, 70)], ..History::default() };
+    let written = [(50, 1.0), (900, 9.0), (51, 11.0), (70, 12.0), (900, 19.0), (71, 21.0)];
+    let ordered = written.map(|(revision, at)| history.ordered(revision, at));
+    assert!(ordered.is_sorted_by(|a, b| a < b), "{ordered:?}");
+    // What a backup kept is still the same version.
+    assert_eq!([50, 70].map(|it| history.ordered(it, 30.0)), [ordered[0], ordered[3]]);
 }
 
 #[test]

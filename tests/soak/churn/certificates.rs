@@ -27,8 +27,11 @@ pub async fn request(world: &World, serial: Serial) {
         },
     });
     let request: CertificateSigningRequest = serde_json::from_value(request).expect("a request");
-    let requests = Api::all(world.plane.kubelet(&member.name).client().await);
-    let create = async || tolerating(409, requests.create(&Default::default(), &request).await);
+    let create = async || {
+        // A client does not outlast a rotation of the authority.
+        let requests = Api::all(world.plane.kubelet(&member.name).client().await);
+        tolerating(409, requests.create(&Default::default(), &request).await)
+    };
     insist("a certificate request to be stored", create).await;
 }
 

@@ -35,8 +35,12 @@ pub async fn join_without_machine(world: &World, pool: Pool, name: &str) {
 
 /// Deletes the Node, and has the same machine register again.
 pub async fn rejoin(world: &World, serial: Serial) -> Serial {
-    let Member { name, pool, machine, .. } = world.history().members[&serial].clone();
     remove(world, serial).await;
+    register_again(world, serial).await
+}
+
+pub async fn register_again(world: &World, serial: Serial) -> Serial {
+    let Member { name, pool, machine, .. } = world.history().members[&serial].clone();
     register(world, Member { name, pool, machine, ..Member::default() }).await
 }
 
@@ -67,6 +71,12 @@ pub async fn remove(world: &World, serial: Serial) {
 pub fn destroy(world: &World, serial: Serial) {
     let member = record(world, serial, "destroy", |member| member.destroyed_at = Some(now()));
     world.clouds.destroy(&member);
+}
+
+/// Moves a Hetzner server to another project.
+pub fn transfer(world: &World, serial: Serial) {
+    let member = record(world, serial, "transfer", |member| member.transferred_at = Some(now()));
+    world.clouds.hcloud.transfer_server(member.machine.expect("a server").number.into());
 }
 
 pub async fn set_power(world: &World, serial: Serial, on: bool) {

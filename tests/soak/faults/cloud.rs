@@ -6,16 +6,17 @@ use wasm_ccm_sim::talos::ListenerState;
 use wasm_ccm_sim::{gce, hcloud, talos};
 
 use super::{between, record, shuffled};
+use crate::churn::nodes;
 use crate::clouds::{Clouds, GCE_ZONES, PROXMOX_HOSTS};
 use crate::history::{Effect, Pool, now};
 use crate::settings::{CONFIRM_AFTER, GRACE_PERIOD, REPLICAS};
 use crate::support::{Fault, Proxy};
-use crate::world::{World, pause};
+use crate::world::{World, pause, within};
 
 const GRPC_RESOURCE_EXHAUSTED: i32 = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+enum Kind {
     Errors,
     Throttling,
     EmptyLists,
@@ -24,7 +25,7 @@ pub enum Kind {
     Connection(Fault),
 }
 
-pub const KINDS: [(&str, Kind); 7] = [
+const KINDS: [(&str, Kind); 7] = [
     ("cloud errors", Kind::Errors),
     ("cloud throttling", Kind::Throttling),
     ("cloud lists empty", Kind::EmptyLists),
@@ -50,6 +51,20 @@ pub async fn lane(world: &World, mut rng: Rng) {
         let target = format!("{} and {}", first.name(), second.name());
         record(world, name, &target, from, Effect::CloudTrouble);
     }
+    transfer(world).await;
+}
+
+/// A server that has moved to another project is missing, but no action says that it was deleted.
+async fn transfer(world: &World) {
+    let name = format!("hcloud-moved-{}", world.history().members.len());
+    let serial = nodes::join(world, Pool::Hcloud, &name).await;
+    within(60.0, || world.history().nodes().get(&serial).is_some_and(|it| it.is_open())).await;
+    nodes::set_ready(world, serial, false).await;
+    let from = now();
+    nodes::transfer(world, serial);
+    pause(3.0 * (GRACE_PERIOD + CONFIRM_AFTER)).await;
+    nodes::remove(world, serial).await;
+    record(world, "server transferred", &name, from, Effect::Other);
 }
 
 fn proxy(clouds: &Clouds, pool: Pool) -> Option<&Proxy> {

@@ -3,37 +3,39 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use k8s_openapi::api::coordination::v1::Lease;
 
 use super::{between, record, shuffled};
-use crate::history::{Effect, Probe, Replica, Time, now};
+use crate::checker::Invariant;
+use crate::history::{Effect, History, Probe, Replica, Time, now};
 use crate::replicas::deny_leases;
-use crate::settings::{LEASE_DURATION, RENEW_DEADLINE, REPLICAS};
+use crate::settings::{LEASE, LEASE_DURATION, RENEW_DEADLINE, REPLICAS};
 use crate::support::{Fault, Signal};
-use crate::world::{World, pause, within};
+use crate::world::{World, insist, pause, tolerating, within};
 
 #[derive(Clone, Copy)]
-pub enum Kind {
-    Kill,
+enum Kind {
     Terminate,
     Pause,
     DenyLease,
+    DeleteLease,
     Connection(Fault),
     Silence,
-    RestartApiServer,
+    RotateCa,
     RestartEtcd,
     Compact,
 }
 
-pub const KINDS: [(&str, Kind); 11] = [
-    ("leader killed", Kind::Kill),
+const KINDS: [(&str, Kind); 11] = [
     ("leader terminated", Kind::Terminate),
     ("leader paused", Kind::Pause),
     ("leader denied the Lease", Kind::DenyLease),
+    ("Lease deleted", Kind::DeleteLease),
     ("API connections cut", Kind::Connection(Fault::Refuse)),
     ("API connections frozen", Kind::Connection(Fault::Freeze)),
     ("API replies lost", Kind::Connection(Fault::LoseReplies)),
     ("API connections silenced", Kind::Silence),
-    ("API server restarted", Kind::RestartApiServer),
+    ("API server restarted with a new CA", Kind::RotateCa),
     ("etcd restarted", Kind::RestartEtcd),
     ("etcd compacted", Kind::Compact),
 ];
@@ -49,6 +51,24 @@ pub async fn lane(world: &World, mut rng: Rng) {
         world.note(format_args!("{name} begins, {} leads", REPLICAS[leader]));
         strike(world, name, kind, leader, anyone, length).await;
     }
+}
+
+/// Kills each leader as soon as it has deleted a Node, so that a budget for each term would show.
+pub async fn crash_loop(world: &World) {
+    const TERMS: usize = 3;
+    const LONGEST_TERM: Time = 8.0;
+    let from = now();
+    for _ in 0..TERMS {
+        let leader = leader(world).await.unwrap_or_default();
+        let deleted = world.history().deletions().count();
+        within(LONGEST_TERM, || world.history().deletions().count() > deleted).await;
+        world.note(format_args!("kill {}", REPLICAS[leader]));
+        world.replicas.kill(world, leader);
+        // Until its last renewal no longer looks recent.
+        pause(1.0).await;
+        world.replicas.start(world, leader);
+    }
+    record(world, "leader crash-looped", "all", from, Effect::Other);
 }
 
 /// Waits for a renewal, and gives the replica that made it.
@@ -76,9 +96,8 @@ async fn strike(
     let outage: Time = RENEW_DEADLINE / 2.0 + length * LEASE_DURATION;
     let done = |target, effect| record(world, name, target, from, effect);
     match kind {
-        Kind::Kill | Kind::Terminate => {
-            let host = replicas.take(&world.logs, leader);
-            if let (Kind::Terminate, Some(host)) = (kind, host.filter(|host| host.is_running())) {
+        Kind::Terminate => {
+            if let Some(host) = replicas.take(&world.logs, leader).filter(|it| it.is_running()) {
                 host.terminate().await;
             }
             pause(length).await;
@@ -96,6 +115,18 @@ async fn strike(
             pause(LEASE_DURATION + 2.0 + length).await;
             deny_leases(world, None).await;
         }
+        // The leader cannot make it again, and a replica that has never seen it starts.
+        Kind::DeleteLease => {
+            let standby = (leader + 1) % REPLICAS.len();
+            replicas.kill(world, standby);
+            replicas.start(world, standby);
+            replicas.proxies[leader].fail(Fault::Refuse).await;
+            let leases = plane.api::<Lease>();
+            let delete = async || tolerating(404, leases.delete(LEASE, &Default::default()).await);
+            insist("the Lease to be deleted", delete).await;
+            pause(outage).await;
+            replicas.proxies[leader].heal().await;
+        }
         Kind::Connection(fault) => {
             replicas.proxies[leader].fail(fault).await;
             pause(outage).await;
@@ -108,7 +139,7 @@ async fn strike(
             replicas.proxies[anyone].silence_open_connections();
             return done(REPLICAS[anyone], Effect::Other);
         }
-        Kind::RestartApiServer => {
+        Kind::RotateCa => {
             plane.stop_apiserver();
             // Over a silenced connection a replica would learn of it only much later.
             replicas.proxies.iter().for_each(|proxy| proxy.cut());
@@ -117,7 +148,15 @@ async fn strike(
             let is_late = |probe: &Probe| probe.from > stopped + RENEW_DEADLINE;
             within(60.0, || world.history().probes.last().is_some_and(is_late)).await;
             record(world, name, "all", stopped, Effect::ApiServerDown);
-            return plane.start_apiserver().await;
+            plane.rotate_ca().await;
+            let rotated = now();
+            let are_ready = |history: &History| {
+                let recent = history.probes.iter().rev().take_while(|it| it.until > rotated);
+                let ready = recent.filter(|it| it.from > rotated && it.not_ready.is_none());
+                (0..REPLICAS.len()).all(|replica| ready.clone().any(|it| it.replica == replica))
+            };
+            let otherwise = "a replica did not follow the new CA";
+            return world.require(Invariant::Survival, otherwise, are_ready).await;
         }
         Kind::RestartEtcd => {
             plane.stop_etcd();

@@ -13,13 +13,13 @@ use crate::world::{World, pause, within};
 const PATIENCE: f64 = 300.0;
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+enum Kind {
     Good(Swapped),
     Broken(Swapped),
     Misbehave,
 }
 
-pub const KINDS: [(&str, Kind); 5] = [
+const KINDS: [(&str, Kind); 5] = [
     ("policy swapped", Kind::Good(Swapped::Policy)),
     ("providers swapped", Kind::Good(Swapped::Provider)),
     ("broken policy applied", Kind::Broken(Swapped::Policy)),
@@ -27,6 +27,7 @@ pub const KINDS: [(&str, Kind); 5] = [
     ("plugin misbehaves", Kind::Misbehave),
 ];
 
+/// `victims` are Nodes that stay, for a plugin to misbehave on.
 pub async fn lane(world: &World, mut rng: Rng, victims: &[Serial]) {
     for (name, kind) in shuffled(&mut rng, KINDS) {
         pause(between(&mut rng, 2.0, 7.0)).await;

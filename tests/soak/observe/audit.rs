@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{text, time_of};
 use crate::history::{History, Write, WriteKind};
-use crate::settings::REPLICAS;
+use crate::settings::{LEASE, REPLICAS, UNKNOWN_HOLDER};
 use crate::support::AuditEntry;
 use crate::world::World;
 
@@ -53,11 +53,15 @@ impl Reader {
 fn note(history: &mut History, entry: &AuditEntry) {
     let replica = REPLICAS.iter().position(|user| *user == entry.user).expect("a replica's entry");
     let request = &entry.raw["requestObject"];
-    let version = |holder: &Value| text(&holder["resourceVersion"]).parse::<u64>().ok();
+    let at = time_of(&entry.raw["requestReceivedTimestamp"]);
+    let version =
+        |holder: &Value| Some(history.ordered(text(&holder["resourceVersion"]).parse().ok()?, at));
+    // A create that was refused before it was read has no name.
+    let is_election = entry.name == LEASE || entry.name.is_empty();
     let kind = match (entry.resource.as_str(), entry.verb.as_str()) {
-        ("leases", _) => {
+        ("leases", _) if is_election => {
             let identity = text(&request["spec"]["holderIdentity"]);
-            if !identity.is_empty() {
+            if !identity.is_empty() && identity != UNKNOWN_HOLDER {
                 history.identities.insert(identity.to_owned(), replica);
             }
             return;
@@ -82,6 +86,5 @@ fn note(history: &mut History, entry: &AuditEntry) {
         _ => WriteKind::Object,
     };
     let what = format!("{} {} {} ({})", entry.verb, entry.resource, entry.name, entry.code);
-    let at = time_of(&entry.raw["requestReceivedTimestamp"]);
     history.writes.push(Write { replica, at, what, kind });
 }

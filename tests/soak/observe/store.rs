@@ -12,12 +12,13 @@ use crate::history::{NodeVersion, Renewal, now};
 use crate::settings::*;
 use crate::world::{World, pause};
 
-const LABELS_READ: [&str; 7] = [
+const LABELS_READ: [&str; 8] = [
     ZONE_LABEL,
     POOL_LABEL,
     POLICY_LABELS[0],
     POLICY_LABELS[1],
     PROVIDER_LABEL,
+    RACK_LABEL,
     UNRULY_LABEL,
     FORBIDDEN_LABEL,
 ];
@@ -59,6 +60,7 @@ fn note(world: &World, event: &Value) {
     let revision = text(&event["kv"]["mod_revision"]).parse().expect("a revision");
     let mut history = world.history();
     history.revision = revision;
+    let revision = history.ordered(revision, now());
     let path: Vec<&str> = key.split('/').skip(2).collect();
     match (path.as_slice(), event["type"] == "DELETE") {
         (["minions", _], false) => {
@@ -74,7 +76,11 @@ fn note(world: &World, event: &Value) {
         (["leases", _, LEASE], false) => {
             let spec = &object()["spec"];
             let holder = text(&spec["holderIdentity"]).to_owned();
-            history.renewals.push(Renewal { holder, revision, at: time_of(&spec["renewTime"]) });
+            let at = time_of(&spec["renewTime"]);
+            // Left out, so that the next holder is held to the last replica's renewal.
+            if holder != UNKNOWN_HOLDER {
+                history.renewals.push(Renewal { holder, revision, at });
+            }
         }
         (["configmaps", ..], false) => {
             let map = object();
@@ -83,7 +89,11 @@ fn note(world: &World, event: &Value) {
             }
         }
         (["events", ..], false) => {
-            *history.events.entry(text(&object()["reason"]).to_owned()).or_default() += 1;
+            let event = object();
+            *history.events.entry(text(&event["reason"]).to_owned()).or_default() += 1;
+            if event["reason"] == "ChangeHeld" {
+                history.holds.push((now(), text(&event["message"]).to_owned()));
+            }
         }
         _ => {}
     }
