@@ -3,6 +3,7 @@
 mod decide;
 mod network;
 mod pass;
+mod ranges;
 mod survey;
 mod trial;
 mod unmanaged;

@@ -107,6 +107,9 @@ impl Router {
             end.is_held = true;
             return Ok(());
         }
+        if let Err(error) = survey.ranges.record(&self.leader, &self.entry.name).await {
+            tracing::warn!(plugin = %self.entry.name, "cannot record the ranges that it routes: {error:#}");
+        }
         let mut changes = survey.changes;
         if let Some((_, range)) = changes.skipped.first()
             && !std::mem::replace(&mut self.noticed_skip, true)

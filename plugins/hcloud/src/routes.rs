@@ -18,8 +18,6 @@ use crate::servers::{self, Attachment, Inventory};
 use crate::{Hcloud, budget, project};
 
 const SERVER_AGE: Duration = Duration::from_secs(10);
-/// The IDs of the routes that were seen to lead to a Node of this cluster.
-const OWN_ROUTES: &str = "routes/own";
 /// The ID of the network that was last listed, which is the one that the host has decided on.
 const LISTED_NETWORK: &str = "routes/network";
 const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
@@ -71,19 +69,12 @@ impl Routes for Hcloud {
                 attachments.flat_map(Attachment::addresses).all(|ip| ip != route.gateway)
             })
         };
-        let (was_own, mut own) =
-            (notes::get::<Vec<String>>(OWN_ROUTES).unwrap_or_default(), vec![]);
         for route in &network.routes {
             let id = route_id(&network, route);
             let is_wanted = |node: &&Node| node.pod_cidrs.contains(&route.destination);
-            let node = gateways.get(&route.gateway);
-            if was_own.contains(&id) || node.is_some_and(is_wanted) {
-                own.push(id.clone());
-            }
-            let target = match node {
+            let target = match gateways.get(&route.gateway) {
                 Some(node) => Target::Node(node.name.clone()),
                 None if unplaced.iter().any(is_wanted) => Target::Unknown,
-                None if was_own.contains(&id) => Target::Stray,
                 None if is_ours && (is_in_the_way(route, nodes) || leads_nowhere(route)) => {
                     Target::Stray
                 }
@@ -91,13 +82,13 @@ impl Routes for Hcloud {
             };
             table.routes.push(Route { id, destination: route.destination.clone(), target });
         }
-        notes::set(OWN_ROUTES, &own, REMEMBERED);
         notes::set(LISTED_NETWORK, &network.id, REMEMBERED);
 
         let requests = 1 + servers::pages().max(1) as u32;
         table.families.push(Family::Ipv4);
         table.options = vec![
             ("network".to_owned(), network.id.to_string()),
+            ("routes-follow-nodes".to_owned(), "true".to_owned()),
             ("min-resync-ms".to_owned(), budget::least_period(requests).as_millis().to_string()),
         ];
         Ok(table)

@@ -52,6 +52,25 @@ async fn a_cloud_answer_takes_the_routes_of_only_a_quarter_of_the_nodes_until_it
 }
 
 #[tokio::test]
+async fn the_route_of_a_node_that_no_host_saw_go_is_deleted_although_its_server_lives() {
+    let site = Site::start(3).await;
+    site.apply("", CONFIG).await;
+    let host = site.host(&ROUTES);
+    site.wait_routed(1..=3).await;
+    host.kill();
+
+    site.plane.delete_node("w1").await;
+    let host = site.host(&ROUTES);
+    eventually("its route to go", async || site.untouched() == 2).await;
+    host.kill();
+
+    site.plane.delete_node("w2").await;
+    site.plane.delete_node("w3").await;
+    let _host = site.host(&ROUTES);
+    eventually("the last Nodes' routes to go", async || site.untouched() == 0).await;
+}
+
+#[tokio::test]
 async fn routes_that_cannot_be_matched_close_only_a_quarter_of_the_nodes() {
     let site = Site::start(8).await;
     site.apply("", CONFIG).await;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use wasm_ccm_sdk::{Failure, FailureKind, Family, Node, Route, RouteTable, Target, cache};
+use wasm_ccm_sdk::{Failure, FailureKind, Family, Node, Route, RouteTable, Target};
 
 use super::{CloudRoute, DESCRIPTION, Table};
 use crate::compute;
@@ -49,16 +49,13 @@ impl Table<'_> {
         let unrouted = unrouted(&owners, &listed);
         let inventory = self.search(&outsiders, &unrouted)?;
 
-        let known_uids = self.known_uids(nodes, &listed);
         let ranges: Vec<IpNet> = nodes.iter().flat_map(pod_ranges).collect();
         let target = |route: &CloudRoute| {
             let hop = route.hop()?;
             let Some(nodes) = owners.get(&hop) else {
                 // Clusters often share a name, so a living machine may be a node of another.
                 let is_stray = outsiders.contains(&hop)
-                    && (known_uids.contains(&self.uid_in(route))
-                        || matches!(inventory.at(&hop), Ok(None))
-                        || overlaps(route, &ranges));
+                    && (matches!(inventory.at(&hop), Ok(None)) || overlaps(route, &ranges));
                 return is_stray.then_some(Target::Stray);
             };
             // A renamed machine has two Nodes for a while.
@@ -81,7 +78,10 @@ impl Table<'_> {
             routes: routes.chain(aliases).collect(),
             families: vec![Family::Ipv4, Family::Ipv6],
             served,
-            options: vec![("network".into(), self.network.path.clone())],
+            options: vec![
+                ("network".into(), self.network.path.clone()),
+                ("routes-follow-nodes".into(), "true".into()),
+            ],
         })
     }
 
@@ -117,21 +117,6 @@ impl Table<'_> {
             Some(failure) => Err(failure.clone()),
             None => Ok(inventory),
         }
-    }
-
-    /// The UID in a route's name, without dashes.
-    fn uid_in(&self, route: &CloudRoute) -> String {
-        route.name.chars().skip(self.prefix.len()).filter(|it| *it != '-').take(32).collect()
-    }
-
-    /// The UIDs of the Nodes, and of former ones for as long as they have a route.
-    fn known_uids(&self, nodes: &[Node], listed: &[CloudRoute]) -> BTreeSet<String> {
-        const KEY: &str = "node-uids";
-        let earlier: BTreeSet<String> = cache::get(KEY).unwrap_or_default();
-        let routed = listed.iter().map(|it| self.uid_in(it)).filter(|uid| earlier.contains(uid));
-        let known = routed.chain(nodes.iter().map(|node| node.uid.replace('-', ""))).collect();
-        cache::set(KEY, &known, Duration::from_secs(86_400));
-        known
     }
 }
 

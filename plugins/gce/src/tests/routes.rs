@@ -180,17 +180,6 @@ fn a_range_that_the_machine_owns_needs_no_route() {
 }
 
 #[test]
-fn the_route_of_a_deleted_node_goes_although_its_machine_lives() {
-    let world = World::new("");
-    let nodes = [world.node("w1", B).1];
-    world.plugin.list_routes(&nodes).unwrap();
-    world.route(&nodes[0], V4).unwrap();
-    for _ in 0..2 {
-        assert_eq!(world.plugin.list_routes(&[]).unwrap().routes[0].target, Target::Stray);
-    }
-}
-
-#[test]
 fn no_route_is_made_in_a_network_that_the_machine_is_not_in() {
     let world = World::new("project-id = second\nprojects = demo-project");
     world.cloud.add_project("second", "42");

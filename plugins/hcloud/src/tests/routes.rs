@@ -52,16 +52,6 @@ fn a_route_to_a_living_server_outside_the_cluster_stays_until_its_range_is_neede
 }
 
 #[test]
-fn the_route_of_a_deleted_node_goes_although_its_server_lives_and_no_node_is_left() {
-    let world = World::new("HCLOUD_NETWORK: pods", 1);
-    world.call().create_routes(&[wanted(1)]);
-    world.call().list_routes(&[node(1)]).unwrap();
-    for _ in 0..2 {
-        assert_eq!(world.call().list_routes(&[]).unwrap().routes[0].target, Target::Stray);
-    }
-}
-
-#[test]
 fn the_table_names_its_network_and_a_period_that_the_budget_can_bear() {
     for (servers, period) in [(1, "40000"), (120, "80000")] {
         let world = World::new("HCLOUD_NETWORK: pods", servers);
