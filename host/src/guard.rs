@@ -144,6 +144,12 @@ impl Guard {
         }
     }
 
+    pub fn is_held(&self, plugin: &str, node: &Node, disruption: &Disruption) -> bool {
+        let state = self.0.state.lock();
+        let account = state.accounts.as_ref().and_then(|all| all.get(plugin));
+        account.is_some_and(|account| account.held_on(&node.name).any(|held| held == disruption))
+    }
+
     /// The plugins that have hit a Node or have a change held, whose every review matters.
     pub fn marked_plugins(&self) -> Vec<Text> {
         let state = self.0.state.lock();
@@ -192,7 +198,7 @@ impl Guard {
     /// Ends what an edit of `plugin` explains of this disruption, after a complete pass.
     pub fn settle_all(&self, plugin: &Entry, disruption: Disruption) {
         if let Some(fingerprint) = plugin.fingerprint() {
-            self.settle(disruption.scope(), &plugin.name, Some(fingerprint));
+            self.settle(disruption.scope(), &plugin.name, fingerprint);
         }
     }
 
@@ -209,16 +215,13 @@ impl Guard {
         known.map(|(plugin, _)| plugin.clone()).collect()
     }
 
-    /// `None` is for a plugin that was deleted. An edit of a paused plugin has reached nothing.
-    pub fn settle(&self, scope: Scope, plugin: &Text, fingerprint: Option<String>) {
+    /// An edit of a paused plugin has reached nothing.
+    pub fn settle(&self, scope: Scope, plugin: &Text, fingerprint: String) {
         let mut state = self.0.state.lock();
         let Some(accounts) = &mut state.accounts else { return };
         let account = accounts.entry(plugin.clone()).or_default();
-        if !account.paused && account.settled.get(&scope) != fingerprint.as_ref() {
-            match fingerprint {
-                Some(fingerprint) => account.settled.insert(scope, fingerprint),
-                None => account.settled.remove(&scope),
-            };
+        if !account.paused && account.settled.get(&scope) != Some(&fingerprint) {
+            account.settled.insert(scope, fingerprint);
             self.0.changed.notify_one();
         }
     }

@@ -61,7 +61,12 @@ async fn the_last_good_version_outlives_a_bad_one_a_restart_and_a_rollback() {
     cluster.join("w3").await;
     cluster.wait_label("w3", "team", "blue").await;
 
-    cluster.command(wasm_ccm()).args(["plugin", "rollback", "team"]).ok().await;
+    // The first withdraws the refused version, and the second the last good one.
+    let roll_back = || cluster.command(wasm_ccm()).args(["plugin", "rollback", "team"]).ok();
+    status(&cluster, "team", "refused").await;
+    roll_back().await;
+    assert_eq!(cluster.node("w3").await.label("team"), Some("blue"));
+    roll_back().await;
     cluster.wait_label("w3", "team", "red").await;
     status(&cluster, "team", "rolled-back").await;
     cluster.apply_plugin("team", RULES, &rule("labels: {team: green, only: x}"), None).await;

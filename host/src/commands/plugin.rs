@@ -37,7 +37,7 @@ enum Command {
     Wait(wait::Args),
     /// Run a plugin's canary on all nodes
     Promote(rollback::Args),
-    /// End a plugin's canary, or return to its previous version, until its ConfigMap next changes
+    /// Withdraw a plugin's canary or refused version, or else return to its previous version, until its ConfigMap next changes
     Rollback(rollback::Args),
     Approve(guard::ApproveArgs),
     /// Freeze a plugin's labels, annotations, taints and addresses on initialized nodes

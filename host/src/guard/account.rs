@@ -203,7 +203,7 @@ impl Account {
     }
 
     /// Forgets what waited on Nodes that have gone, and hits that no longer count. All hits count
-    /// while something is held, and a `NoExecute` taint for as long as its Node has it.
+    /// until an hour after the last hold, and a `NoExecute` taint for as long as its Node has it.
     pub fn expire(&mut self, nodes: &BTreeMap<NodeId, Arc<Node>>, now: Instant) {
         self.held.retain_nodes(|id, _| nodes.contains_key(&id));
         self.approved.retain_nodes(|id, _| nodes.contains_key(&id));
@@ -213,12 +213,12 @@ impl Account {
         }
         let hit_at = std::mem::take(&mut self.hit_at);
         self.hit.retain_nodes(|id, changes| {
-            let at = hit_at.get(&id).copied().unwrap_or(now);
+            let at = if is_holding { now } else { hit_at.get(&id).copied().unwrap_or(now) };
             self.hit_at.insert(id, at);
             let evicts = |node: &Arc<Node>| {
                 changes.iter().any(|each| each.evicts() && !each.is_absent_from(node))
             };
-            is_holding || now < at + HIT_COUNTS_FOR || nodes.get(&id).is_some_and(evicts)
+            now < at + HIT_COUNTS_FOR || nodes.get(&id).is_some_and(evicts)
         });
     }
 }

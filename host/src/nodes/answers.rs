@@ -78,7 +78,8 @@ impl Answers {
             self.contradictions = 0;
             return None;
         }
-        let is_under_way = self.lookups.iter().any(|it| it.due.is_some() || it.asking.is_some());
+        // A time that has passed is that of a provider which is no longer asked.
+        let is_under_way = self.lookups.iter().any(|it| it.due > Some(now) || it.asking.is_some());
         if is_under_way || (node.is_initialized() && self.contradictions >= RETRIES) {
             return None;
         }

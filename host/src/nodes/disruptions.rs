@@ -74,7 +74,10 @@ pub fn review(
     // Silence is not the end of a wish.
     for plugin in guard.marked_plugins() {
         if resolution.claim.is_some() && !resolution.silent.contains(&plugin) {
-            found.entry(plugin).or_default();
+            let still_moves = resolution.desired.addresses.is_none()
+                && guard.is_held(&plugin, node, &Disruption::ChangeInternalIp);
+            let wanted = found.entry(plugin).or_default();
+            wanted.extend(still_moves.then_some(Disruption::ChangeInternalIp));
         }
     }
     let mut review = Review::default();

@@ -7,6 +7,8 @@ mod providers;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 pub use self::desired::{Desired, Mode, Wish};
 use self::policies::Chain;
 use super::Note;
@@ -108,6 +110,8 @@ impl Resolution {
 #[derive(Debug)]
 pub struct Checkpoint {
     pub awaited: Text,
+    /// When one of the earlier plugins is to be asked again.
+    pub expires: Option<Instant>,
     resource_version: Box<str>,
     result: Resolution,
     chain: Chain,
@@ -115,8 +119,8 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// The store can be ahead of the changes that the controller has seen.
-    pub fn fits(&self, node: &Node) -> bool {
-        self.resource_version == node.resource_version
+    pub fn fits(&self, node: &Node, now: Instant) -> bool {
+        self.resource_version == node.resource_version && self.expires.is_none_or(|at| now < at)
     }
 }
 
@@ -148,6 +152,7 @@ pub fn resolve(
         pending: true,
         checkpoint: Some(Box::new(Checkpoint {
             awaited,
+            expires: None,
             resource_version: node.resource_version.clone(),
             result,
             chain,

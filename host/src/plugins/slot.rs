@@ -275,6 +275,8 @@ impl Slot {
         let Some(Status { current, previous, canary, .. }) = saved.status(self.name()) else {
             return;
         };
+        let live = canary.as_ref().filter(|it| it.failure.is_none()).map(|it| &*it.version);
+        self.canary.take_if(|canary| canary.entry.version.as_deref() != live);
         self.canary_status = canary;
         let Some(current) = current else { return };
         if self.good.as_ref().is_none_or(|good| *good.digest != *current) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use ipnet::IpNet;
+use tokio::time::Instant;
 
 use super::decide::{self, CREATED, Changes, NOT_CREATED};
 use super::survey::{self, Survey};
@@ -47,6 +48,7 @@ pub struct Router {
     closing: Vec<Arc<Node>>,
     reporter: Arc<Reporter>,
     noticed_skip: bool,
+    started: Instant,
 }
 
 #[derive(Default)]
@@ -84,6 +86,7 @@ impl Router {
             closing: Vec::new(),
             reporter,
             noticed_skip: false,
+            started: Instant::now(),
         })
     }
 
@@ -91,6 +94,10 @@ impl Router {
         PASSES.with(&[]).inc();
         self.released.extend(released);
         let mut end = End::default();
+        // A route that cannot be deleted must not let an edit explain whatever comes later.
+        if self.started.elapsed() > LONGEST_WAIT {
+            self.leader.guard.settle_all(&self.entry, Disruption::DeleteRoute);
+        }
         if let Err(failure) = self.converge(&mut end).await {
             tracing::warn!(plugin = %self.entry.name, "cannot keep routes: {}", failure.message);
             self.running.report(Some(&failure));

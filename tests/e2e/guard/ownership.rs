@@ -138,7 +138,9 @@ async fn what_was_saved_beside_the_plugins_moves_to_the_state_namespace() {
         .args("delete configmaps -n kube-system -l wasm-ccm.io/kind".split(' '))
         .ok()
         .await;
-    cluster.run("plugin rollback team").ok().await;
+    for _version in ["the refused one", "blue"] {
+        cluster.run("plugin rollback team").ok().await;
+    }
     cluster.wait_label("w8", "team", "red").await;
     assert!(cluster.run("explain w8").ok().await.contains("set by team"));
 }

@@ -284,4 +284,14 @@ async fn a_canary_outlives_its_leader_and_stops_by_itself_where_it_fails() {
     cluster
         .wait_count("the edit", NODES + 1, |it| team("grey")(it) && it.label("old").is_none())
         .await;
+
+    // To delete a plugin and apply another version is an edit too.
+    cluster.delete_plugin("team").await;
+    eventually("the deletion to settle", async || {
+        let get = "get -n kube-system lease wasm-ccm-cloud-controller-manager -o json";
+        cluster.kubectl().args(get.split(' ')).ok().await.contains("deleted")
+    })
+    .await;
+    cluster.apply_plugin("team", RULES, &rule("labels: {squad: red}"), None).await;
+    cluster.wait_count("the old label to go", 0, team("grey")).await;
 }

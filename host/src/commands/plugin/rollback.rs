@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 use super::status::{PATIENCE, Statuses};
 use crate::commands::{ClusterArgs, Output, object_name};
-use crate::plugins::saved::{PROMOTE_ANNOTATION, ROLLBACK_ANNOTATION, State, Status};
+use crate::plugins::saved::{PROMOTE_ANNOTATION, ROLLBACK_ANNOTATION, Status};
 use crate::plugins::version::short;
 use crate::text::printable;
 
@@ -23,14 +23,9 @@ pub async fn rollback(args: Args) -> anyhow::Result<()> {
     let (statuses, name) = (Statuses::watch(&args.cluster).await?, &args.name);
     let before = statuses.get(name)?;
     // A version that never replaced the running one is undone by staying with that.
-    let has_not_replaced =
-        before.current.as_ref() != Some(&before.wanted) && before.state != State::RolledBack;
-    let target = if has_not_replaced && before.canary.is_some() {
-        &before.current
-    } else {
-        &before.previous
-    };
-    let target = target.as_ref().or(before.current.as_ref().filter(|_| has_not_replaced));
+    let is_on_its_way = !before.state.is_settled() || before.canary.is_some();
+    let has_not_replaced = is_on_its_way && before.current.as_ref() != Some(&before.wanted);
+    let target = if has_not_replaced { &before.current } else { &before.previous }.as_ref();
     let target = target.with_context(|| {
         format!("{name} has no previous version: to stop it, delete its ConfigMap")
     })?;

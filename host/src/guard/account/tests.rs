@@ -100,6 +100,19 @@ fn neither_time_nor_a_restart_nor_new_nodes_release_a_held_change() {
 }
 
 #[test]
+fn a_long_hold_that_ends_for_a_moment_lets_no_second_quarter_through() {
+    let mut cluster = Cluster::of(8);
+    cluster.sweep(&unlabel(), false);
+    cluster.pass(2 * HIT_COUNTS_FOR);
+    for node in &cluster.nodes {
+        cluster.account.review(node, Scope::Nodes, &Wanted::new(), QUARTER, || 8);
+    }
+    assert_eq!(cluster.account.hold(), None);
+    cluster.pass(2 * HIT_COUNTS_FOR);
+    assert_eq!(cluster.sweep(&unlabel(), false), 2);
+}
+
+#[test]
 fn a_hit_stops_counting_after_an_hour_but_an_eviction_only_with_its_taint() {
     for (change, expected) in [(unlabel(), true), (evict(), false)] {
         let mut cluster = Cluster::of(4);

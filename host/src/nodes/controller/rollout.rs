@@ -11,6 +11,8 @@ use crate::intern::Text;
 use crate::node::{Node, keys};
 use crate::plugins::set::{Entry, PluginSet};
 
+/// What a deleted plugin settles as, so that applying it again is an edit.
+const DELETED: &str = "deleted";
 /// A Node that no pass finishes must not keep an edit open for the next leader.
 const LONGEST: Duration = Duration::from_secs(600);
 
@@ -53,7 +55,10 @@ impl Rollout {
             };
         }
         let settled = guard.settled_plugins(Scope::Nodes).into_iter();
-        let deleted = settled.filter(|name| plugins.get(name).is_none());
+        let deleted = settled.filter(|name| {
+            plugins.get(name).is_none()
+                && guard.settled(Scope::Nodes, name).as_deref() != Some(DELETED)
+        });
         edited.extend(deleted.chain(forgotten.iter().cloned()).map(|name| (name, None)));
         let paused = guard.paused();
         edited.retain(|name, _| !paused.contains(name));
@@ -78,6 +83,10 @@ impl Rollout {
             && self.edited.keys().any(|name| name == plugin || feeds(name))
     }
 
+    pub fn is_edited(&self, plugin: &Text) -> bool {
+        self.edited.contains_key(plugin)
+    }
+
     pub fn reached(&mut self, node: &Text) {
         self.remaining.remove(node);
     }
@@ -93,7 +102,7 @@ impl Rollout {
         }
         let Self { edited, inherited, .. } = std::mem::take(self);
         for (plugin, fingerprint) in edited.into_iter().chain(inherited) {
-            guard.settle(Scope::Nodes, &plugin, fingerprint);
+            guard.settle(Scope::Nodes, &plugin, fingerprint.unwrap_or_else(|| DELETED.to_owned()));
         }
         true
     }

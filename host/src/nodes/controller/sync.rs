@@ -69,7 +69,11 @@ impl Controller {
             self.announce(node, known, &notes);
         }
         if update.is_empty() {
-            if !(resolution.pending || resolution.late || self.unstored.contains(&node.name)) {
+            let is_open = resolution.pending
+                || resolution.late
+                || self.unstored.contains(&node.name)
+                || resolution.failures.iter().any(|(plugin, _)| self.rollout.is_edited(plugin));
+            if !is_open {
                 self.rollout.reached(&node.name);
             }
             return;
@@ -123,10 +127,12 @@ impl Controller {
             ask_only: None,
             wake_at: None,
         };
-        let checkpoint = known.checkpoint.take().filter(|checkpoint| checkpoint.fits(node));
+        let checkpoint = known.checkpoint.take().filter(|checkpoint| checkpoint.fits(node, now));
+        memo.wake_at = checkpoint.as_ref().and_then(|checkpoint| checkpoint.expires);
         let mut resolution = resolve(node, &self.plugins, &self.exceptions, checkpoint, &mut memo);
         let mut wake_at = memo.wake_at;
         known.checkpoint = resolution.checkpoint.take();
+        known.checkpoint.iter_mut().for_each(|checkpoint| checkpoint.expires = wake_at);
         if !resolution.pending {
             let follow_up = known.answers.follow_up(node, resolution.contradicted, now);
             wake_at = wake_at.into_iter().chain(follow_up).min();
