@@ -94,6 +94,13 @@ async fn requests(bench: &Bench, count: usize) -> Duration {
     host.signal(Signal::CONT);
     let is_done = async || host.logs().matches("every name belongs to").count() >= count;
     eventually_within(Duration::from_secs(900), "all approvals", is_done).await;
+    // Its Events follow the approvals, and cost CPU too.
+    let is_idle = async || {
+        let busy = host.cpu_time();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        host.cpu_time() == busy
+    };
+    eventually("the last Event", is_idle).await;
     host.cpu_time() - before
 }
 
