@@ -165,7 +165,9 @@ def internal_balancer():
 def other_credentials():
     scopes = ["https://www.googleapis.com/auth/compute"]
     federated = identity_pool.Credentials.from_file(EXTERNAL_FILE, scopes=scopes)
-    self_signed = service_account.Credentials.from_service_account_file(KEY_FILE, scopes=scopes, always_use_jwt_access=True)
+    self_signed = service_account.Credentials.from_service_account_file(
+        KEY_FILE, scopes=scopes, always_use_jwt_access=True
+    )
     self_signed._create_self_signed_jwt(None)
     for source, start in ((federated, "federated-"), (self_signed, "ey")):
         identity = token_of(source)
