@@ -115,6 +115,23 @@ async fn a_contradiction_is_asked_about_afresh_and_a_fight_is_named() {
 }
 
 #[tokio::test]
+async fn an_answer_is_not_reused_for_another_provider_id() {
+    let (cluster, refreshing) = Cluster::start("").await;
+    refreshing.terminate().await;
+    cluster.grant("  missing: {required: true}").await;
+    let _host = host(&cluster).host_config_map().arg("--node-status-update-frequency=1h").start();
+    cluster.register(TestNode::new("w8")).await;
+    cluster.wait_event("w8", "WaitingForPolicy", "missing").await;
+
+    // Someone else opens the Node, as that of another machine.
+    cluster.serve("cloud", machines(|_| json!({"zone": "b"})));
+    let spec = json!({"providerID": "racks://other", "taints": null});
+    cluster.patch_node("w8", json!({"spec": spec})).await;
+    let node = cluster.wait_node("w8", "a zone", |node| node.label(ZONE).is_some()).await;
+    assert_eq!(node.label(ZONE), Some("b"));
+}
+
+#[tokio::test]
 async fn what_was_saved_beside_the_plugins_moves_to_the_state_namespace() {
     let (cluster, host) = Cluster::start("").await;
     for config in ["labels: {team: red}", "labels: {team: blue}", "lables: {}"] {
