@@ -75,8 +75,14 @@ pub struct Ruling {
 
 /// The change that is held for each plugin of an install.
 pub fn holds(ledger: &Ledger) -> BTreeMap<Text, Hold> {
-    let accounts: Accounts = ledger.read(SECTION);
-    accounts.into_iter().filter_map(|(plugin, account)| Some((plugin, account.hold()?))).collect()
+    holds_of(&ledger.read(SECTION))
+}
+
+fn holds_of(accounts: &Accounts) -> BTreeMap<Text, Hold> {
+    accounts
+        .iter()
+        .filter_map(|(plugin, account)| Some((plugin.clone(), account.hold()?)))
+        .collect()
 }
 
 /// [`Guard::trusted`] for a standby.
@@ -264,9 +270,7 @@ impl Guard {
 
     /// Every held change as it is this moment.
     pub fn holds(&self) -> BTreeMap<Text, Hold> {
-        let state = self.0.state.lock();
-        let accounts = state.accounts.iter().flatten();
-        accounts.filter_map(|(plugin, account)| Some((plugin.clone(), account.hold()?))).collect()
+        self.0.state.lock().accounts.as_ref().map(holds_of).unwrap_or_default()
     }
 
     /// What is held on this Node, and how to release it.

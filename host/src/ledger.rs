@@ -3,6 +3,8 @@
 //! A Lease, because every cloud-controller-manager may write those, while neither a kubelet nor
 //! whoever edits the plugins' ConfigMaps may.
 
+mod short_hash;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
+pub use self::short_hash::ShortHash;
 use crate::backoff::Backoff;
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::watch::{self, Change, Store, Watched};

@@ -2,30 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::Disruption;
+use crate::ledger::ShortHash;
 
-/// The start of the SHA-256 of a Node's name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct NodeId([u8; 6]);
-
-impl NodeId {
-    pub fn of(name: &str) -> Self {
-        let hash = digest(&SHA256, name.as_bytes());
-        Self(std::array::from_fn(|index| hash.as_ref()[index]))
-    }
-}
+/// Of a Node's name.
+pub type NodeId = ShortHash;
 
 /// No Node has an empty set.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<Group>", into = "Vec<Group>")]
 pub struct Marks(BTreeMap<NodeId, BTreeSet<Disruption>>);
 
-/// The Nodes that have the same disruptions, as their IDs in base64 with nothing between them.
+/// The Nodes that have the same disruptions.
 #[derive(Serialize, Deserialize)]
 struct Group {
     changes: BTreeSet<Disruption>,
@@ -89,11 +79,11 @@ impl Marks {
 
 impl From<Marks> for Vec<Group> {
     fn from(marks: Marks) -> Self {
-        let mut groups = BTreeMap::<_, Vec<u8>>::new();
+        let mut groups = BTreeMap::<_, Vec<NodeId>>::new();
         for (node, changes) in marks.0 {
-            groups.entry(changes).or_default().extend(node.0);
+            groups.entry(changes).or_default().push(node);
         }
-        let group = |(changes, ids): (_, Vec<u8>)| Group { changes, nodes: BASE64.encode(ids) };
+        let group = |(changes, ids): (_, Vec<_>)| Group { changes, nodes: NodeId::encode(ids) };
         groups.into_iter().map(group).collect()
     }
 }
@@ -102,8 +92,8 @@ impl From<Vec<Group>> for Marks {
     fn from(groups: Vec<Group>) -> Self {
         let mut marks = Self::default();
         for Group { changes, nodes } in groups {
-            for id in BASE64.decode(nodes).unwrap_or_default().as_chunks().0 {
-                marks.add(NodeId(*id), changes.iter().cloned());
+            for id in NodeId::decode(&nodes) {
+                marks.add(id, changes.iter().cloned());
             }
         }
         marks

@@ -14,9 +14,8 @@ const RECENT: Duration = Duration::from_secs(35 * 60);
 const AS_IT_SAYS: &str =
     "take the step that each line names; one from an Event stays for up to 35 minutes afterwards";
 
-const NODE_REASONS: [&str; 10] = [
+const NODE_REASONS: [&str; 9] = [
     "KeyConflict",
-    "KeyLeftBehind",
     "TopologyKept",
     "ForeignProviderID",
     "MachineReplaced",
