@@ -9,7 +9,8 @@ render() {
     grep -Ev '^(# Source: |$)|^ +(helm\.sh/chart|app\.kubernetes\.io/managed-by): '
 }
 
-for provider in talos gce hcloud proxmox; do
+for file in providers/*.yaml; do
+  provider=$(basename "$file" .yaml)
   if [[ ${1:-} != --check ]]; then
     render "$provider" >"manifests/$provider.yaml"
   elif ! render "$provider" | diff --unified "manifests/$provider.yaml" -; then

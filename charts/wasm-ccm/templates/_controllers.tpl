@@ -8,16 +8,16 @@
   "node-ipam-controller" "nodeipam"
   "certificatesigningrequest-approving-controller" "node-csr-approval" -}}
 
-{{- $clouds := list .Values.provider .Values.lifecycleProvider -}}
-{{- $usual := list "cloud-node" -}}
-{{- if or (ne .Values.provider "talos") .Values.lifecycleProvider }}{{ $usual = append $usual "cloud-node-lifecycle" }}{{ end -}}
-{{- if eq .Values.provider "talos" }}{{ $usual = append $usual "node-csr-approval" }}{{ end -}}
-{{- if or (has "gce" $clouds) (has "hcloud" $clouds) -}}
-  {{- $usual = append $usual "service" -}}
-  {{- if or .Values.clusterCIDR (contains "--cluster-cidr" (join " " .Values.extraArgs)) }}{{ $usual = append $usual "route" }}{{ end -}}
-{{- end -}}
-{{- if and (eq .Values.provider "gce") (contains "--allocate-node-cidrs" (join " " .Values.extraArgs)) -}}
-  {{- $usual = append $usual "nodeipam" -}}
+{{- $first := include "wasm-ccm.provider" (list . .Values.provider) | fromJson -}}
+{{- $second := include "wasm-ccm.provider" (list . .Values.lifecycleProvider) | fromJson -}}
+{{- $offered := $first.controllers | default (list "cloud-node" "cloud-node-lifecycle") -}}
+{{- $offered = without ($second.controllers | default list) "node-csr-approval" "nodeipam" | concat $offered -}}
+{{- $extraArgs := join " " .Values.extraArgs -}}
+{{- if not (or .Values.clusterCIDR (contains "--cluster-cidr" $extraArgs)) }}{{ $offered = without $offered "route" }}{{ end -}}
+{{- if not (contains "--allocate-node-cidrs" $extraArgs) }}{{ $offered = without $offered "nodeipam" }}{{ end -}}
+{{- $usual := list -}}
+{{- range list "cloud-node" "cloud-node-lifecycle" "node-csr-approval" "service" "route" "nodeipam" -}}
+  {{- if has . $offered }}{{ $usual = append $usual . }}{{ end -}}
 {{- end -}}
 
 {{- $on := list -}}

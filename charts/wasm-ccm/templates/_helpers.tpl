@@ -34,11 +34,6 @@ labels:
 {{- .Values.serviceAccount.name | default (ternary (include "wasm-ccm.fullname" .) "default" .Values.serviceAccount.create) -}}
 {{- end -}}
 
-{{/* Talos names the Secret after its ServiceAccount resource. */}}
-{{- define "wasm-ccm.talosSecret" -}}
-{{- include "wasm-ccm.serviceAccount" . }}-talos-secrets
-{{- end -}}
-
 {{- define "wasm-ccm.pluginNamespace" -}}
 {{- .Values.pluginNamespace | default .Release.Namespace -}}
 {{- end -}}
@@ -52,16 +47,16 @@ The provider that runs as with --cloud-provider, since its config is a file, as 
 and the `secret` and `key` that the chart mounts there. Empty if every provider is a ConfigMap.
 */}}
 {{- define "wasm-ccm.providerByFlag" -}}
-{{- $keys := dict "talos" "ccm-config.yaml" "proxmox" "config.yaml" "gce" "gce.conf" -}}
+{{- $providers := include "wasm-ccm.providers" . | fromJson -}}
 {{- $name := .Values.provider -}}
 {{- with .Values.lifecycleProvider -}}
-  {{- if and (hasKey $keys .) (not (get $.Values.plugins . | default dict).config) }}{{ $name = . }}{{ end -}}
+  {{- if and (get $providers .).configFile (not (get $.Values.plugins . | default dict).config) }}{{ $name = . }}{{ end -}}
 {{- end -}}
 {{- $mounted := dict "name" $name "path" "/etc/wasm-ccm/cloud/config" -}}
 {{- if .Values.existingConfigFile -}}
   {{- dict "name" $name "path" .Values.existingConfigFile | toJson -}}
 {{- else if .Values.existingConfigSecret -}}
-  {{- dict "secret" .Values.existingConfigSecret "key" (.Values.existingConfigSecretKey | default (get $keys $name)) | merge $mounted | toJson -}}
+  {{- dict "secret" .Values.existingConfigSecret "key" (.Values.existingConfigSecretKey | default (dig $name "configFile" "secretKey" "" $providers)) | merge $mounted | toJson -}}
 {{- else if (.Values.config).clusters -}}
   {{- dict "secret" (printf "%s-config" (include "wasm-ccm.fullname" .)) "key" "config.yaml" "isOwn" true | merge $mounted | toJson -}}
 {{- else -}}
@@ -70,12 +65,8 @@ and the `secret` and `key` that the chart mounts there. Empty if every provider 
 {{- end -}}
 
 {{- define "wasm-ccm.lease" -}}
-{{- $upstream := dict
-  "talos" "cloud-controller-manager-talos"
-  "proxmox" "cloud-controller-manager-proxmox"
-  "gce" "cloud-controller-manager"
-  "hcloud" "cloud-controller-manager" -}}
-{{- .Values.leaderElection.leaseName | default (get $upstream .Values.provider) | default (include "wasm-ccm.fullname" .) -}}
+{{- $provider := include "wasm-ccm.provider" (list . .Values.provider) | fromJson -}}
+{{- .Values.leaderElection.leaseName | default $provider.lease | default (include "wasm-ccm.fullname" .) -}}
 {{- end -}}
 
 {{- define "wasm-ccm.isDaemonSet" -}}

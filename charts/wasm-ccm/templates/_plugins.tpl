@@ -10,7 +10,7 @@
 {{- with .Values.lifecycleProvider }}
 {{ . }}:
   source: builtin:{{ . }}
-  roles: {{ ternary "[lifecycle]" "[lifecycle, routes, load-balancers]" (eq . "proxmox") }}
+  roles: {{ without (include "wasm-ccm.provider" (list $ .) | fromJson).plugin.grant.roles "instances" | toJson }}
   {{- /* A node that opened without it would keep the other provider's ID for good. */}}
   grant: {required: true}
 {{- end }}
@@ -43,6 +43,7 @@ One without a `source` has only a grant here: it runs by flag, or its ConfigMap 
 {{- define "wasm-ccm.plugins" -}}
 {{- $implied := include "wasm-ccm.impliedPlugins" . | fromYaml -}}
 {{- $byFlag := include "wasm-ccm.providerByFlag" . | fromJson -}}
+{{- $providers := include "wasm-ccm.providers" . | fromJson -}}
 {{- $plugins := dict -}}
 {{- range $name := keys $implied .Values.plugins | uniq -}}
   {{- $base := get $implied $name | default dict -}}
@@ -62,8 +63,12 @@ One without a `source` has only a grant here: it runs by flag, or its ConfigMap 
       {{- fail (printf "%s has its whole config from existingConfigSecret, existingConfigFile or config: leave only `grant`, `secrets` and `roles` in plugins.%s" $name $name) -}}
     {{- end -}}
     {{- $_ := set $plugin "source" "" -}}
-  {{- else if regexMatch "^builtin:(talos|gce|hcloud|proxmox)$" $plugin.source -}}
-    {{- $preset = include (replace "builtin:" "wasm-ccm.preset." $plugin.source) (dict "root" $ "plugin" $plugin) | fromYaml -}}
+  {{- else if and (hasPrefix "builtin:" $plugin.source) (ne $plugin.source "builtin:rules") -}}
+    {{- $provider := trimPrefix "builtin:" $plugin.source | get $providers -}}
+    {{- if not $provider -}}
+      {{- fail (printf "plugins.%s.source is %s, but the built-in plugins are %s and rules" $name $plugin.source (keys $providers | sortAlpha | join ", ")) -}}
+    {{- end -}}
+    {{- $preset = include "wasm-ccm.preset" (dict "root" $ "provider" $provider "plugin" $plugin) | fromJson -}}
   {{- end -}}
   {{- range list $preset.grant $base.grant $own.grant -}}
     {{- include "wasm-ccm.widenGrant" (dict "into" $grant "extra" .) -}}

@@ -22,12 +22,13 @@
 {{- with .Values.clusterCIDR }}
 - {{ printf "--cluster-cidr=%s" . | quote }}
 {{- end }}
-{{- /* The Talos CCM's default. Ranges that come from Talos bring their own sizes, which a flag would hide. */}}
+{{- /* Ranges that come from the provider bring their own sizes, which a flag would hide. */}}
 {{- $extra := join " " .Values.extraArgs }}
 {{- $hasMask := regexMatch "--node-cidr-mask-size(-ipv6)?[= ]" $extra }}
 {{- $hasOtherRanges := or .Values.clusterCIDR (regexMatch "(?i)--cluster-cidr|CloudAllocator" $extra) }}
-{{- if and (eq .Values.provider "talos") (contains "nodeipam" (include "wasm-ccm.controllers" .)) $hasOtherRanges (not $hasMask) }}
-- --node-cidr-mask-size-ipv6=80
+{{- $maskSize := (include "wasm-ccm.provider" (list . .Values.provider) | fromJson).nodeCIDRMaskSizeIPv6 }}
+{{- if and $maskSize (contains "nodeipam" (include "wasm-ccm.controllers" .)) $hasOtherRanges (not $hasMask) }}
+- --node-cidr-mask-size-ipv6={{ $maskSize }}
 {{- end }}
 {{- with .Values.extraArgs }}
 {{ toYaml . }}
@@ -54,11 +55,8 @@
     secretName: {{ $byFlag.secret | quote }}
     items: [{key: {{ $byFlag.key | quote }}, path: {{ base $byFlag.path }}}]
 {{- end }}
-{{- if eq ($byFlag.name | default "") "talos" }}
-- name: talos-secrets
-  mountPath: /var/run/secrets/talos.dev
-  # The host starts without it, and says what is missing.
-  secret: {secretName: {{ include "wasm-ccm.talosSecret" . }}, optional: true}
+{{- with ((include "wasm-ccm.provider" (list . $byFlag.name) | fromJson).templates).volumes }}
+{{ tpl . $ }}
 {{- end }}
 {{- end -}}
 

@@ -7,28 +7,22 @@
 {{- end -}}
 
 {{- $byFlag := include "wasm-ccm.providerByFlag" . | fromJson -}}
-{{- $nameProxmox := "set provider: proxmox, or lifecycleProvider: proxmox to run it beside Talos" -}}
 {{- if and .Values.existingConfigFile .Values.existingConfigSecret -}}
   {{- fail "existingConfigFile and existingConfigSecret both name the provider's config: remove one" -}}
 {{- end -}}
-{{- if and (.Values.config).clusters (ne $byFlag.name "proxmox") -}}
-  {{- fail (printf "config.clusters is the Proxmox CCM's: %s, and leave out plugins.proxmox.config" $nameProxmox) -}}
+{{- $providers := include "wasm-ccm.providers" . | fromJson -}}
+{{- $withConfigFile := list -}}
+{{- range $name, $provider := $providers -}}
+  {{- if $provider.configFile }}{{ $withConfigFile = append $withConfigFile $name }}{{ end -}}
+  {{- with ($provider.templates).checks }}{{ $_ := tpl . $ }}{{ end -}}
 {{- end -}}
 {{- with $byFlag.name -}}
-  {{- if has . (list "hcloud" "none") -}}
-    {{- fail "existingConfigSecret and existingConfigFile are for talos, gce or proxmox: use plugins.NAME.config and plugins.NAME.secrets" -}}
+  {{- if not (has . $withConfigFile) -}}
+    {{- fail (printf "existingConfigSecret and existingConfigFile are for %s: use plugins.NAME.config and plugins.NAME.secrets" (join ", " $withConfigFile)) -}}
   {{- end -}}
-  {{- if and (eq . "talos") $.Values.transformations -}}
-    {{- fail "existingConfigSecret or existingConfigFile holds the whole config of Talos: move `transformations` there" -}}
-  {{- end -}}
-{{- end -}}
-{{- if and .Values.existingConfigSecret (eq $byFlag.name "talos") -}}
-  {{- /* The Proxmox chart has the same value, and no `provider`. Without a cluster, only the name can tell. */ -}}
-  {{- $data := (lookup "v1" "Secret" .Release.Namespace $byFlag.secret).data | default dict -}}
-  {{- $config := get $data $byFlag.key | default (get $data "config.yaml") | b64dec -}}
-  {{- $isNamedSo := and (not $data) (contains "proxmox-c" $byFlag.secret) (ne .Values.existingConfigSecretKey "ccm-config.yaml") -}}
-  {{- if or $isNamedSo (regexMatch "(?m)^clusters:" $config) -}}
-    {{- fail (printf "existingConfigSecret %s is the Proxmox CCM's, but would go to Talos: %s" $byFlag.secret $nameProxmox) -}}
+  {{- $provider := get $providers . -}}
+  {{- if and $provider.configFile.hasTransformations $.Values.transformations -}}
+    {{- fail (printf "existingConfigSecret or existingConfigFile holds the whole config of %s: move `transformations` there" $provider.displayName) -}}
   {{- end -}}
 {{- end -}}
 
@@ -42,24 +36,15 @@
   {{- end -}}
 {{- end -}}
 
-{{- $hetzner := list -}}
-{{- range $path, $advice := dict
-  "additionalTolerations" "tolerations"
-  "args" "extraArgs, a list of --NAME=VALUE"
-  "env" "extraEnvs, a list, but the token and Robot's login come from the Secret hcloud, or plugins.hcloud.secrets"
-  "image.pullSecrets" "imagePullSecrets"
-  "kind" "daemonSet.enabled"
-  "monitoring.enabled" "nothing, since metrics are always served"
-  "monitoring.podMonitor" "monitoring.serviceMonitor"
-  "networking" "HCLOUD_NETWORK in extraEnvs (by default the key network of the Secret hcloud), and clusterCIDR (by default 10.244.0.0/16)"
-  "robot" "ROBOT_ENABLED in extraEnvs"
-  "selectorLabels" "nothing"
-  "strategy" "updateStrategy" -}}
-  {{- $parent := ternary (get $.Values (splitList "." $path | first)) $.Values (contains "." $path) -}}
-  {{- if hasKey $parent (splitList "." $path | last) }}{{ $hetzner = printf "%s becomes %s" $path $advice | append $hetzner }}{{ end -}}
-{{- end -}}
-{{- with $hetzner -}}
-  {{- fail (printf "these are the Hetzner chart's values, which `wasm-ccm migrate` translates. With provider: hcloud,\n  %s" (join "\n  " .)) -}}
+{{- range $name, $provider := $providers -}}
+  {{- $found := list -}}
+  {{- range $path, $advice := $provider.upstreamValues -}}
+    {{- $parent := ternary (get $.Values (splitList "." $path | first)) $.Values (contains "." $path) -}}
+    {{- if hasKey $parent (splitList "." $path | last) }}{{ $found = printf "%s becomes %s" $path $advice | append $found }}{{ end -}}
+  {{- end -}}
+  {{- with $found -}}
+    {{- fail (printf "these are the %s chart's values, which `wasm-ccm migrate` translates. With provider: %s,\n  %s" $provider.displayName $name (join "\n  " .)) -}}
+  {{- end -}}
 {{- end -}}
 
 {{- $valueFor := dict

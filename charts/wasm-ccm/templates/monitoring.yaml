@@ -36,8 +36,10 @@ metadata:
     {{- end }}
 spec:
   {{- $groups := (.Files.Get "monitoring/alerts.yaml" | fromYaml).groups }}
-  {{- if include "wasm-ccm.uses" (list . "talos") }}
-  {{- $groups = concat $groups (.Files.Get "monitoring/talos.yaml" | fromYaml).groups }}
+  {{- range $name, $provider := include "wasm-ccm.providers" . | fromJson }}
+  {{- if and $provider.prometheusRules (include "wasm-ccm.uses" (list $ $name)) }}
+  {{- $groups = concat $groups ($.Files.Get $provider.prometheusRules | fromYaml).groups }}
+  {{- end }}
   {{- end }}
   groups:
     {{- toYaml $groups | nindent 4 }}

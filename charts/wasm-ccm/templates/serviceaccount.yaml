@@ -12,15 +12,11 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
-{{- if and (include "wasm-ccm.uses" (list . "talos")) .Values.talos.createServiceAccount }}
+{{- range $name, $provider := include "wasm-ccm.providers" . | fromJson }}
+{{- if and ($provider.templates).identity (include "wasm-ccm.uses" (list $ $name)) }}
+{{- with tpl $provider.templates.identity $ }}
 ---
-apiVersion: talos.dev/v1alpha1
-kind: ServiceAccount
-metadata:
-  name: {{ include "wasm-ccm.talosSecret" . }}
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "wasm-ccm.labels" . | nindent 4 }}
-spec:
-  roles: ["os:reader"]
+{{ . }}
+{{- end }}
+{{- end }}
 {{- end }}
