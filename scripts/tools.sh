@@ -12,9 +12,19 @@ conda_packages=(
   shellcheck=0.11.0
 )
 
+# Apart from the others and after them on PATH, since they are large and bring a container runtime of their own.
+release_packages=(
+  actionlint=1.7.12
+  buildah=1.43.0
+  cosign=3.0.4
+  netavark=1.17.2
+  oras=1.2.3
+  syft=1.44.0
+)
+
 # tests/harness/src/tools.rs looks in the same places.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/wasm-ccm
-export PATH=$cache/tools/bin:$cache/python/bin:$PATH:$cache/debian/usr/bin:$cache/fallback:/usr/sbin:/sbin
+export PATH=$cache/tools/bin:$cache/python/bin:$PATH:$cache/debian/usr/bin:$cache/release/bin:$cache/fallback:/usr/sbin:/sbin
 
 die() {
   echo "dev: $*" >&2
@@ -33,17 +43,17 @@ locked() {
 }
 
 install_conda_packages() {
-  local package manager absent=() action=create
-  for package in "${conda_packages[@]}"; do
-    compgen -G "$cache/tools/conda-meta/${package/=/-}-*.json" >/dev/null || absent+=("$package")
+  local prefix=$cache/$1 package manager absent=() action=create
+  shift
+  for package in "$@"; do
+    compgen -G "$prefix/conda-meta/${package/=/-}-*.json" >/dev/null || absent+=("$package")
   done
   ((${#absent[@]})) || return 0
-  [[ ! -d $cache/tools/conda-meta ]] || action=install
+  [[ ! -d $prefix/conda-meta ]] || action=install
   for manager in micromamba mamba conda; do
     if have "$manager"; then
-      echo "Installing ${absent[*]} into $cache/tools"
-      "$manager" "$action" --yes --quiet --prefix "$cache/tools" --override-channels --channel conda-forge \
-        "${conda_packages[@]}"
+      echo "Installing ${absent[*]} into $prefix"
+      "$manager" "$action" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
       return
     fi
   done
@@ -87,7 +97,7 @@ unpack_debian_package() {
 need_tools() {
   local program missing=()
   [[ $(uname) == Linux ]] || die "the tests and the demo run on Linux only"
-  locked install_conda_packages
+  locked install_conda_packages tools "${conda_packages[@]}"
   locked link_c_toolchain
   for program in "$@"; do
     have "$program" || missing+=("$program")
@@ -98,7 +108,7 @@ need_tools() {
   if [[ " $* " == *" cargo "* ]] && ! have cc; then missing+=(cc); fi
   ((${#missing[@]})) || return 0
   printf 'dev: missing: %s\n' "${missing[@]}" >&2
-  die "put these on PATH. With micromamba, mamba or conda there, ./dev itself installs ${conda_packages[*]}"
+  die "put these on PATH. With micromamba, mamba or conda there, ./dev itself installs ${conda_packages[*]} ${release_packages[*]}"
 }
 
 need_python() {
@@ -106,7 +116,13 @@ need_python() {
   locked install_python_packages
 }
 
+need_release_tools() {
+  locked install_conda_packages release "${release_packages[@]}"
+  need_tools "$@"
+}
+
 need_test_tools() {
+  need_release_tools cosign
   locked unpack_debian_package promtool prometheus
   locked unpack_debian_package docker-registry docker-registry
   need_tools cargo etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubectl helm talosctl \

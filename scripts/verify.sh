@@ -21,34 +21,23 @@ from_git() {
   "$cargo" install --locked --git "file://$PWD" --root "$work" --target-dir "$target" wasm-ccm
 }
 
-# Makes an image from the directory $work/NAME, with further `buildah config` options.
-stand_in() {
-  local name=$1 container
-  shift
-  container=$("${buildah[@]}" from scratch)
-  "${buildah[@]}" copy --quiet "$container" "$work/$name" /
-  "${buildah[@]}" config "$@" "$container"
-  "${buildah[@]}" commit --quiet --rm "$container" "localhost/$name" >/dev/null
-}
-
 # Needs root and buildah, but no registry: the build stage borrows this machine's toolchain through
 # mounts, and the runtime stage has only its C library.
 from_image() {
-  buildah=(buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs)
+  # shellcheck source=scripts/buildah.sh
+  source scripts/buildah.sh
   local cargo_home=${CARGO_HOME:-$HOME/.cargo} path mounts=() container
   "$cargo" fetch --locked
-  mkdir -p "$work/build/tmp" "$work/runtime" "$target"
+  mkdir -p "$work/build/tmp" "$target"
   cp --no-dereference /bin /lib* "$work/build"
   for path in /usr /etc/alternatives "$(rustc --print sysroot)"; do mounts+=("--volume=$path:$path:ro"); done
   for path in "$cargo_home" "$target"; do mounts+=("--volume=$path:$path"); done
   stand_in build --env "PATH=$PATH" --env "CARGO_HOME=$cargo_home" --env "CARGO_TARGET_DIR=$target" --env CARGO_NET_OFFLINE=true
-  { ldd /bin/sh && ldconfig --print-cache; } | grep -Eo '/\S*/(ld-linux\S*|lib(c|m|dl|rt|pthread|gcc_s)\.so\.[0-9]+)' |
-    sort --unique | xargs cp --dereference --parents --target-directory "$work/runtime"
-  stand_in runtime --env PATH=/bin
+  stand_in_runtime
 
-  "${buildah[@]}" build --isolation chroot --pull-never "${mounts[@]}" --tag localhost/wasm-ccm \
+  "${buildah[@]}" build "${policy[@]}" --isolation chroot --pull=never "${mounts[@]}" --tag localhost/wasm-ccm \
     --build-arg BUILD_IMAGE=localhost/build --build-arg RUNTIME_IMAGE=localhost/runtime .
-  container=$("${buildah[@]}" from --pull-never localhost/wasm-ccm)
+  container=$("${buildah[@]}" from "${policy[@]}" --pull=never localhost/wasm-ccm)
   # The test keeps its files in one of these two directories.
   cat >"$work/bin/wasm-ccm" <<SCRIPT
 #!/bin/sh

@@ -22,7 +22,8 @@ fn cache() -> PathBuf {
 fn directories() -> Vec<PathBuf> {
     let mut directories = vec![cache().join("tools/bin"), cache().join("python/bin")];
     directories.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-    directories.extend([cache().join("debian/usr/bin"), "/usr/sbin".into(), "/sbin".into()]);
+    directories.extend([cache().join("debian/usr/bin"), cache().join("release/bin")]);
+    directories.extend(["/usr/sbin".into(), "/sbin".into()]);
     directories
 }
 
