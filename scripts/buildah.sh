@@ -15,6 +15,10 @@ buildah=(env "TMPDIR=$work/tmp" "CONTAINERS_CONF=$work/containers.conf"
   buildah --root "$work/storage" --runroot "$work/run" --storage-driver vfs)
 policy=(--signature-policy "$work/policy.json")
 
+# For RUN steps: no container runtime, and no higher limits than we have, which root in a container cannot get.
+open_files=$(ulimit -Hn) processes=$(ulimit -Hu)
+in_chroot=(--isolation chroot "--ulimit=nofile=$open_files:$open_files" "--ulimit=nproc=${processes/unlimited/-1}:${processes/unlimited/-1}")
+
 # Makes the image localhost/NAME from the directory $work/NAME, with further `buildah config` options.
 stand_in() {
   local name=$1 container
@@ -37,6 +41,6 @@ stand_in_runtime() {
 build_from_prebuilt() {
   local prebuilt=$1
   shift
-  "${buildah[@]}" build "${policy[@]}" --quiet --isolation chroot --build-context "prebuilt=$prebuilt" "$@" \
+  "${buildah[@]}" build "${policy[@]}" --quiet "${in_chroot[@]}" --build-context "prebuilt=$prebuilt" "$@" \
     "$(dirname "${BASH_SOURCE[0]}")/.." >/dev/null
 }

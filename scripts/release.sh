@@ -89,7 +89,8 @@ check_inputs() {
 
 build_binary() {
   step "Building for this machine's architecture"
-  "${buildah[@]}" build "${policy[@]}" --isolation chroot --target prebuilt --output "$work/prebuilt" "$root"
+  "${buildah[@]}" build "${policy[@]}" "${in_chroot[@]}" "--tls-verify=$tls_verify" --target prebuilt \
+    --output "$work/prebuilt" "$root"
   prebuilt=("$work/prebuilt")
 }
 

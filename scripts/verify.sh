@@ -35,9 +35,9 @@ from_image() {
   stand_in build --env "PATH=$PATH" --env "CARGO_HOME=$cargo_home" --env "CARGO_TARGET_DIR=$target" --env CARGO_NET_OFFLINE=true
   stand_in_runtime
 
-  "${buildah[@]}" build "${policy[@]}" --isolation chroot --pull=never "${mounts[@]}" --tag localhost/wasm-ccm \
+  "${buildah[@]}" build "${policy[@]}" "${in_chroot[@]}" --pull=never "${mounts[@]}" --tag localhost/wasm-ccm \
     --build-arg BUILD_IMAGE=localhost/build --build-arg RUNTIME_IMAGE=localhost/runtime .
-  container=$("${buildah[@]}" from "${policy[@]}" --pull=never localhost/wasm-ccm)
+  container=$("${buildah[@]}" from "${policy[@]}" "${in_chroot[@]}" --pull=never localhost/wasm-ccm)
   # The test keeps its files in one of these two directories.
   cat >"$work/bin/wasm-ccm" <<SCRIPT
 #!/bin/sh
