@@ -13,6 +13,7 @@ mod health;
 mod home;
 mod internal;
 mod parts;
+mod replace;
 mod sweep;
 mod upkeep;
 mod wish;
@@ -265,12 +266,11 @@ impl<'a> Pass<'a> {
         }
         let mut wanted =
             if goal.wish.internal { self.ensure_service(goal)? } else { self.ensure_pool(goal)? };
-        wanted["IPProtocol"] = json!(goal.wish.protocol);
         if let Some(ip) = &goal.address.ip {
             wanted["IPAddress"] = json!(ip);
         }
         if !holds(&self.cloud.read(&path)?, &wanted) {
-            self.remove_rule(goal)?;
+            self.remove_rule(goal, &wanted)?;
             wanted["description"] = json!(self.parts.description());
             self.cloud.apply(Write::insert(&path, &wanted))?;
         }
@@ -280,19 +280,6 @@ impl<'a> Pass<'a> {
         }
         self.ensure_firewalls(goal, &ip)?;
         Ok(ip)
-    }
-
-    /// A rule cannot be edited, only replaced, and its ephemeral IP would go with it.
-    fn remove_rule(&self, goal: &Goal) -> Step<()> {
-        let path = self.parts.rule();
-        if !self.cloud.read(&path)?.is_null() {
-            self.hold_address(&goal.address, &goal.wish)?;
-            self.cloud.delete(&path)?;
-            if self.cloud.is_dry_run {
-                self.note("rebuilds", "its forwarding rule would be replaced".into());
-            }
-        }
-        Ok(())
     }
 
     /// Reads a resource that the balancer needs, and refuses one that is somebody else's.

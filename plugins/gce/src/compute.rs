@@ -26,6 +26,8 @@ pub enum Cause {
     /// Another operation on the resource is under way, or has just changed it.
     Busy,
     Forbidden,
+    /// A quota or a subnet is used up.
+    NoRoom,
     Other,
 }
 
@@ -58,7 +60,9 @@ impl Error {
             (_, reason) if reason.ends_with("ratelimitexceeded") => {
                 (Cause::Other, throttled(message))
             }
-            (_, "quotaexceeded") => (Cause::Other, Failure::retryable(message)),
+            (_, "quotaexceeded" | "ipspaceexhausted" | "ipspaceexhaustedwithdetails") => {
+                (Cause::NoRoom, Failure::retryable(message))
+            }
             (404, "notfound") => (Cause::NotFound, Failure::retryable(message)),
             (409, _) => (Cause::AlreadyExists, Failure::retryable(message)),
             (_, "inusebyanotherresource") => (Cause::InUse, Failure::retryable(message)),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
-use wasm_ccm_sdk::{Failure, Instances, Node, Power, Query, Verdict, cache, clock};
+use wasm_ccm_sdk::{Failure, Instances, Node, Query, Verdict, cache, clock};
 
 use crate::inventory::{self, Inventory, Sought};
 use crate::machine::{CREATION_PRECISION_MS, Machine};
@@ -45,7 +45,7 @@ impl Instances for Gce {
             // What was seen before the Node registered may be an earlier machine of that name.
             let since_ms = fresh_ms.max(node.created_ms + CREATION_PRECISION_MS);
             match claim {
-                Ok(Claim::None) => Some(Sought::named(machine_name(node)).or_seen_since(since_ms)),
+                Ok(Claim::None) => Some(Sought::by_name(node).or_seen_since(since_ms)),
                 Ok(Claim::Machine(location)) => Some(Sought::at(location).or_seen_since(since_ms)),
                 _ => None,
             }
@@ -133,14 +133,10 @@ impl Search<'_> {
             self.inventory.named(name).iter().partition(|machine| {
                 self.placement.searches(&machine.location.zone) && fits_dns_name(machine, node)
             });
-        let has_node_ip = |machine: &&Machine| {
-            node.provided_ips.iter().any(|ip| ip.parse().is_ok_and(|ip| machine.has_ip(ip)))
-        };
-        if fitting.iter().any(has_node_ip) {
-            fitting.retain(has_node_ip);
-        } else if self.unreachable_zone().is_some() {
-            // The right one may be in that zone, so one that speaks against itself is not taken.
-            fitting.retain(|it| node.provided_ips.is_empty() && it.power() != Power::Stopped);
+        if fitting.iter().any(|machine| machine.has_ip_of(node)) {
+            fitting.retain(|machine| machine.has_ip_of(node));
+        } else if self.inventory.unreachable_zone(&self.placement).is_some() {
+            fitting.retain(|machine| machine.is_tied_to(node));
         }
         match fitting.as_slice() {
             [] => self.absence(name, &elsewhere),
@@ -156,13 +152,9 @@ impl Search<'_> {
         }
     }
 
-    fn unreachable_zone(&self) -> Option<&String> {
-        self.inventory.unreachable.iter().find(|zone| self.placement.searches(zone))
-    }
-
     fn absence(&self, name: &str, elsewhere: &[&Machine]) -> Result<Verdict, Failure> {
         let unreachable = &self.inventory.unreachable;
-        if let Some(zone) = self.unreachable_zone() {
+        if let Some(zone) = self.inventory.unreachable_zone(&self.placement) {
             return Err(inventory::unreachable(zone));
         }
         let detail = format!("no instance named {name} in {}", self.placement.describe());

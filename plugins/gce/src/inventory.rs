@@ -6,12 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wasm_ccm_sdk::http::Paging;
-use wasm_ccm_sdk::{Failure, cache, clock};
+use wasm_ccm_sdk::{Failure, Node, cache, clock};
 
 use crate::compute;
 use crate::listing::{self, Lister};
 use crate::machine::{self, Machine};
-use crate::names::{Location, is_name};
+use crate::names::{Location, is_name, machine_name};
 use crate::placement::Placement;
 
 /// Keeps the URL far below what Google's front ends and proxies accept.
@@ -32,17 +32,19 @@ pub struct Sought<'a> {
     name: &'a str,
     /// Without one, it may be in any searched zone.
     location: Option<&'a Location>,
+    /// The Node for which it is sought by name.
+    node: Option<&'a Node>,
     /// The time from which a remembered sighting is good enough.
     since_ms: u64,
 }
 
 impl<'a> Sought<'a> {
-    pub fn named(name: &'a str) -> Self {
-        Self { name, location: None, since_ms: u64::MAX }
+    pub fn by_name(node: &'a Node) -> Self {
+        Self { name: machine_name(node), location: None, node: Some(node), since_ms: u64::MAX }
     }
 
     pub fn at(location: &'a Location) -> Self {
-        Self { location: Some(location), ..Self::named(&location.name) }
+        Self { name: &location.name, location: Some(location), node: None, since_ms: u64::MAX }
     }
 
     pub fn or_seen_since(self, since_ms: u64) -> Self {
@@ -97,10 +99,19 @@ impl Inventory {
         if let Some(location) = sought.location {
             return self.at(location).is_ok();
         }
-        let is_searched = |machine: &Machine| placement.searches(&machine.location.zone);
+        let sees_all = self.unreachable_zone(placement).is_none();
+        let fits = |machine: &Machine| {
+            placement.searches(&machine.location.zone)
+                && (sees_all || sought.node.is_some_and(|node| machine.is_tied_to(node)))
+        };
         self.failed.is_empty()
             && self.unsearched.is_none()
-            && self.named(sought.name).iter().any(is_searched)
+            && self.named(sought.name).iter().any(fits)
+    }
+
+    /// A searched zone that did not answer.
+    pub fn unreachable_zone(&self, placement: &Placement) -> Option<&String> {
+        self.unreachable.iter().find(|zone| placement.searches(zone))
     }
 
     fn list(

@@ -11,7 +11,7 @@ use crate::names::{self, Location, last};
 
 /// The field mask for [`Machine`]. It leaves out `metadata`, which is large and holds secrets.
 pub const FIELDS: &str = "selfLink,id,status,machineType,hostname,labels,tags/items,\
-    lastStopTimestamp,scheduling(preemptible,provisioningModel),\
+    lastStartTimestamp,lastStopTimestamp,scheduling(preemptible,provisioningModel),\
     networkInterfaces(name,network,subnetwork,networkIP,ipv6Address,accessConfigs/natIP,\
     ipv6AccessConfigs/externalIpv6,aliasIpRanges/ipCidrRange)";
 
@@ -21,6 +21,8 @@ const IPV6_MACHINE_PREFIX: u8 = 96;
 const IPV6_POD_PREFIX: u8 = 112;
 /// A Node's creation time is cut to whole seconds.
 pub const CREATION_PRECISION_MS: u64 = 1000;
+/// From a machine's start until its kubelet registers.
+const LONGEST_BOOT_MS: u64 = 10 * 60_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,6 +39,7 @@ pub struct Machine {
     labels: BTreeMap<String, String>,
     #[serde(default)]
     pub tags: Tags,
+    last_start_timestamp: Option<String>,
     last_stop_timestamp: Option<String>,
     #[serde(default)]
     scheduling: Scheduling,
@@ -133,6 +136,10 @@ impl Interface {
     }
 }
 
+fn unix_ms(timestamp: &str) -> Option<u64> {
+    timestamp.parse::<jiff::Timestamp>().ok()?.as_millisecond().try_into().ok()
+}
+
 impl Machine {
     fn primary_interface(&self) -> Option<&Interface> {
         let all = &self.network_interfaces;
@@ -146,6 +153,26 @@ impl Machine {
 
     pub fn has_ip(&self, ip: IpAddr) -> bool {
         self.network_interfaces.iter().flat_map(Interface::addresses).any(|(_, own)| own == ip)
+    }
+
+    pub fn has_ip_of(&self, node: &Node) -> bool {
+        node.provided_ips.iter().any(|ip| ip.parse().is_ok_and(|ip| self.has_ip(ip)))
+    }
+
+    /// Whether more than its name ties it to the Node. That is needed while a zone is down, since
+    /// the Node's own machine may be a namesake there, and a provider ID is permanent.
+    pub fn is_tied_to(&self, node: &Node) -> bool {
+        if !node.provided_ips.is_empty() {
+            return self.has_ip_of(node);
+        }
+        let Location { project, zone, name } = &self.location;
+        if node.name == format!("{name}.{zone}.c.{project}.internal") {
+            return true;
+        }
+        let boot = node.created_ms.saturating_sub(LONGEST_BOOT_MS)
+            ..node.created_ms + CREATION_PRECISION_MS;
+        let started_ms = self.last_start_timestamp.as_deref().and_then(unix_ms);
+        self.power() == Power::Running && started_ms.is_some_and(|ms| boot.contains(&ms))
     }
 
     /// Whether the network leads these addresses to it without a route.
@@ -178,8 +205,7 @@ impl Machine {
             return Some(format!("spot machine {} is {}", self.location.name, self.status));
         }
         let stopped = self.last_stop_timestamp.as_deref()?;
-        let stopped_ms = u64::try_from(stopped.parse::<jiff::Timestamp>().ok()?.as_millisecond());
-        (stopped_ms.ok()? >= node.created_ms + CREATION_PRECISION_MS).then(|| {
+        (unix_ms(stopped)? >= node.created_ms + CREATION_PRECISION_MS).then(|| {
             let name = &self.location.name;
             format!("spot machine {name} was stopped at {stopped}, after the Node registered")
         })

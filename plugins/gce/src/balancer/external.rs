@@ -18,10 +18,18 @@ impl Pass<'_> {
         let pool = self.claim(&path)?;
         let check = self.ensure_check(wish)?;
         let wanted = backends.usable.iter().map(|machine| machine.location.path());
+        let [low, high] = [wish.ports.first(), wish.ports.last()].map(|port| port.unwrap_or(&0));
+        let rule = json!({
+            "loadBalancingScheme": "EXTERNAL",
+            "target": path,
+            "IPProtocol": wish.protocol,
+            "portRange": format!("{low}-{high}"),
+        });
+        let rule = merged(rule, &address.place.as_field());
 
         // Affinity cannot be edited. The API does not always show it, which is no reason to rebuild.
         if pool["sessionAffinity"].as_str().is_some_and(|shown| shown != wish.affinity()) {
-            self.remove_rule(goal)?;
+            self.remove_all_rules(goal, &rule)?;
             self.cloud.delete(&path)?;
         }
         if self.cloud.read(&path)?.is_null() {
@@ -36,14 +44,7 @@ impl Pass<'_> {
         let pool = self.cloud.read(&path)?;
         self.set_check(&path, &pool, &check)?;
         self.set_pool_members(&pool, backends)?;
-
-        let [low, high] = [wish.ports.first(), wish.ports.last()].map(|port| port.unwrap_or(&0));
-        let rule = json!({
-            "loadBalancingScheme": "EXTERNAL",
-            "target": path,
-            "portRange": format!("{low}-{high}"),
-        });
-        Ok(merged(rule, &address.place.as_field()))
+        Ok(rule)
     }
 
     pub(super) fn set_pool_members(&self, pool: &Value, backends: &Backends) -> Step<()> {

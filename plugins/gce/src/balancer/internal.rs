@@ -25,7 +25,7 @@ pub fn zone_of(path: &str) -> &str {
 impl Pass<'_> {
     /// Returns the fields of a forwarding rule that leads to the backend service.
     pub(super) fn ensure_service(&self, goal: &Goal) -> Step<Value> {
-        let Goal { wish, backends, address, .. } = goal;
+        let Goal { wish, backends, .. } = goal;
         let (path, description) = match wish.share_backends {
             true => (self.parts.shared_service(wish), String::new()),
             false => (self.parts.backend_service(), self.parts.description()),
@@ -44,16 +44,22 @@ impl Pass<'_> {
             self.cloud.apply(Write::insert(&path, &wanted))?;
         } else if !holds(&present, &wanted) {
             if present["protocol"] != wanted["protocol"] {
-                self.remove_rule(goal)?;
+                let mut possible_now = self.internal_rule(goal, &path);
+                possible_now["IPProtocol"] = present["protocol"].clone();
+                self.remove_all_rules(goal, &possible_now)?;
             }
             self.cloud.apply(Write::update("PUT", &path, &merged(present, &wanted)))?;
         }
+        Ok(self.internal_rule(goal, &path))
+    }
 
+    fn internal_rule(&self, Goal { wish, address, .. }: &Goal, backend_service: &str) -> Value {
         let all_ports = wish.ports.len() > MOST_LISTED_PORTS;
         let ports = wish.ports.iter().filter(|_| !all_ports).map(u16::to_string);
         let mut rule = json!({
             "loadBalancingScheme": "INTERNAL",
-            "backendService": path,
+            "backendService": backend_service,
+            "IPProtocol": wish.protocol,
             "ports": ports.collect::<Value>(),
             "allPorts": all_ports,
             "allowGlobalAccess": wish.global_access,
@@ -62,7 +68,7 @@ impl Pass<'_> {
         if address.place == Place::LegacyNetwork {
             rule["network"] = json!(self.network.path);
         }
-        Ok(merged(rule, &address.place.as_field()))
+        merged(rule, &address.place.as_field())
     }
 
     /// Changes nothing of a backend service but its backends.

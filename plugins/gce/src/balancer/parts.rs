@@ -61,6 +61,11 @@ impl Parts {
         format!("{}/forwardingRules/{}", self.region, self.name)
     }
 
+    /// Shows that a new rule can be made, before the old one is removed.
+    pub fn trial_rule(&self) -> String {
+        format!("{}-trial", self.rule())
+    }
+
     /// Holds the IP while the rule is replaced.
     pub fn address(&self) -> String {
         format!("{}/addresses/{}", self.region, self.name)
@@ -123,6 +128,7 @@ impl Parts {
         let firewall_of_old_versions = format!("{}/{}", self.firewalls, self.name);
         vec![
             self.rule(),
+            self.trial_rule(),
             self.address(),
             self.pool(),
             self.backend_service(),

@@ -77,7 +77,7 @@ impl Pass<'_> {
     }
 
     /// Deletes a resource if it exists, is not needed, and is not somebody else's.
-    fn remove(&self, path: &str) -> Step<()> {
+    pub(super) fn remove(&self, path: &str) -> Step<()> {
         if self.is_needed(path) {
             return Ok(());
         }

@@ -85,6 +85,54 @@ fn an_organization_policy_is_a_failure_and_only_a_stale_fingerprint_is_waited_ou
 }
 
 #[test]
+fn a_rule_stays_unless_its_successor_may_be_made() {
+    type Edit = fn(&mut Service);
+    let edits: [Edit; 4] = [
+        |s| s.ports.push(port(443)),
+        |s| s.ports[0].protocol = "UDP".into(),
+        |s| (s.client_ip_affinity, s.ports) = (true, vec![port(80), port(81)]),
+        |s| *s = if s.annotations.is_empty() { internal(service(1)) } else { service(1) },
+    ];
+    type Ban = fn(&sim::Gce);
+    let bans: [(Ban, &str); 2] = [
+        (|cloud| cloud.forbid_balancers(true), "organization policy"),
+        (|cloud| cloud.inject(Fault::status(403).on("forwardingRules").method("POST")), "403"),
+    ];
+    for before in [service(1), internal(service(1))] {
+        for (edit, (ban, expected)) in edits.iter().flat_map(|edit| bans.map(|ban| (edit, ban))) {
+            let ((world, nodes), mut web) = (World::with_three_zones(""), before.clone());
+            world.ip(&web, &nodes);
+            let rule = world.rule(&web);
+            ban(&world.cloud);
+            edit(&mut web);
+            let message = world.ensure(&web, &nodes).unwrap_err().message;
+            assert!(message.contains(expected), "{message}");
+            assert_eq!(world.rule(&web), rule);
+            assert_eq!(world.members(&web), ["w1", "w2", "w3"]);
+
+            world.cloud.forbid_balancers(false);
+            world.cloud.clear_faults();
+            world.ip(&web, &nodes);
+            assert_ne!(world.rule(&web)["id"], rule["id"]);
+            assert!(!world.cloud.snapshot().keys().any(|path| path.ends_with("-trial")));
+        }
+    }
+}
+
+#[test]
+fn a_full_quota_stops_only_a_successor_of_another_kind() {
+    let (world, nodes) = World::with_three_zones("");
+    let ip = world.ip(&service(1), &nodes);
+    let full = || Fault::error(403, "quotaExceeded").on("forwardingRules").method("POST").times(1);
+    world.cloud.inject(full());
+    let web = Service { ports: vec![port(80), port(443)], ..service(1) };
+    assert_eq!(world.ip(&web, &nodes), ip);
+    world.cloud.inject(full());
+    world.ensure(&internal(web.clone()), &nodes).unwrap_err();
+    assert_eq!(world.rule(&web)["IPAddress"], ip);
+}
+
+#[test]
 fn a_resource_that_is_never_ready_becomes_a_failure() {
     let (world, nodes) = World::with_three_zones("");
     world.cloud.inject(Fault::error(400, "resourceNotReady").on("targetPools").method("POST"));

@@ -45,6 +45,16 @@ fn kind(verdict: &Verdict) -> &'static str {
     }
 }
 
+/// The Node that a machine's kubelet registers this long after the machine's start.
+fn registered(world: &World, vm: &Vm, after: Duration) -> Node {
+    let started = world.cloud.get(&vm.path()).unwrap()["lastStartTimestamp"].clone();
+    let started: jiff::Timestamp = started.as_str().unwrap().parse().unwrap();
+    let created_ms = (started + after).as_millisecond().try_into().unwrap();
+    Node { created_ms, ..Node::new(&vm.name) }
+}
+
+const BOOT: Duration = Duration::from_secs(90);
+
 fn claiming(id: &str) -> Node {
     Node { provider_id: Some(id.into()), ..Node::new("w1") }
 }
@@ -136,21 +146,21 @@ fn a_name_that_fits_several_machines_needs_more_evidence() {
 #[test]
 fn an_unreachable_zone_makes_only_its_own_nodes_unknown() {
     let world = World::new("");
-    let (_, (lost, claimed)) = (world.node("w1", B), world.node("w2", C));
+    let ((new, _), (lost, claimed)) = (world.node("w1", B), world.node("w2", C));
     world.cloud.destroy(&lost);
     world.cloud.set_unreachable(C, true);
-    let verdicts = world.lookup(&[Node::new("w1"), Node::new("w2"), claimed]);
+    let verdicts = world.lookup(&[registered(&world, &new, BOOT), Node::new("w2"), claimed]);
     assert_eq!(verdicts.iter().map(kind).collect::<Vec<_>>(), ["found", "failed", "failed"]);
 }
 
 #[test]
 fn when_the_list_of_all_zones_hangs_the_zones_that_answer_go_on_and_only_one_call_waits() {
     let world = World::new("");
-    let [_, (destroyed, gone), (_, silent), (_, far)] =
+    let [(new, _), (destroyed, gone), (_, silent), (_, far)] =
         [("w1", B), ("w2", B), ("w3", C), ("w4", "europe-west1-b")].map(|(n, z)| world.node(n, z));
     world.cloud.destroy(&destroyed);
     world.hanging.replace(vec!["aggregated", C]);
-    let nodes = [Node::new("w1"), gone, silent, far, Node::new("w3")];
+    let nodes = [registered(&world, &new, BOOT), gone, silent, far, Node::new("w3")];
     for most_seconds in [4, 0] {
         world.host.advance(Duration::from_secs(1));
         let began_ms = clock::now_ms();
@@ -184,8 +194,26 @@ fn a_doubtful_namesake_is_not_taken_while_a_zone_is_down() {
     world.cloud.set_unreachable(C, true);
     let with_ip = Node { provided_ips: vec![real.internal_ip], ..Node::new("w1") };
     assert!(world.failure(&with_ip).message.contains(C));
+    let long_after_its_start = registered(&world, &other, Duration::from_secs(3600));
+    assert!(world.failure(&long_after_its_start).message.contains(C));
+    let before_its_start = Node::new("w1");
+    assert!(world.failure(&before_its_start).message.contains(C));
+    let with_zone = Node::new("w1.us-central1-b.c.demo-project.internal");
+    assert_eq!(world.instance(&with_zone).provider_id, other.provider_id());
     world.cloud.power_off(&other);
-    assert!(world.failure(&Node::new("w1")).message.contains(C));
+    assert!(world.failure(&registered(&world, &other, BOOT)).message.contains(C));
+}
+
+#[test]
+fn a_name_alone_does_once_the_slow_zone_has_been_waited_for() {
+    let world = World::new("");
+    world.node("w1", B);
+    world.hanging.replace(vec!["aggregated", C]);
+    let (_, claimed) = world.node("w2", B);
+    world.instance(&claimed);
+    world.hanging.take();
+    world.host.advance(Duration::from_secs(1));
+    world.instance(&Node::new("w1"));
 }
 
 #[test]
