@@ -109,22 +109,24 @@ fn is_preempted_on_gcp(node: &Node) -> bool {
 impl ClusterRanges for Talos {
     fn ranges(&self) -> Result<Ranges, Failure> {
         let config = api::read_controller_manager_config()?;
-        let with_mask_size = |range: &String| match node_mask_size(&config, range) {
-            Some(size) => format!("{range} node-mask-size={size}"),
-            None => range.clone(),
-        };
-        let pods = config.pod_cidrs.iter().map(with_mask_size).collect();
+        let pods = config.pod_cidrs.iter().map(|range| with_mask_size(&config, range)).collect();
         Ok(Ranges { pods, services: config.service_cidrs })
     }
 }
 
-/// The size that the operator set. Talos shows /64 when none is, where the Talos CCM cuts a /80.
-fn node_mask_size(config: &ControllerManagerConfig, pod_range: &str) -> Option<i64> {
-    match (pod_range.parse().ok()?, config.node_mask_size_ipv4, config.node_mask_size_ipv6) {
-        (IpNet::V4(_), 0 | 24, _) => None,
-        (IpNet::V4(_), size, _) => Some(size),
-        (IpNet::V6(range), _, 0 | 64) => (range.prefix_len() < 80).then_some(80),
-        (IpNet::V6(_), _, size) => Some(size),
+/// Talos shows no size before 1.14, and from then on /64 whether or not the operator set it.
+/// The Talos CCM cuts a /80 either way, so a cluster that has those goes on with them.
+fn with_mask_size(config: &ControllerManagerConfig, range: &str) -> String {
+    match (range.parse(), config.node_mask_size_ipv4, config.node_mask_size_ipv6) {
+        (Err(_), ..) | (Ok(IpNet::V4(_)), 0 | 24, _) => range.to_owned(),
+        (Ok(IpNet::V6(net)), _, 64) if net.prefix_len() < 64 => {
+            format!("{range} node-mask-size=64 former-node-mask-size=80")
+        }
+        (Ok(IpNet::V6(net)), _, 0 | 64) if net.prefix_len() >= 80 => range.to_owned(),
+        (Ok(IpNet::V6(_)), _, 0 | 64) => format!("{range} node-mask-size=80"),
+        (Ok(IpNet::V4(_)), size, _) | (Ok(IpNet::V6(_)), _, size) => {
+            format!("{range} node-mask-size={size}")
+        }
     }
 }
 

@@ -53,9 +53,23 @@ fn only_a_not_ready_gcp_spot_node_counts_as_evicted() {
 fn cluster_ranges_come_from_the_endpoint_itself() {
     let host = Machine::on("metal").install();
     let Ranges { pods, services } = Talos::new("").unwrap().ranges().unwrap();
-    assert_eq!(pods, ["10.32.0.0/12 node-mask-size=25", "fd00::/56 node-mask-size=80"]);
+    let ipv6 = "fd00::/56 node-mask-size=64 former-node-mask-size=80";
+    assert_eq!(pods, ["10.32.0.0/12 node-mask-size=25", ipv6]);
     assert_eq!(services, ["10.200.0.0/22"]);
     assert_eq!(host.grpc_requests()[0].metadata, []);
+}
+
+#[test]
+fn an_ipv6_range_is_cut_as_by_the_talos_ccm_where_talos_gives_no_usable_size() {
+    for (range, size, option) in [
+        ("fd00::/56", 0, " node-mask-size=80"),
+        ("fd00::/64", 64, " node-mask-size=80"),
+        ("fd00::/96", 0, ""),
+        ("fd00::/56", 72, " node-mask-size=72"),
+    ] {
+        let config = ControllerManagerConfig { node_mask_size_ipv6: size, ..Default::default() };
+        assert_eq!(crate::with_mask_size(&config, range), format!("{range}{option}"));
+    }
 }
 
 #[test]
