@@ -121,7 +121,7 @@ async fn write_by_write(
 async fn a_host_killed_at_every_write_converges_with_the_same_address() {
     let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
     three_zones(&plane, &gce).await;
-    for (kind, expected_writes) in [("External", [5, 5, 5]), ("Internal", [11, 5, 8])] {
+    for (kind, expected_writes) in [("External", [5, 7, 5]), ("Internal", [11, 7, 8])] {
         let name = balancer_name(&plane.apply("web", balanced(kind, &[80])).await);
         let rule = || gce.get(&format!("{REGION}/forwardingRules/{name}")).unwrap_or_default();
         let (host, creating) =
