@@ -10,6 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use self::yaml::to_json;
+pub use crate::labels::is_label_value;
 
 /// Reads the plugin's config, be it YAML or JSON, through the host's parser. That keeps the
 /// component several times smaller than [`yaml()`] does.
@@ -62,14 +63,6 @@ pub fn unknown_keys(parent: &str, unknown: &UnknownKeys, known: &[&str]) -> Vec<
 /// What [`is_label_value`] accepts, as the fix in a message.
 pub const LABEL_VALUE_RULE: &str =
     "use at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
-
-/// Whether Kubernetes accepts the text as the value of a label.
-pub fn is_label_value(text: &str) -> bool {
-    let is_inner = |c: char| matches!(c, '-' | '_' | '.');
-    text.len() <= 63
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || is_inner(c))
-        && text.trim_matches(is_inner) == text
-}
 
 /// Refuses a file that is plainly meant for another product. `own` lists the built-in plugins
 /// (`talos`, `rules`, `proxmox`, `gce`) whose format the caller does read.

@@ -33,23 +33,50 @@
 //!
 //! Every call runs in a fresh instance: nothing outlives it but what is in the [`cache`].
 //! Outside WebAssembly the host's services are played by `testing::FakeHost`.
+//!
+//! # What providers share
+//!
+//! | To | Use |
+//! |---|---|
+//! | Find a Node's machine, and prove that one is gone | [`lookup`], [`provider_id`], [`system_uuid`] |
+//! | Read a whole list | [`paging`] |
+//! | Spare the API | [`budget`], [`breaker`], [`cache`] |
+//! | Wait for the cloud, and go on in a later call | [`poll`], [`step`] |
+//! | Tell a Node's route from a stray one | [`routes`] |
+//! | Build a balancer | [`annotations`], [`labels`], [`members`], [`names`] |
+//! | Read settings | [`config`], [`gcfg`], [`parse`] |
 
 #![warn(missing_docs)]
 
+pub mod annotations;
 #[doc(hidden)]
 pub mod bindings;
+pub mod breaker;
+pub mod budget;
 pub mod cache;
 pub mod clock;
 pub mod config;
 #[doc(hidden)]
 pub mod export;
+pub mod gcfg;
 pub mod grpc;
 pub mod http;
+pub mod labels;
 pub mod log;
+pub mod lookup;
+pub mod members;
+pub mod names;
+pub mod paging;
+pub mod parse;
+pub mod poll;
+pub mod provider_id;
 mod records;
 mod roles;
+pub mod routes;
 pub mod settings;
 mod setup;
+pub mod step;
+pub mod system_uuid;
 pub mod taints;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;

@@ -99,6 +99,11 @@ impl Node {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         value_of(&self.annotations, key)
     }
+
+    /// Whether the host lets a balancer drop this backend, though the Node is still among them.
+    pub fn may_leave(&self) -> bool {
+        value_of(&self.facts, "may-leave") == Some("true")
+    }
 }
 
 impl Instance {
@@ -143,15 +148,27 @@ impl Instance {
     }
 }
 
+impl Absence {
+    /// The search covered every place, with credentials known to see the machine.
+    pub fn complete(detail: impl Into<String>) -> Self {
+        Self { detail: detail.into(), complete: true }
+    }
+
+    /// The search may have missed the machine.
+    pub fn incomplete(detail: impl Into<String>) -> Self {
+        Self { detail: detail.into(), complete: false }
+    }
+}
+
 impl Verdict {
     /// Not seen in a search that covered every place, with credentials known to see the machine.
     pub fn absent(detail: impl Into<String>) -> Self {
-        Verdict::Absent(Absence { detail: detail.into(), complete: true })
+        Verdict::Absent(Absence::complete(detail))
     }
 
     /// Not seen in a search that may have missed it.
     pub fn not_seen(detail: impl Into<String>) -> Self {
-        Verdict::Absent(Absence { detail: detail.into(), complete: false })
+        Verdict::Absent(Absence::incomplete(detail))
     }
 }
 
@@ -233,6 +250,27 @@ impl Pending {
     }
 }
 
+impl RouteTable {
+    /// A table without routes, of a network that can route these families.
+    pub fn new(families: &[Family]) -> Self {
+        Self { routes: vec![], families: families.into(), served: vec![], options: vec![] }
+    }
+
+    /// Sets `network`, `min-resync-ms` or `routes-follow-nodes`.
+    pub fn option(mut self, key: &str, value: impl ToString) -> Self {
+        self.options.push((key.into(), value.to_string()));
+        self
+    }
+}
+
+impl Needs {
+    /// Promises `keeps-backends` or `dry-run`.
+    pub fn promise(mut self, promise: &str) -> Self {
+        self.options.push((promise.into(), "true".into()));
+        self
+    }
+}
+
 impl Default for Needs {
     fn default() -> Self {
         Self {
@@ -271,9 +309,25 @@ impl Service {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         value_of(&self.annotations, key)
     }
+
+    /// What the host says beside the Service's own fields, such as `record` or `provider-ids`.
+    pub fn option(&self, key: &str) -> Option<&str> {
+        value_of(&self.options, key)
+    }
+
+    /// Whether the host records each change for a plan, and fails it unsent.
+    pub fn is_dry_run(&self) -> bool {
+        self.option("dry-run") == Some("true")
+    }
 }
 
 impl Warning {
+    /// Not a warning but a note to the host: `record`, `refused`, `node-labels`, `unwanted` or
+    /// `rebuilds`.
+    pub fn note(name: &str, text: impl Into<String>) -> Self {
+        Self::new(format!("wasm-ccm.io/{name}"), text)
+    }
+
     /// `reason` is one word in CamelCase.
     pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
         Self { reason: reason.into(), message: message.into() }
