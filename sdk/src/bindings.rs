@@ -6,12 +6,31 @@
 mod services {
     wit_bindgen::generate!({
         path: "wit",
-        world: "host-services",
+        inline: "package wasm-ccm:sdk; world services {
+            include wasm-ccm:plugin/host-services@1.0.0;
+            import wasm-ccm:plugin/config-files@1.0.0;
+            import wasm-ccm:plugin/service-notes@1.0.0;
+        }",
+        world: "wasm-ccm:sdk/services",
+        generate_all,
         additional_derives: [PartialEq, Eq],
     });
 }
 
 pub use services::wasm_ccm::plugin as imports;
+
+// Not a `role!`, whose `with` is an error for an interface that uses no types.
+pub mod config_secrets {
+    wit_bindgen::generate!({
+        path: "wit",
+        inline: "package wasm-ccm:sdk; world secrets { export wasm-ccm:plugin/config-secrets@1.0.0; }",
+        world: "wasm-ccm:sdk/secrets",
+        pub_export_macro: true,
+        export_macro_name: "config_secrets_role",
+    });
+    pub use config_secrets_role as export;
+    pub use exports::wasm_ccm::plugin::config_secrets as api;
+}
 
 macro_rules! role {
     ($module:ident, $export:ident, $export_name:tt, $world:tt, $inline:tt) => {

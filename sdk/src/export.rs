@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use crate::bindings::{
-    cluster_ranges, diagnostics, instances, load_balancers, plugin, policy, routes,
+    cluster_ranges, config_secrets, diagnostics, instances, load_balancers, plugin, policy, routes,
 };
 use crate::*;
 
@@ -14,6 +14,7 @@ use crate::*;
 macro_rules! export_plugin {
     ($plugin:ty: $($role:ident),+ $(,)?) => {
         $crate::export_plugin!(@role $plugin, plugin);
+        $crate::export_plugin!(@role $plugin, config_secrets);
         $($crate::export_plugin!(@role $plugin, $role);)+
     };
     (@role $plugin:ty, $role:ident) => {
@@ -49,6 +50,12 @@ impl<P: Plugin> plugin::api::Guest for Export<P> {
 
     fn configure() -> Result<Setup, String> {
         load::<P>().map_err(|failure| failure.message)?.setup()
+    }
+}
+
+impl<P: Plugin> config_secrets::api::Guest for Export<P> {
+    fn fields() -> Vec<String> {
+        P::SECRET_FIELDS.iter().map(|&field| field.to_owned()).collect()
     }
 }
 

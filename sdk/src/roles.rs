@@ -7,6 +7,10 @@ use crate::{
 
 /// What every plugin implements.
 pub trait Plugin: Sized {
+    /// The keys of the config that hold secrets, at any depth, in any letter case and with `-` or
+    /// `_`. The plugin reads a stand-in there, and gives it to a credential as `value:STAND-IN`.
+    const SECRET_FIELDS: &'static [&'static str] = &[];
+
     /// Who the plugin is, and which environment variables it reads.
     fn describe() -> Description;
 

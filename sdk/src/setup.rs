@@ -56,12 +56,18 @@ impl Endpoint {
         Self { name: name.into(), urls: strings(urls), credential: None, options: Vec::new() }
     }
 
+    /// A service whose URLs are learned at run time, as from a catalog. Each request gives a whole
+    /// URL as its path, which the grant's `urls` must cover.
+    pub fn discovered(name: impl Into<String>) -> Self {
+        Self::new(name, Vec::<String>::new()).option("discovered", "true")
+    }
+
     /// Has the host add this credential to every request.
     pub fn credential(self, credential: Credential) -> Self {
         Self { credential: Some(credential), ..self }
     }
 
-    /// Sets `ca`, `insecure` or `service`.
+    /// Sets `ca`, `insecure`, `client-cert`, `client-key`, `service` or `discovered`.
     pub fn option(mut self, key: &str, value: impl Into<String>) -> Self {
         self.options.push((key.into(), value.into()));
         self

@@ -27,6 +27,9 @@ type Handler<Request, Response> = Rc<RefCell<dyn FnMut(&Request) -> Result<Respo
 #[derive(Default)]
 struct State {
     config: String,
+    files: BTreeMap<String, String>,
+    record: Option<String>,
+    annotations: BTreeMap<String, Option<String>>,
     env: Pairs,
     options: Pairs,
     endpoint_facts: BTreeMap<String, Pairs>,
@@ -64,6 +67,11 @@ impl FakeHost {
     /// Sets what `settings::config` returns.
     pub fn config(&self, text: &str) -> &Self {
         self.edit(|state| state.config = text.to_owned())
+    }
+
+    /// Sets what `files::read` finds at a source, as YAML or JSON. Nothing in it is hidden.
+    pub fn file(&self, source: &str, text: &str) -> &Self {
+        self.edit(|state| drop(state.files.insert(source.into(), text.into())))
     }
 
     /// Sets an environment variable.
@@ -132,6 +140,16 @@ impl FakeHost {
     /// The gRPC calls made so far.
     pub fn grpc_requests(&self) -> Vec<grpc::Request> {
         STATE.with_borrow(|state| state.grpc_requests.clone())
+    }
+
+    /// What `service_notes::keep_record` was last given.
+    pub fn record(&self) -> Option<String> {
+        STATE.with_borrow(|state| state.record.clone())
+    }
+
+    /// What `service_notes::annotate` was last given for each key.
+    pub fn annotations(&self) -> BTreeMap<String, Option<String>> {
+        STATE.with_borrow(|state| state.annotations.clone())
     }
 
     /// The lines logged so far.

@@ -44,7 +44,9 @@ fn no_released_interface_has_changed() {
     }
     let mut released = interfaces(include_str!("../frozen/contract.wit"));
     released.extend(interfaces(include_str!("../frozen/config-json.wit")));
-    assert!(released.len() >= 15, "{:?}", released.keys());
+    released.extend(interfaces(include_str!("../frozen/secrets.wit")));
+    released.extend(interfaces(include_str!("../frozen/service-notes.wit")));
+    assert!(released.len() >= 18, "{:?}", released.keys());
     for (name, body) in &released {
         assert_eq!(present.get(name), Some(body), "{name} is frozen: add a new interface instead");
     }

@@ -33,6 +33,32 @@ pub mod config_json {
     }
 }
 
+pub mod config_files {
+    use super::*;
+
+    pub fn read(source: &str, _hidden: &[String]) -> Result<Option<String>, String> {
+        let text = STATE.with_borrow(|state| state.files.get(source).cloned());
+        text.map(|text| crate::config::to_json(&text)).transpose()
+    }
+}
+
+pub mod service_notes {
+    use super::*;
+
+    pub fn keep_record(text: &str) -> Result<(), String> {
+        if text.len() > 256 {
+            return Err("a record may have 256 bytes".into());
+        }
+        STATE.with_borrow_mut(|state| state.record = Some(text.to_owned()));
+        Ok(())
+    }
+
+    pub fn annotate(key: &str, value: Option<&str>) -> Result<(), String> {
+        STATE.with_borrow_mut(|state| state.annotations.insert(key.into(), value.map(Into::into)));
+        Ok(())
+    }
+}
+
 pub mod http {
     use std::time::Duration;
 
