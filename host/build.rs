@@ -4,21 +4,17 @@
 //! `WASM_CCM_BUILTINS=talos,rules` embeds only those; when it is empty none is built, which suits
 //! linting. `WASM_CCM_PLUGIN_TARGET_DIR` moves the plugins' own target directory.
 
-#[path = "build/member.rs"]
-mod member;
 #[path = "build/sources.rs"]
 mod sources;
-#[path = "src/builtin/toolchain.rs"]
-mod toolchain;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Context;
 use sha2::{Digest, Sha256};
+use wasm_ccm_toolchain::build_member;
 
 fn main() -> anyhow::Result<()> {
-    println!("cargo::rustc-env=WASM_CCM_TARGET={}", env::var("TARGET")?);
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let host = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
     let builder = Builder {
@@ -38,13 +34,11 @@ fn main() -> anyhow::Result<()> {
         let component = builder.component(name).with_context(|| format!("plugins/{name}"))?;
         let (path, digest) = (out.join(format!("{name}.wasm")), Sha256::digest(&component));
         fs::write(&path, component)?;
-        components += &format!("(include_bytes!({path:?}), \"sha256:{digest:x}\"),");
+        components += &format!(
+            "Builtin {{ name: {name:?}, component: include_bytes!({path:?}), digest: \"sha256:{digest:x}\" }},"
+        );
     }
-    let table = format!(
-        "pub const NAMES: &[&str] = &{names:?};\n\
-         static COMPONENTS: &[(&[u8], &str)] = &[{components}];\n"
-    );
-    Ok(fs::write(out.join("builtin.rs"), table)?)
+    Ok(fs::write(out.join("builtin.rs"), format!("&[{components}]"))?)
 }
 
 fn setting(variable: &str) -> Option<String> {
@@ -86,12 +80,12 @@ impl Builder<'_> {
     fn component(&self, name: &str) -> anyhow::Result<Vec<u8>> {
         let sources = sources::fingerprint(self.root, name)?;
         if self.release {
-            return member::build(self.root, &self.target_dir, name, "plugin");
+            return build_member(self.root, &self.target_dir, name, "plugin");
         }
         let kept = self.target_dir.join("components");
         let path = kept.join(format!("{name}-{sources}.wasm"));
         fs::read(&path).or_else(|_| {
-            let component = member::build(self.root, &self.target_dir, name, "plugin-dev")?;
+            let component = build_member(self.root, &self.target_dir, name, "plugin-dev")?;
             let draft = path.with_extension(std::process::id().to_string());
             fs::create_dir_all(&kept)?;
             fs::write(&draft, &component)?;

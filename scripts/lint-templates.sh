@@ -3,7 +3,7 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-templates=$root/host/templates
+templates=$root/host/devkit/templates
 mkdir -p "${1:?usage: lint-templates.sh DIR}"
 cd "$1"
 

@@ -1,18 +1,13 @@
 //! The plugins that the build compiled from `plugins/` into this binary.
 
 pub mod drop_in;
-pub mod toolchain;
 
-use crate::sandbox::Code;
+use wasm_ccm_plugins::builtin::Builtin;
 
-// Defines `NAMES`, and in the same order `COMPONENTS`, each with its digest.
-include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
+pub static BUILTINS: &[Builtin] = include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
 
-/// Costs no memory until it is compiled.
-pub fn code(name: &str) -> Option<Code> {
-    let (_, (component, digest)) = NAMES.iter().zip(COMPONENTS).find(|(own, _)| **own == name)?;
-    Some(Code::embedded(component, digest))
-}
+/// `wit/` and `sdk/`, by their paths in the repository, for `plugin new`.
+pub static SDK_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sdk_files.rs"));
 
 #[cfg(test)]
 #[path = "../../sdk/src/taints.rs"]
@@ -24,7 +19,7 @@ mod tests {
 
     #[test]
     fn plugins_know_the_very_taints_that_the_host_reserves() {
-        let reserved = BTreeSet::from(crate::node::keys::SYSTEM_TAINTS);
+        let reserved = BTreeSet::from(wasm_ccm_kube::node::keys::SYSTEM_TAINTS);
         assert_eq!(BTreeSet::from(super::sdk_taints::RESERVED), reserved);
     }
 }

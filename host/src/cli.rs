@@ -1,21 +1,15 @@
 //! The command line: a subcommand, or else the flags of a cloud-controller-manager.
 
-mod check;
-mod controllers;
-mod flags;
-mod ignored;
-mod spelling;
-
 use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
+use wasm_ccm_base::settings::Settings;
 
-use self::flags::Flags;
 use crate::commands::{self, block_on};
-use crate::settings::Settings;
+use crate::flags::{self, Flags};
 
 const EXAMPLES: &str = "Examples:
   wasm-ccm --cloud-provider=talos --cloud-config=/etc/talos/ccm-config.yaml
@@ -79,10 +73,14 @@ enum Invocation {
 }
 
 pub fn main() -> ExitCode {
+    if let Some(code) = wasm_ccm_sandbox::compiler::run_if_asked() {
+        return code;
+    }
+    wasm_ccm_plugins::builtin::register(crate::builtin::BUILTINS);
     match parse(std::env::args_os().skip(1).collect()).unwrap_or_else(|error| error.exit()) {
         Invocation::Command(command) => command.run().unwrap_or_else(commands::fail),
         Invocation::Host(settings, notices) => {
-            crate::logging::start(settings.logging);
+            wasm_ccm_base::logging::start(settings.logging);
             for notice in notices {
                 tracing::info!("{notice}");
             }
@@ -97,38 +95,15 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// The settings of a host with these flags, for a command that stands in for one.
-pub fn host_settings(flags: Vec<OsString>) -> anyhow::Result<Settings> {
-    match parse(flags) {
-        Ok(Invocation::Host(settings, _)) => Ok(*settings),
-        Ok(Invocation::Command(_)) => anyhow::bail!("only the host's flags may follow --"),
-        Err(error) => {
-            anyhow::bail!("{}", error.to_string().trim_start_matches("error: ").trim_end())
-        }
-    }
-}
-
-/// These flags as `--name=value`, and the names of those that mean nothing here.
-pub(crate) fn normal_flags(flags: &[OsString]) -> Result<spelling::Normal, String> {
-    spelling::normalize(flags, &Cli::command())
-}
-
-fn parse(mut arguments: Vec<OsString>) -> Result<Invocation, clap::Error> {
+fn parse(arguments: Vec<OsString>) -> Result<Invocation, clap::Error> {
     let wrong = |text: String| clap::Error::raw(ErrorKind::InvalidValue, text + "\n");
     let mut notices = Vec::new();
-    if arguments.first().is_some_and(|first| first.as_encoded_bytes().starts_with(b"-")) {
-        let normal = spelling::normalize(&arguments, &Cli::command()).map_err(wrong)?;
-        if !normal.ignored.is_empty() {
-            let names: Vec<_> = normal.ignored.iter().map(|name| format!("--{name}")).collect();
-            notices.push(format!("ignoring flags that mean nothing here: {}", names.join(" ")));
-        }
-        arguments = normal.arguments.into_iter().map(OsString::from).collect();
-    }
+    let arguments = flags::respell(arguments, &Cli::command(), &mut notices).map_err(wrong)?;
     let cli = Cli::try_parse_from(std::iter::once("wasm-ccm".into()).chain(arguments))?;
     if let Some(command) = cli.command {
         return Ok(Invocation::Command(Box::new(command)));
     }
-    let settings = check::settings(cli.flags, &mut notices).map_err(wrong)?;
+    let settings = flags::settings(cli.flags, &mut notices).map_err(wrong)?;
     Ok(Invocation::Host(Box::new(settings), notices))
 }
 

@@ -13,9 +13,9 @@ use std::path::PathBuf;
 use std::process::{ExitCode, Termination};
 
 use anyhow::Context;
-
-use crate::ledger::Ledger;
-use crate::settings::ApiSettings;
+use wasm_ccm_base::names::object_name;
+use wasm_ccm_base::settings::ApiSettings;
+use wasm_ccm_kube::ledger::Ledger;
 
 /// The host waits for servers far more than it computes, and every thread costs memory.
 const MOST_WORKER_THREADS: usize = 4;
@@ -36,7 +36,7 @@ pub struct ClusterArgs {
 impl ClusterArgs {
     pub fn connect(&self) -> anyhow::Result<kube::Client> {
         let (kubeconfig, context) = (self.kubeconfig.clone(), self.context.clone());
-        crate::cluster::client::connect(&ApiSettings { kubeconfig, context, ..Default::default() })
+        wasm_ccm_kube::client::connect(&ApiSettings { kubeconfig, context, ..Default::default() })
     }
 }
 
@@ -53,44 +53,6 @@ impl LedgerArgs {
     }
 }
 
-#[derive(Debug, Clone, Copy, clap::Args)]
-pub struct Output {
-    /// How to print the result
-    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
-    pub format: Format,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-}
-
-impl Output {
-    pub fn is_json(self) -> bool {
-        self.format == Format::Json
-    }
-
-    /// Prints `value` as JSON, or else what `text` gives, whose colours reach only a terminal.
-    pub fn print<T: serde::Serialize>(
-        self,
-        value: &T,
-        text: impl FnOnce(&T) -> String,
-    ) -> anyhow::Result<()> {
-        let text = if self.is_json() { serde_json::to_string_pretty(value)? } else { text(value) };
-        Ok(writeln!(anstream::stdout(), "{}", text.trim_end())?)
-    }
-}
-
-/// A clap value parser for the name of a Kubernetes object, which will become part of a URL.
-pub fn object_name(text: &str) -> Result<String, String> {
-    if crate::names::is_dns_subdomain(text) {
-        Ok(text.to_owned())
-    } else {
-        Err("a name has at most 253 lower-case letters, digits, and inner dashes and dots".into())
-    }
-}
-
 /// Runs an async command that gives `()` or an [`ExitCode`].
 pub fn execute<T: Termination>(
     command: impl Future<Output = anyhow::Result<T>>,
@@ -100,7 +62,7 @@ pub fn execute<T: Termination>(
 
 /// Starts the async runtime for `work`, and does not wait for the tasks that it leaves behind.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let _ = rustls::crypto::CryptoProvider::clone(&crate::tls::PROVIDER).install_default();
+    let _ = rustls::crypto::CryptoProvider::clone(&wasm_ccm_base::tls::PROVIDER).install_default();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         // Two even on one core, so that a busy plugin cannot hold up the Lease.

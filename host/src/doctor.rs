@@ -3,7 +3,7 @@
 //! `gather` reads the cluster and asks the leader, whose side is `inside`. `checks` judges those
 //! facts without I/O. Every fact may be missing, since this runs when things are broken.
 
-pub(crate) mod api;
+pub mod api;
 mod checks;
 mod facts;
 mod gather;

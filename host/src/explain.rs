@@ -8,15 +8,16 @@ use std::fmt;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
+use wasm_ccm_base::text::{nearest, printable};
+use wasm_ccm_controllers::desired_state::change::{Change, changes};
+use wasm_ccm_controllers::desired_state::resolve::{Desired, Mode};
+use wasm_ccm_controllers::desired_state::shadow::{self, Shadowed};
+use wasm_ccm_controllers::leader::Leader;
+use wasm_ccm_kube::node::managed::{Kind, Managed};
+use wasm_ccm_kube::node::{Node, keys};
+use wasm_ccm_plugins::checked::machine::Machine;
 
-use crate::leader::Leader;
-use crate::node::managed::{Kind, Managed};
-use crate::node::{Node, keys};
-use crate::nodes::change::{Change, changes};
-use crate::nodes::machine::Machine;
-use crate::nodes::resolve::{Desired, Mode};
-use crate::nodes::shadow::{self, Shadowed};
-use crate::text::{nearest, printable};
+use crate::plan::render::change_line;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -95,7 +96,7 @@ fn facts(machine: &Machine) -> BTreeMap<String, String> {
     fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
         items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
     }
-    let addresses = |entries: &[crate::nodes::machine::MachineAddress]| {
+    let addresses = |entries: &[wasm_ccm_plugins::checked::machine::MachineAddress]| {
         list(entries.iter().map(|entry| {
             format!("{}{}", entry.address, if entry.verified { "" } else { " (unverified)" })
         }))
@@ -126,20 +127,21 @@ fn owners(node: &Node, managed: &Managed, desired: &Desired) -> Vec<Key> {
     let annotations =
         node.annotations.iter().map(|(key, value)| (Kind::Annotation, key.clone(), value));
     let taints = node.taints.iter().map(|taint| (Kind::Taint, taint.identity(), &taint.value));
-    let key = |(kind, key, value): (Kind, crate::intern::Text, &crate::intern::Text)| {
-        let wish = desired.keys.get(&(kind, key.clone())).filter(|wish| wish.value == *value);
-        let plugin = wish
-            .map(|wish| &wish.plugin)
-            .or_else(|| managed.owner(kind, &key).filter(|_| !keys::is_topology(&key)));
-        let held = wish.is_some_and(|wish| wish.mode == Mode::Held);
-        Key {
-            kind,
-            key: key.to_string(),
-            value: value.to_string(),
-            plugin: plugin.map(ToString::to_string),
-            held,
-        }
-    };
+    let key =
+        |(kind, key, value): (Kind, wasm_ccm_base::intern::Text, &wasm_ccm_base::intern::Text)| {
+            let wish = desired.keys.get(&(kind, key.clone())).filter(|wish| wish.value == *value);
+            let plugin = wish
+                .map(|wish| &wish.plugin)
+                .or_else(|| managed.owner(kind, &key).filter(|_| !keys::is_topology(&key)));
+            let held = wish.is_some_and(|wish| wish.mode == Mode::Held);
+            Key {
+                kind,
+                key: key.to_string(),
+                value: value.to_string(),
+                plugin: plugin.map(ToString::to_string),
+                held,
+            }
+        };
     labels
         .chain(annotations)
         .chain(taints)
@@ -209,7 +211,7 @@ impl fmt::Display for Explanation {
         }
         table(
             "Not yet written",
-            self.changes.iter().map(|change| (change.to_string(), String::new())).collect(),
+            self.changes.iter().map(|change| (change_line(change), String::new())).collect(),
         )
     }
 }

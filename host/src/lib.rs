@@ -1,48 +1,20 @@
-//! The wasm-ccm host: a cloud-controller-manager whose providers and policies are WebAssembly components.
+//! The `wasm-ccm` program: flags, start-up, the built-in plugins, and the commands that read a cluster.
 //!
-//! `docs/architecture.md` is the map of these modules.
+//! `docs/architecture.md` shows the crates that it is made of.
 
-pub mod agenda;
-pub mod backoff;
 pub mod builtin;
 pub mod cli;
-pub mod cluster;
-pub mod commands;
-pub mod config;
-pub mod config_map;
-pub mod csr;
-pub mod doctor;
-pub mod election;
-pub mod endpoints;
-pub mod explain;
-pub mod fence;
-pub mod guard;
-pub mod health;
-pub mod install;
-pub mod intern;
-pub mod ipam;
-pub mod leader;
-pub mod ledger;
-pub mod lifecycle;
-pub mod logging;
-pub mod metrics;
-pub mod migrate;
-pub mod names;
-pub mod node;
-pub mod nodes;
-pub mod oci;
-pub mod plan;
-pub mod plugins;
-pub mod query;
-pub mod routes;
-pub mod run;
-pub mod sandbox;
-pub mod selector;
-pub mod server;
-pub mod services;
-pub mod settings;
+mod commands;
+mod controller_manager;
+mod doctor;
 #[cfg(test)]
-mod testing;
-pub mod text;
-pub mod text_file;
-pub mod tls;
+mod documented_metrics;
+mod explain;
+mod flags;
+mod migrate;
+mod plan;
+mod query;
+mod query_server;
+mod read_only;
+mod run;
+mod server;

@@ -14,10 +14,11 @@ mod upstream;
 
 use std::time::Duration;
 
+use wasm_ccm_base::settings::ApiSettings;
+
 use self::report::Report;
 use crate::doctor::Name;
 use crate::doctor::api::Api;
-use crate::settings::ApiSettings;
 
 const API_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -31,7 +32,7 @@ pub struct Options {
 }
 
 pub async fn examine(options: &Options) -> anyhow::Result<Report> {
-    let client = crate::cluster::client::connect(&options.api)?;
+    let client = wasm_ccm_kube::client::connect(&options.api)?;
     let found = find::in_cluster(&Api { client, timeout: API_TIMEOUT }, &options.names).await?;
     let takeover = takeover::decide(&found)?;
     let preview =

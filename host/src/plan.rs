@@ -2,26 +2,26 @@
 
 mod input;
 mod joining;
-mod render;
+pub mod render;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use wasm_ccm_base::intern::Text;
+use wasm_ccm_base::settings::Controller;
+pub use wasm_ccm_controllers::desired_state::change::Change;
+use wasm_ccm_controllers::desired_state::change::changes;
+use wasm_ccm_controllers::desired_state::disruptions;
+use wasm_ccm_controllers::desired_state::shadow::{self, Options, Shadowed};
+use wasm_ccm_controllers::guard::Hold;
+use wasm_ccm_controllers::leader::Leader;
+use wasm_ccm_controllers::{csr, node_lifecycle, routes, services};
+use wasm_ccm_plugins::set::PluginSet;
+use wasm_ccm_rollout::registry::Registry;
 
 pub use self::input::{Input, PROOF_ANNOTATION};
 use self::joining::JoinPlan;
-use crate::guard::Hold;
-use crate::intern::Text;
-use crate::leader::Leader;
-pub use crate::nodes::change::Change;
-use crate::nodes::change::changes;
-use crate::nodes::disruptions;
-use crate::nodes::shadow::{self, Options, Shadowed};
-use crate::plugins::registry::Registry;
-use crate::plugins::set::PluginSet;
-use crate::settings::Controller;
-use crate::{csr, lifecycle, routes, services};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -190,7 +190,7 @@ async fn others(leader: &Leader, plugins: &PluginSet) -> Vec<OtherPlan> {
         add("node", &node.name, "assign pod ranges".to_owned());
     }
     if enabled(Controller::Lifecycle) {
-        lifecycle::preview(leader, plugins)
+        node_lifecycle::preview(leader, plugins)
             .await
             .into_iter()
             .for_each(|(name, change)| add("node", &name, change));

@@ -1,24 +1,21 @@
 //! Wires the host together and runs it until a signal.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use wasm_ccm_base::health::Health;
+use wasm_ccm_base::metrics;
+use wasm_ccm_base::output::{Format, Output};
+use wasm_ccm_base::settings::{LogFormat, Settings};
+use wasm_ccm_kube::client;
+use wasm_ccm_kube::host_config;
+use wasm_ccm_kube::{election, node};
+use wasm_ccm_rollout::registry::Registry;
+use wasm_ccm_rollout::sources::Sources;
 
-use crate::commands::{Format, Output};
-use crate::election::Term;
-use crate::fence::Fence;
-use crate::guard::Guard;
-use crate::health::Health;
-use crate::leader::Leader;
-use crate::ledger::Ledger;
-use crate::nodes::knowledge::Knowledge;
-use crate::plugins::load::Loader;
-use crate::plugins::registry::{Registry, Sources};
-use crate::settings::{LogFormat, Settings};
-use crate::{cluster, config, election, leader, metrics, node, plan, server};
+use crate::{controller_manager, plan, read_only, server};
 
 /// Fails only on a wrong setting, and only at start.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
@@ -33,13 +30,13 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 
     let health = Health::new();
     health.set("start", Err("still starting".into()));
-    let client = cluster::client::connect(&settings.api)?;
+    let client = client::connect(&settings.api)?;
     let _server = server::start(&settings.serving, health.clone())?;
     let nodes = node::watch_all(client.clone(), Some(health.clone()));
 
     // The Lease is taken only by a replica that has all it needs to work.
     let prepare = async {
-        let config = config::source::follow(&settings, &client, &health).await?;
+        let config = host_config::follow(&settings, &client, &health).await?;
         let sources = Sources::open(&settings, &client, config, &health)?;
         let registry = Registry::start(&settings, &client, sources, &health).await?;
         nodes.synced().await;
@@ -51,7 +48,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     health.set("start", Ok(()));
 
     let settings = Arc::new(settings);
-    let lead = |term| leader::lead(term, settings.clone(), nodes.clone(), registry.clone());
+    let lead =
+        |term| controller_manager::lead(term, settings.clone(), nodes.clone(), registry.clone());
     let cached = nodes.clone();
     let nodes_show_a_leader = move || cached.list().iter().any(|it| election::shows_a_leader(it));
     election::run(client, settings.election.as_ref(), &health, shutdown, nodes_show_a_leader, lead)
@@ -63,38 +61,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 async fn dry_run(settings: Settings) -> anyhow::Result<()> {
     let format =
         if settings.logging.format == LogFormat::Json { Format::Json } else { Format::Text };
-    let plan = plan::of_host(&onlooker(settings).await?).await;
+    let plan = plan::of_host(&read_only::leader(settings).await?).await;
     Output { format }.print(&plan, ToString::to_string)?;
     anyhow::ensure!(!plan.has_refusal(), "a plugin would not run");
     Ok(())
-}
-
-/// What a leader sees, behind a fence that never opens. Unlike a host, it gives up on a server
-/// that does not answer.
-pub async fn onlooker(settings: Settings) -> anyhow::Result<Leader> {
-    let (client, health) = (cluster::client::connect(&settings.api)?, Health::new());
-    let nodes = node::watch_all(client.clone(), None);
-    nodes.refresh().await.context("cannot list the Nodes")?;
-    let config = tokio::time::timeout(
-        Duration::from_secs(15),
-        config::source::follow(&settings, &client, &health),
-    );
-    let config = config.await.context("cannot read the ConfigMap of --host-config-map")??;
-    let plugins = Sources::open(&settings, &client, config, &health)?
-        .load_once(&Loader::new(&settings, &client)?)
-        .await?;
-    let plugins = tokio::sync::watch::channel(Arc::new(plugins)).1;
-    let ledger = Ledger::watch(client.clone(), settings.lease.clone());
-    let _ = tokio::time::timeout(Duration::from_secs(15), ledger.catch_up(&client)).await;
-    Ok(Leader {
-        guard: Guard::new(ledger.clone(), nodes.clone(), plugins.clone()),
-        ledger,
-        term: Term::new(&client, Fence::never_open(), false),
-        settings: Arc::new(settings),
-        nodes,
-        plugins,
-        knowledge: Knowledge::new().0,
-    })
 }
 
 /// Cancelled by SIGTERM or SIGINT. A second signal ends the process without waiting.

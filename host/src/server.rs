@@ -19,12 +19,12 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
+use wasm_ccm_base::backoff::Backoff;
+use wasm_ccm_base::health::{Health, panics};
+use wasm_ccm_base::metrics;
+use wasm_ccm_base::settings::ServingSettings;
 
 use self::access::{Access, Refusal};
-use crate::backoff::Backoff;
-use crate::health::{Health, panics};
-use crate::metrics;
-use crate::settings::ServingSettings;
 
 /// Beyond this the oldest is closed, so that idle clients cannot lock out the kubelet's probe.
 const MOST_CONNECTIONS: usize = 128;

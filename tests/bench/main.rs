@@ -3,13 +3,9 @@
 mod arena;
 mod chart;
 mod contender;
-#[path = "../../host/build/member.rs"]
-mod member;
 mod report;
 mod scenarios;
 mod sightings;
-#[path = "../../host/src/builtin/toolchain.rs"]
-mod toolchain;
 
 use std::path::PathBuf;
 
@@ -70,8 +66,13 @@ struct Bench {
 impl Bench {
     /// Builds the package `wasm-ccm-NAME` as a release builds its own plugins.
     fn component(&self, name: &str) -> Vec<u8> {
-        member::build(support::repository(), &self.target.join("plugins"), name, "plugin")
-            .expect("build a plugin")
+        wasm_ccm_toolchain::build_member(
+            support::repository(),
+            &self.target.join("plugins"),
+            name,
+            "plugin",
+        )
+        .expect("build a plugin")
     }
 }
 

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
-use wasm_ccm::config::HostConfig;
-use wasm_ccm::config::limits::Limits;
+use wasm_ccm_config::HostConfig;
+use wasm_ccm_config::limits::Limits;
 use wasm_ccm_sim::talos::Machine;
 
 use crate::sandbox::{start, subject};

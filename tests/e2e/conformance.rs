@@ -10,8 +10,7 @@ mod talos;
 
 use std::collections::BTreeSet;
 
-use wasm_ccm::builtin;
-use wasm_ccm::sandbox::Code;
+use wasm_ccm_contract::Code;
 
 use self::cloud::Cloud;
 use self::provider::Provider;
@@ -43,22 +42,22 @@ async fn conforms<C: Cloud>(code: Code) {
 
 #[tokio::test]
 async fn talos_conforms() {
-    conforms::<talos::TalosCloud>(builtin::code("talos").unwrap()).await;
+    conforms::<talos::TalosCloud>(crate::fixtures::builtin("talos")).await;
 }
 
 #[tokio::test]
 async fn gce_conforms() {
-    conforms::<gce::GceCloud>(builtin::code("gce").unwrap()).await;
+    conforms::<gce::GceCloud>(crate::fixtures::builtin("gce")).await;
 }
 
 #[tokio::test]
 async fn hcloud_conforms() {
-    conforms::<hcloud::HetznerCloud>(builtin::code("hcloud").unwrap()).await;
+    conforms::<hcloud::HetznerCloud>(crate::fixtures::builtin("hcloud")).await;
 }
 
 #[tokio::test]
 async fn proxmox_conforms() {
-    conforms::<proxmox::ProxmoxCloud>(builtin::code("proxmox").unwrap()).await;
+    conforms::<proxmox::ProxmoxCloud>(crate::fixtures::builtin("proxmox")).await;
 }
 
 /// `unruly` has no endpoint, and answers without a look at the cloud.

@@ -2,9 +2,10 @@
 
 use http::Response;
 use serde_json::json;
-use wasm_ccm::config::grant::Grant;
-use wasm_ccm::endpoints::{Access, Connector};
-use wasm_ccm::sandbox::contract::{Credential, Endpoint, FailureKind, HttpRequest, Secret};
+use wasm_ccm_config::grant::Grant;
+use wasm_ccm_contract::Access;
+use wasm_ccm_contract::{Credential, Endpoint, FailureKind, HttpRequest, Secret};
+use wasm_ccm_egress::Connector;
 use wasm_ccm_sim::gce::{Gce, PROJECT};
 
 use crate::fixtures;

@@ -1,12 +1,11 @@
-//! Components that are not built in: those in `fixtures/` and in `plugins/examples/`.
-
-#[path = "../../host/build/member.rs"]
-mod member;
+//! Components: the built-in ones, and those in `fixtures/` and in `plugins/examples/`.
 
 use std::path::Path;
 
 use parking_lot::Mutex;
-use wasm_ccm::builtin::toolchain;
+use wasm_ccm_contract::Code;
+use wasm_ccm_plugins::builtin;
+use wasm_ccm_toolchain::build_member;
 
 pub const TARGET_DIR: &str = env!("WASM_CCM_PLUGIN_TARGET_DIR");
 
@@ -16,7 +15,12 @@ pub async fn component(name: &'static str) -> Vec<u8> {
     static BUILDING: Mutex<()> = Mutex::new(());
     let build = move || {
         let _turn = BUILDING.lock();
-        member::build(crate::support::repository(), Path::new(TARGET_DIR), name, "plugin-dev")
+        build_member(crate::support::repository(), Path::new(TARGET_DIR), name, "plugin-dev")
     };
     tokio::task::spawn_blocking(build).await.unwrap().unwrap()
+}
+
+pub fn builtin(name: &str) -> Code {
+    builtin::register(wasm_ccm::builtin::BUILTINS);
+    builtin::code(name).unwrap()
 }

@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use oci_client::client::{Client, ClientConfig, ClientProtocol, Config, ImageLayer};
 use oci_client::secrets::RegistryAuth;
 use serde_json::{Value, json};
-use wasm_ccm::config::grant::Grant;
-use wasm_ccm::endpoints::Connector;
+use wasm_ccm_config::grant::Grant;
+use wasm_ccm_egress::Connector;
 
 use crate::fixtures::component;
 use crate::support::*;
@@ -99,6 +99,7 @@ async fn artifacts_are_exchanged_with_another_client() {
     let source = format!("oci://{}/theirs@{digest}", open.host()).parse().unwrap();
     let grant = Grant { registries: vec![open.host()], ..Grant::default() };
     let pulled =
-        wasm_ccm::oci::pull("p", &source, &grant, &Connector::new(None, NAMESPACE.into())).await;
+        wasm_ccm_egress::oci::pull("p", &source, &grant, &Connector::new(None, NAMESPACE.into()))
+            .await;
     assert!(pulled.unwrap() == code);
 }

@@ -11,11 +11,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::json;
-use wasm_ccm::config::grant::Grant;
-use wasm_ccm::endpoints::Connector;
-use wasm_ccm::sandbox::compiler::Compiler;
-use wasm_ccm::sandbox::contract::{Failure, Outcome, Subject};
-use wasm_ccm::sandbox::{Code, Compiled, Inputs, LoadError, Plugin, Sandbox};
+use wasm_ccm_config::grant::Grant;
+use wasm_ccm_contract::{Code, LoadError};
+use wasm_ccm_contract::{Failure, Outcome, Subject};
+use wasm_ccm_egress::Connector;
+use wasm_ccm_sandbox::compiler::Compiler;
+use wasm_ccm_sandbox::{Compiled, Inputs, Plugin, Sandbox};
 
 use crate::fixtures;
 use crate::support::BINARY;
@@ -46,7 +47,7 @@ async fn configure(
     config: &str,
     grant: &str,
 ) -> Result<Plugin, LoadError> {
-    let grant: Arc<Grant> = Arc::new(wasm_ccm::config::yaml::parse(grant).unwrap());
+    let grant: Arc<Grant> = Arc::new(wasm_ccm_config::yaml::parse(grant).unwrap());
     let inputs = Inputs {
         name: name.into(),
         config: config.into(),
@@ -55,7 +56,7 @@ async fn configure(
     };
     let env = |name: &str| Some(format!("value of {name}"));
     Plugin::start_with_env(compiled, inputs, env, |endpoints| {
-        Ok(Connector::new(None, "default".into()).open(name, endpoints, &grant)?)
+        Connector::new(None, "default".into()).open(name, endpoints, &grant)
     })
     .await
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use wasm_ccm_base::settings::Controller::{self, Csr, Ipam, Lifecycle, Node, Route, Service};
+
 use super::*;
-use crate::settings::Controller::{self, Csr, Ipam, Lifecycle, Node, Route, Service};
+use crate::flags::ignored;
 
 fn host(line: &str) -> Result<(Settings, Vec<String>), String> {
     match parse(line.split_whitespace().map(OsString::from).collect()) {

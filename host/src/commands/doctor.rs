@@ -3,8 +3,10 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::{ClusterArgs, Output};
-use crate::config::units::parse_duration;
+use wasm_ccm_base::output::Output;
+use wasm_ccm_config::units::parse_duration;
+
+use super::ClusterArgs;
 use crate::doctor::report::Report;
 use crate::doctor::{self, Name, Options};
 

@@ -2,12 +2,15 @@
 
 use std::ffi::OsString;
 
-use super::plugin::progress;
+use wasm_ccm_base::names::object_name;
+use wasm_ccm_base::output::Output;
+use wasm_ccm_base::progress;
+
 use super::plugin::status::Statuses;
-use super::{ClusterArgs, LedgerArgs, Output, object_name};
+use super::{ClusterArgs, LedgerArgs};
 use crate::explain::{Explanation, explain, recorded};
 use crate::query::{self, CannotAsk, Question};
-use crate::{cli, run};
+use crate::{flags, read_only};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -32,10 +35,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         if args.host_flags.is_empty() {
             return ask(&args).await;
         }
-        let mut settings = cli::host_settings(args.host_flags.clone())?;
+        let mut settings = flags::host_settings(args.host_flags.clone())?;
         settings.api.kubeconfig = settings.api.kubeconfig.or(args.cluster.kubeconfig.clone());
         settings.api.context = settings.api.context.or(args.cluster.context.clone());
-        explain(&run::onlooker(settings).await?, &args.node).await
+        explain(&read_only::leader(settings).await?, &args.node).await
     };
     let explanation = progress::during(format!("Asking about {}", args.node), work).await?;
     args.output.print(&explanation, ToString::to_string)

@@ -6,12 +6,13 @@ use std::process::ExitCode;
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
 use ipnet::IpNet;
+use wasm_ccm_base::output::Output;
+use wasm_ccm_base::settings::{AllocatorType, IpamSettings};
+use wasm_ccm_base::text;
+use wasm_ccm_controllers::ipam::plan::Plan;
+use wasm_ccm_controllers::ipam::survey::{Holder, OddityKind, PoolUse, Survey};
 
-use super::{ClusterArgs, Output};
-use crate::ipam::plan::Plan;
-use crate::ipam::survey::{Holder, OddityKind, PoolUse, Survey};
-use crate::settings::{AllocatorType, IpamSettings};
-use crate::text;
+use super::ClusterArgs;
 
 const BAR_WIDTH: usize = 24;
 
@@ -30,7 +31,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let nodes = crate::node::watch_all(args.cluster.connect()?, None);
+    let nodes = wasm_ccm_kube::node::watch_all(args.cluster.connect()?, None);
     nodes.refresh().await.context("cannot list the Nodes")?;
     let plan = Plan {
         pods: args.cluster_cidr.iter().map(IpNet::trunc).collect(),

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
+use wasm_ccm_base::output::Output;
+use wasm_ccm_base::settings::ApiSettings;
 
-use super::Output;
 use crate::doctor::Name;
 use crate::migrate::{self, Options};
 use crate::plan::Plan;
-use crate::settings::ApiSettings;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "It changes nothing in the cluster or the cloud, and prints no secret.
@@ -42,7 +42,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cloud_config = cloud_config.map(|path| {
         let bytes = std::fs::read(&path).map_err(anyhow::Error::from);
         bytes
-            .and_then(|bytes| crate::text::decode(&bytes).map_err(|problem| anyhow!(problem)))
+            .and_then(|bytes| {
+                wasm_ccm_base::text::decode(&bytes).map_err(|problem| anyhow!(problem))
+            })
             .with_context(|| format!("--cloud-config {}", path.display()))
     });
     let api = ApiSettings { kubeconfig, context, ..ApiSettings::default() };

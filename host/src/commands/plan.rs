@@ -9,13 +9,16 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
+use wasm_ccm_base::names::object_name;
+use wasm_ccm_base::output::Output;
+use wasm_ccm_base::progress;
+use wasm_ccm_base::text;
+use wasm_ccm_kube::config_map::{self, ConfigMap};
+use wasm_ccm_plugins::version::{LABEL, Version};
 
-use super::plugin::progress;
-use super::{ClusterArgs, Output, object_name};
-use crate::config_map::{self, ConfigMap};
+use super::ClusterArgs;
 use crate::plan::{Input, PROOF_ANNOTATION, Plan};
-use crate::plugins::version::{LABEL, Version};
-use crate::{config, query, text};
+use crate::query;
 
 /// Room for a chart's whole output.
 const FILE_LIMIT: u64 = 16 << 20;
@@ -131,7 +134,7 @@ fn config_maps(text: &str) -> anyhow::Result<Vec<ConfigMap>> {
     for object in objects.filter(|object| object.kind == "ConfigMap") {
         let map: ConfigMap = serde_json::from_value(object.rest.into())
             .map_err(|error| anyhow!("a ConfigMap is not valid: {error}; labels and data must be text, in quotes if need be"))?;
-        if is_plugin(&map) || map.data.contains_key(config::source::KEY) {
+        if is_plugin(&map) || map.data.contains_key(wasm_ccm_kube::host_config::KEY) {
             if !map.metadata.namespace.is_empty() {
                 object_name(&map.metadata.namespace)
                     .map_err(|rule| anyhow!("metadata.namespace: {rule}"))?;

@@ -1,23 +1,17 @@
 //! `wasm-ccm plugin`: from an empty directory to a plugin in a cluster.
 
-mod build;
 mod guard;
-mod inspect;
 mod list;
-mod new;
-mod pack;
-mod precompile;
-pub(super) mod progress;
-mod project;
-mod push;
 mod rollback;
 pub(super) mod status;
-mod test;
 mod wait;
 
 use std::process::ExitCode;
 
+use wasm_ccm_devkit::{build, inspect, new, pack, precompile, push, test};
+
 use super::execute;
+use crate::builtin::SDK_FILES;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +43,7 @@ enum Command {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.command {
-        Command::New(args) => execute(async { new::run(args) }),
+        Command::New(args) => execute(async { new::run(args, SDK_FILES) }),
         Command::Build(args) => execute(async { build::run(args) }),
         Command::Test(args) => execute(test::run(args)),
         Command::Inspect(args) => execute(inspect::run(args)),

@@ -6,13 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use http::Method;
 use serde_json::json;
+use wasm_ccm_base::names::object_name;
+use wasm_ccm_base::output::Output;
+use wasm_ccm_base::progress;
+use wasm_ccm_base::text::printable;
+use wasm_ccm_controllers::desired_state::change::Change;
+use wasm_ccm_kube::client;
+use wasm_ccm_kube::node::{Node, keys};
 
-use super::plugin::progress;
-use super::{ClusterArgs, Output, object_name};
-use crate::cluster::client;
-use crate::node::{Node, keys};
-use crate::nodes::change::Change;
-use crate::text::printable;
+use super::ClusterArgs;
+use crate::plan::render::change_line;
 
 /// Longer than a failover.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -39,13 +42,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         repaired.insert(name, work.await.with_context(|| format!("node {name}"))?);
     }
     args.output.print(&repaired, |repaired| {
-        let node = |(name, changes): (&&String, &Vec<Change>)| match changes.is_empty() {
-            true => {
-                format!("node {name} already has the zone and region that its provider gives\n")
+        let node = |(name, changes): (&&String, &Vec<Change>)| {
+            if changes.is_empty() {
+                return format!(
+                    "node {name} already has the zone and region that its provider gives\n"
+                );
             }
-            false => {
-                changes.iter().fold(format!("node {name}\n"), |text, it| format!("{text}  {it}\n"))
-            }
+            let lines: String =
+                changes.iter().map(|it| format!("  {}\n", change_line(it))).collect();
+            format!("node {name}\n{lines}")
         };
         repaired.iter().map(node).collect()
     })

@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-
-use crate::cluster::client::{describe, status_code};
+use wasm_ccm_kube::client::{describe, status_code};
 
 const PAGE_SIZE: &str = "500";
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use wasm_ccm_kube::node::Node;
+use wasm_ccm_rollout::saved::Status;
 
 use super::api::{Seen, Unseen};
 use super::inside::Account;
 use super::objects::{Csr, Event, Lease, Name, Pod, Service, TalosAccount, Workload};
 use super::rights::Review;
 use super::setup::Setup;
-use crate::node::Node;
-use crate::plugins::saved::Status;
 
 pub struct Facts {
     /// By the API server's clock.

@@ -6,6 +6,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::timeout;
+use wasm_ccm_config::HostConfig;
+use wasm_ccm_controllers::guard;
+use wasm_ccm_kube::config_map::{self, ConfigMap};
+use wasm_ccm_kube::ledger::{self, Ledger};
+use wasm_ccm_kube::node::Node;
+use wasm_ccm_rollout::saved::{self, KIND_LABEL, Status};
 
 use super::Options;
 use super::api::{Api, Seen};
@@ -14,12 +20,6 @@ use super::inside::Account;
 use super::objects::{Event, Lease, Name, Workload};
 use super::rights;
 use super::setup::{Setup, settings_in_pod};
-use crate::config::HostConfig;
-use crate::config_map::{self, ConfigMap};
-use crate::guard;
-use crate::ledger::{self, Ledger};
-use crate::node::Node;
-use crate::plugins::saved::{self, KIND_LABEL, Status};
 use crate::query::{self, Question};
 
 const SYSTEM: &str = "kube-system";
@@ -171,7 +171,7 @@ async fn install(api: &Api, workload: &Workload) -> (Install, Option<Setup>) {
     let mut config = HostConfig::default();
     if let Some(name) = &settings.host_config_map {
         let read = match api.get(&format!("{}/{name}", config_map::path(namespace))).await {
-            Ok(map) => crate::config::source::parse_map(&map),
+            Ok(map) => wasm_ccm_kube::host_config::parse_map(&map),
             Err(error) if error.is_absent() => Err("it does not exist".to_owned()),
             Err(_) => Ok(HostConfig::default()),
         };

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
+use wasm_ccm_contract::{Failure, FailureKind};
+use wasm_ccm_controllers::desired_state::shadow;
+use wasm_ccm_controllers::leader::Leader;
+use wasm_ccm_plugins::set::{Entry, PluginSet};
 
 use super::api::Api;
 use super::rights::{self, Review};
 use super::setup::Setup;
-use crate::leader::Leader;
-use crate::nodes::shadow;
-use crate::plugins::set::{Entry, PluginSet};
-use crate::sandbox::contract::{Failure, FailureKind};
 
 /// The reasons of the Events that say why a Node keeps its taint.
 pub(super) const WAITING_REASONS: [&str; 5] = [
@@ -91,7 +91,7 @@ async fn waiting(
     let mut waiting = BTreeMap::new();
     let run = shadow::run(leader.with_answers(&nodes), plugins, |shadowed| {
         let notes = shadowed.notes.into_iter().filter(|it| WAITING_REASONS.contains(&it.reason));
-        let reasons = notes.map(|note| crate::text::printable(&note.message));
+        let reasons = notes.map(|note| wasm_ccm_base::text::printable(&note.message));
         waiting.insert(shadowed.node.name.to_string(), reasons.collect());
     });
     let _ = timeout(limit, run).await;

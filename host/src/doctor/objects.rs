@@ -7,9 +7,8 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::commands::object_name;
-use crate::node::keys::OWN_DOMAIN;
+use wasm_ccm_base::names::object_name;
+use wasm_ccm_kube::node::keys::OWN_DOMAIN;
 
 /// The name of the binary, of its image, and of its writes in `managedFields`.
 const PROGRAM: &str = "wasm-ccm";

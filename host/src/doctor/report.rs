@@ -4,8 +4,7 @@ use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
-
-use crate::text::printable;
+use wasm_ccm_base::text::printable;
 
 /// Of one finding. The rest are counted.
 const MOST_DETAILS: usize = 10;

@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use wasm_ccm_base::settings::Controller;
 
 use super::api::{Api, Seen};
 use super::objects::Name;
 use super::setup::Setup;
-use crate::settings::Controller;
 
 /// One verb. An empty namespace means the whole cluster, and an empty name every object.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ struct Row {
 
 static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| {
     let text = include_str!("../../../charts/wasm-ccm/rights.yaml");
-    crate::config::yaml::parse(text).expect("the tests read rights.yaml")
+    wasm_ccm_config::yaml::parse(text).expect("the tests read rights.yaml")
 });
 
 pub fn needed(setup: &Setup) -> Vec<Right> {

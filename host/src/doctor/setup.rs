@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use wasm_ccm_base::settings::{Controller, Settings};
+use wasm_ccm_config::HostConfig;
+use wasm_ccm_config::grant::Role;
+use wasm_ccm_kube::ledger;
 
 use super::objects::Name;
-use crate::config::HostConfig;
-use crate::config::grant::Role;
-use crate::ledger;
-use crate::settings::{Controller, Settings};
 
 /// It travels between versions of the binary, so every field has a default.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -88,7 +88,7 @@ pub fn settings_in_pod(flags: &[&str], namespace: &str) -> Result<Settings, Stri
     // The kubelet fills in `$(NAME)`, from variables that may come from Secrets.
     let known = flags.iter().copied().filter(|flag| !flag.contains("$("));
     let mut settings =
-        crate::cli::host_settings(known.map(Into::into).collect()).map_err(|error| {
+        crate::flags::host_settings(known.map(Into::into).collect()).map_err(|error| {
             let text = error.to_string();
             text.lines().next().unwrap_or_default().to_owned()
         })?;

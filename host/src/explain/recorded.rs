@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use anyhow::anyhow;
 use k8s_openapi::api::core::v1::Event;
 use kube::api::{Api, ListParams};
+use wasm_ccm_config::grant::Role;
+use wasm_ccm_controllers::desired_state::resolve::Desired;
+use wasm_ccm_controllers::guard::requests;
+use wasm_ccm_kube::client;
+use wasm_ccm_kube::ledger::Ledger;
+use wasm_ccm_kube::node::Node;
+use wasm_ccm_rollout::saved::Status;
 
 use super::{Explanation, owners};
-use crate::cluster::client;
-use crate::config::grant::Role;
-use crate::guard::requests;
-use crate::ledger::Ledger;
-use crate::node::Node;
-use crate::nodes::resolve::Desired;
-use crate::plugins::saved::Status;
 
 /// Only the Node itself must be readable.
 pub async fn explain(

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::{anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use wasm_ccm_config::yaml;
 
 use super::old::StoreName;
 use super::takeover::{Part, Takeover};
 use super::upstream::ConfigFile;
-use crate::config::yaml;
 
 pub enum Config {
     None,

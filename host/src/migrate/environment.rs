@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::ensure;
 use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};
+use wasm_ccm_base::text::glob_matches;
 
 use super::old::{OldCcm, StoreName, key_of, references, store_of_volume};
 use super::takeover::Takeover;
 use super::upstream::Credential;
-use crate::text::glob_matches;
 
 /// Those that the host reads as a Go program does, in either letter case.
 const COMMON_VARIABLES: [&str; 5] =

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use anyhow::{anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
+use wasm_ccm_base::text::printable;
+use wasm_ccm_kube::node::Node;
 
 use super::old::{Container, HELM_RELEASE, Metadata, OldCcm, Pod, Store, StoreName, WorkloadKind};
 use super::upstream::{self, Upstream};
 use crate::doctor::Name;
 use crate::doctor::api::{Api, Unseen};
-use crate::node::Node;
-use crate::text::printable;
 
 const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 /// They have a `--cloud-provider` too, and are no Go CCMs.
@@ -153,7 +153,11 @@ async fn read(api: &Api, namespace: &str, name: &StoreName) -> anyhow::Result<Op
         StoreName::Secret(object) => ("secrets", object),
         StoreName::ConfigMap(object) => ("configmaps", object),
     };
-    ensure!(crate::names::is_dns_subdomain(object), "{} is no valid name", printable(object));
+    ensure!(
+        wasm_ccm_base::names::is_dns_subdomain(object),
+        "{} is no valid name",
+        printable(object)
+    );
     let path = format!("/api/v1/namespaces/{namespace}/{resource}/{object}");
     let StoreObject { metadata, mut data } = match api.get(&path).await {
         Ok(object) => object,
@@ -165,7 +169,7 @@ async fn read(api: &Api, namespace: &str, name: &StoreName) -> anyhow::Result<Op
     if matches!(name, StoreName::Secret(_)) {
         for value in data.values_mut() {
             let bytes = BASE64_STANDARD.decode(&*value).unwrap_or_default();
-            *value = crate::text::decode(&bytes).unwrap_or_default();
+            *value = wasm_ccm_base::text::decode(&bytes).unwrap_or_default();
         }
     }
     Ok(Some(Store { data, release: metadata.annotations.get(HELM_RELEASE).cloned() }))

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
 use anyhow::{Context, ensure};
+use wasm_ccm_base::settings::{Controller, Settings};
 
 use super::old::{OldCcm, expand};
-use crate::cli;
-use crate::settings::{Controller, Settings};
+use crate::flags::{host_settings, normal_flags};
 
 pub struct Flags {
     /// Those that the host has too. A `$(NAME)` from a Secret or the kubelet is still in the value.
@@ -30,7 +30,7 @@ impl Flags {
         // One at a time, since a newer CCM may have a flag that the host does not know.
         while let Some(first) = rest.first() {
             let mut lengths = 1..=rest.len().min(2);
-            let read = lengths.find_map(|n| Some((n, cli::normal_flags(&rest[..n]).ok()?)));
+            let read = lengths.find_map(|n| Some((n, normal_flags(&rest[..n]).ok()?)));
             let Some((length, normal)) = read else {
                 let first = first.to_string_lossy();
                 if let Some(flag) = first.strip_prefix("--") {
@@ -56,7 +56,7 @@ impl Flags {
         let known = given.iter().filter(|(_, value)| !value.contains("$("));
         let known = known.map(|(name, value)| format!("--{name}={value}").into());
         let settings =
-            cli::host_settings(known.collect()).with_context(|| format!("the flags of {old}"))?;
+            host_settings(known.collect()).with_context(|| format!("the flags of {old}"))?;
         let mut controllers = settings.controllers.clone();
         controllers.retain(|controller| old.upstream.controllers.contains(controller));
         if !given.contains_key("cluster-cidr") {

@@ -6,19 +6,19 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use serde_json::json;
+use wasm_ccm_base::text::glob_matches;
+use wasm_ccm_config::grant::{Grant, Role};
+use wasm_ccm_kube::config_map::ConfigMap;
+use wasm_ccm_plugins::load::Loader;
+use wasm_ccm_plugins::set::PluginSet;
+use wasm_ccm_plugins::version::{CONFIG_KEY, MANIFEST_KEY, Version};
 
 use super::Options;
 use super::config::{Config, split};
 use super::old::{StoreName, expand};
 use super::takeover::{Provider, Takeover};
 use super::upstream::ConfigFile;
-use crate::config::grant::{Grant, Role};
-use crate::config_map::ConfigMap;
 use crate::plan::{self, Plan};
-use crate::plugins::load::Loader;
-use crate::plugins::set::PluginSet;
-use crate::plugins::version::{CONFIG_KEY, MANIFEST_KEY, Version};
-use crate::text::glob_matches;
 
 /// No `file:`, or a config in the cluster could have this machine's files sent anywhere.
 const LOCAL_CREDENTIALS: [&str; 2] = ["metadata:*", "tls:insecure"];
@@ -43,21 +43,21 @@ pub async fn run(takeover: &Takeover<'_>, options: &Options) -> anyhow::Result<P
         }
     }
 
-    let mut settings = crate::cli::host_settings(flags(takeover))?;
+    let mut settings = crate::flags::host_settings(flags(takeover))?;
     settings.api = options.api.clone();
     settings.namespace = takeover.report.namespace.clone();
     (settings.plugin_namespace, settings.state_namespace) = (None, None);
-    let mut leader = crate::run::onlooker(settings).await?;
+    let mut leader = crate::read_only::leader(settings).await?;
     let mut set = PluginSet::default();
     for (version, grant) in plugins {
         let name = &version.map.metadata.name;
         // Each provider's Secrets are where its CCM is.
         let own = takeover.providers.iter().find(|it| it.old.upstream.name == name);
-        let mut settings = crate::settings::Settings::clone(&leader.settings);
+        let mut settings = wasm_ccm_base::settings::Settings::clone(&leader.settings);
         if let Some(provider) = own {
             settings.namespace.clone_from(&provider.old.name.namespace);
         }
-        let loader = Loader::new(&settings, &crate::cluster::client::connect(&options.api)?)?;
+        let loader = Loader::new(&settings, &wasm_ccm_kube::client::connect(&options.api)?)?;
         let loaded = loader.load(&version, &Arc::new(grant), None).await;
         set.put(loaded.with_context(|| format!("--preview: the plugin {name}"))?.entry);
     }

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 use serde_json::Value;
+use wasm_ccm_base::text::printable;
 
 use crate::plan::Plan;
-use crate::text::printable;
 
 #[derive(Default, Serialize)]
 pub struct Report {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
 use serde_json::{Value, json};
+use wasm_ccm_base::settings::Controller::{self, Ipam, Lifecycle, Node, Route, Service};
 
 use super::config::Config;
 use super::find::Found;
@@ -12,7 +13,6 @@ use super::old::{OldCcm, StoreName, WorkloadKind};
 use super::report::Report;
 use super::upstream::FRAMEWORK_DIFFERENCES;
 use crate::doctor::report::some_of;
-use crate::settings::Controller::{self, Ipam, Lifecycle, Node, Route, Service};
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const KUBECONFIG_FLAGS: [&str; 3] =

@@ -1,6 +1,6 @@
 //! All that `migrate` knows of each Go CCM.
 
-use crate::settings::Controller::{self, Csr, Ipam, Lifecycle, Node, Route, Service};
+use wasm_ccm_base::settings::Controller::{self, Csr, Ipam, Lifecycle, Node, Route, Service};
 
 pub struct Upstream {
     /// Its `--cloud-provider`, and the built-in plugin that replaces it.

@@ -6,20 +6,21 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use http::Method;
 use ring::digest::{SHA256, digest};
+use wasm_ccm_base::intern::Text;
+use wasm_ccm_config::HostConfig;
+use wasm_ccm_config::grant::Grant;
+use wasm_ccm_contract::LoadError;
+use wasm_ccm_controllers::leader::Leader;
+use wasm_ccm_controllers::trial_result::Finding;
+use wasm_ccm_kube::config_map::{self, ConfigMap};
+use wasm_ccm_plugins::load::Loaded;
+use wasm_ccm_plugins::set::Canary;
+use wasm_ccm_plugins::set::{Entry, PluginSet};
+use wasm_ccm_plugins::version::Version;
+use wasm_ccm_rollout::registry::Registry;
+use wasm_ccm_rollout::trial;
 
 use super::{PluginPlan, Verdict};
-use crate::config::HostConfig;
-use crate::config::grant::Grant;
-use crate::config_map::{self, ConfigMap};
-use crate::intern::Text;
-use crate::leader::Leader;
-use crate::plugins::canary::Canary;
-use crate::plugins::load::Loaded;
-use crate::plugins::registry::Registry;
-use crate::plugins::set::{Entry, PluginSet};
-use crate::plugins::trial::{self, Finding};
-use crate::plugins::version::Version;
-use crate::sandbox::LoadError;
 
 /// On the host config's ConfigMap: the [`Input::proof`] of someone who may edit it.
 pub const PROOF_ANNOTATION: &str = "wasm-ccm.io/planned";
@@ -64,7 +65,7 @@ impl Input {
         let config_map = self.configs.iter().find(is_ours);
         let mut plugins = PluginSet::clone(&before);
         if let Some(map) = config_map {
-            let config = crate::config::source::parse_map(map);
+            let config = wasm_ccm_kube::host_config::parse_map(map);
             plugins.config = Arc::new(config.map_err(|it| anyhow!("{}: {it}", map.metadata.name))?);
         }
         let (verdicts, removed) = Default::default();

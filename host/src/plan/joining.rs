@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use wasm_ccm_base::intern::Text;
+use wasm_ccm_controllers::desired_state::answers::Answers;
+use wasm_ccm_controllers::desired_state::change::changes;
+use wasm_ccm_controllers::desired_state::shadow;
+use wasm_ccm_controllers::leader::Leader;
+use wasm_ccm_kube::node::Node;
+use wasm_ccm_plugins::set::PluginSet;
 
 use super::{Change, NodePlan};
-use crate::intern::Text;
-use crate::leader::Leader;
-use crate::node::Node;
-use crate::nodes::answers::Answers;
-use crate::nodes::change::changes;
-use crate::nodes::shadow;
-use crate::plugins::set::PluginSet;
 
 /// One difference that the changes to the present Nodes do not show.
 #[derive(Debug, Serialize, Deserialize)]

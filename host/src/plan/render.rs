@@ -3,10 +3,10 @@
 use std::fmt;
 
 use anstyle::{AnsiColor, Style};
+use wasm_ccm_base::text::printable;
+use wasm_ccm_plugins::version::short;
 
 use super::{Change, HeldPlan, JoinPlan, Plan, Verdict};
-use crate::plugins::version::short;
-use crate::text::printable;
 
 const BOLD: Style = Style::new().bold();
 const GREEN: Style = AnsiColor::Green.on_default();
@@ -43,7 +43,7 @@ impl fmt::Display for Plan {
         }
         for node in &self.nodes {
             writeln!(f, "\nnode {BOLD}{}{BOLD:#}", printable(&node.name))?;
-            node.changes.iter().try_for_each(|change| writeln!(f, "  {change}"))?;
+            node.changes.iter().try_for_each(|change| writeln!(f, "  {}", change_line(change)))?;
             notes(f, &node.notes)?;
         }
         if !self.joining.is_empty() {
@@ -52,7 +52,8 @@ impl fmt::Display for Plan {
         for JoinPlan { change, example, nodes, tried } in &self.joining {
             writeln!(
                 f,
-                "  {change}  (if like {nodes} of {tried} nodes, such as {})",
+                "  {}  (if like {nodes} of {tried} nodes, such as {})",
+                change_line(change),
                 printable(example)
             )?;
         }
@@ -94,17 +95,15 @@ impl fmt::Display for Plan {
     }
 }
 
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value =
-            |value: &String| if value.is_empty() { "\"\"".to_owned() } else { printable(value) };
-        let (style, sign, text) = match (&self.before, &self.after) {
-            (Some(before), Some(after)) => {
-                (YELLOW, '~', format!("{} → {}", value(before), value(after)))
-            }
-            (None, Some(after)) => (GREEN, '+', value(after)),
-            (before, None) => (RED, '-', before.as_ref().map(value).unwrap_or_default()),
-        };
-        write!(f, "{style}{sign} {} = {text}{style:#}", printable(&self.name()))
-    }
+pub fn change_line(change: &Change) -> String {
+    let value =
+        |value: &String| if value.is_empty() { "\"\"".to_owned() } else { printable(value) };
+    let (style, sign, text) = match (&change.before, &change.after) {
+        (Some(before), Some(after)) => {
+            (YELLOW, '~', format!("{} → {}", value(before), value(after)))
+        }
+        (None, Some(after)) => (GREEN, '+', value(after)),
+        (before, None) => (RED, '-', before.as_ref().map(value).unwrap_or_default()),
+    };
+    format!("{style}{sign} {} = {text}{style:#}", printable(&change.name()))
 }

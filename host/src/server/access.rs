@@ -14,11 +14,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
+use wasm_ccm_base::settings::{ApiSettings, RateLimit, ServingSettings};
+use wasm_ccm_base::text::{glob_matches, printable};
+use wasm_ccm_kube::client::{connect, describe};
 
 use super::client_ca::ClientCa;
-use crate::cluster::client::{connect, describe};
-use crate::settings::{ApiSettings, RateLimit, ServingSettings};
-use crate::text::{glob_matches, printable};
 
 const VERDICT_LIFETIME: Duration = Duration::from_secs(10);
 const MOST_VERDICTS: usize = 1024;

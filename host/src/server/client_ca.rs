@@ -11,10 +11,9 @@ use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::{WebPkiClientVerifier, danger::ClientCertVerifier};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
-
-use crate::cluster::client::describe;
-use crate::text_file;
-use crate::tls::{PROVIDER, certificates};
+use wasm_ccm_base::text_file;
+use wasm_ccm_base::tls::{PROVIDER, certificates};
+use wasm_ccm_kube::client::describe;
 
 const CONFIG_MAP: &str = "extension-apiserver-authentication";
 const REREAD: Duration = Duration::from_secs(10);

@@ -14,10 +14,9 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 use tokio_rustls::TlsAcceptor;
-
-use crate::settings::ServingSettings;
-use crate::text_file;
-use crate::tls::{PROVIDER, certificates, identity, private_key};
+use wasm_ccm_base::settings::ServingSettings;
+use wasm_ccm_base::text_file;
+use wasm_ccm_base::tls::{PROVIDER, certificates, identity, private_key};
 
 const REREAD: Duration = Duration::from_secs(5);
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 use serde_json::{Value, json};
-use wasm_ccm::config::HostConfig;
+use wasm_ccm_config::HostConfig;
 
 use super::release::{chart, example};
 use crate::support::*;
@@ -328,6 +328,6 @@ async fn alerts_and_dashboard_are_valid_and_read_metrics_that_the_host_has() {
     for name in names {
         // The metrics library adds `_total` itself.
         let pattern = format!("\"{}(_total)?\"", name.trim_end_matches("_total"));
-        tool("grep").args(["-rqE", &pattern]).arg(repository().join("host/src")).ok().await;
+        tool("grep").args(["-rqE", &pattern]).arg(repository().join("host")).ok().await;
     }
 }

@@ -1,6 +1,6 @@
 //! What the author of a provider writes: the suite's handle on a simulator of their cloud.
 
-use wasm_ccm::sandbox::contract::Node;
+use wasm_ccm_contract::Node;
 
 /// Machines are numbered from 1. A fault that hides only some of them must hide this one.
 pub const VICTIM: u8 = 3;

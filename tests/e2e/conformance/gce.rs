@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use wasm_ccm::sandbox::contract::Node;
+use wasm_ccm_contract::Node;
 use wasm_ccm_sim::gce::{self, Gce, HOST_ZONE, Vm};
 
 use super::cloud::Trouble::{Denied, Partial, Throttled};

@@ -1,6 +1,6 @@
 //! Hetzner Cloud, where a token for another project finds every server missing.
 
-use wasm_ccm::sandbox::contract::Node;
+use wasm_ccm_contract::Node;
 use wasm_ccm_sim::hcloud::{self, Hcloud, Project, Server, TOKEN};
 
 use super::cloud::Trouble::{Denied, Partial, Throttled};

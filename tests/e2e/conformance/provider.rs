@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use wasm_ccm::config::grant::Grant;
-use wasm_ccm::endpoints::Connector;
-use wasm_ccm::nodes::machine;
-use wasm_ccm::nodes::outcome::Author;
-use wasm_ccm::sandbox::compiler::Compiler;
-use wasm_ccm::sandbox::contract::{FailureKind, Node, Query, Verdict};
-use wasm_ccm::sandbox::{Code, Compiled, Inputs, LoadError, Plugin, Sandbox};
+use wasm_ccm_config::grant::Grant;
+use wasm_ccm_contract::{Code, LoadError};
+use wasm_ccm_contract::{FailureKind, Node, Query, Verdict};
+use wasm_ccm_egress::Connector;
 use wasm_ccm_harness::plugin_cache;
+use wasm_ccm_plugins::checked::machine;
+use wasm_ccm_plugins::checked::outcome::Author;
+use wasm_ccm_sandbox::compiler::Compiler;
+use wasm_ccm_sandbox::{Compiled, Inputs, Plugin, Sandbox};
 
 const NAME: &str = "provider";
 /// How long a provider may go on failing after its cloud has recovered.

@@ -1,6 +1,6 @@
 //! Proxmox VE, which silently thins its one list by the caller's rights.
 
-use wasm_ccm::sandbox::contract::Node;
+use wasm_ccm_contract::Node;
 use wasm_ccm_sim::proxmox::{Proxmox, Rights, TOKEN_SECRET, VisibleVms, Vm};
 
 use super::cloud::Trouble::{Denied, Partial, Throttled};

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use wasm_ccm::sandbox::contract::{FailureKind, Node, Power, Purpose, Query, Verdict};
+use wasm_ccm_contract::{FailureKind, Node, Power, Purpose, Query, Verdict};
 
 use super::cloud::{Cloud, Fault, Trouble, VICTIM};
 use super::provider::Provider;

@@ -1,6 +1,6 @@
 //! Talos, which has no list of machines: each answers for itself, or is silent.
 
-use wasm_ccm::sandbox::contract::Node;
+use wasm_ccm_contract::Node;
 use wasm_ccm_harness::Scratch;
 use wasm_ccm_sim::talos::{self, Kind, Machine, Talos};
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use wasm_ccm::endpoints::Access;
-use wasm_ccm::fence::FenceKeeper;
-use wasm_ccm::sandbox::LoadError;
-use wasm_ccm::sandbox::contract::{FailureKind, Purpose, Query, Route, Target, Verdict};
+use wasm_ccm_base::fence::FenceKeeper;
+use wasm_ccm_contract::Access;
+use wasm_ccm_contract::LoadError;
+use wasm_ccm_contract::{FailureKind, Purpose, Query, Route, Target, Verdict};
 
 use super::{assert_says, attempt, subject, unruly};
 

@@ -4,8 +4,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use wasm_ccm::sandbox::compiler::Compiler;
-use wasm_ccm::sandbox::{Code, Inputs, LoadError, Plugin, Sandbox};
+use wasm_ccm_contract::{Code, LoadError};
+use wasm_ccm_sandbox::compiler::Compiler;
+use wasm_ccm_sandbox::{Inputs, Plugin, Sandbox};
 
 use super::assert_says;
 use crate::fixtures;

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use futures::future::join_all;
 use tempfile::TempDir;
-use wasm_ccm::sandbox::compiler::Compiler;
-use wasm_ccm::sandbox::{Code, Sandbox};
+use wasm_ccm_contract::Code;
+use wasm_ccm_sandbox::Sandbox;
+use wasm_ccm_sandbox::compiler::Compiler;
 
 use super::files::{IMPOSTOR, assemble, cache};
 use super::{attempt, compile, configure};

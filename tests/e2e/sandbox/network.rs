@@ -2,8 +2,8 @@
 
 use futures::future::join_all;
 use http::Response;
-use wasm_ccm::sandbox::LoadError;
-use wasm_ccm::sandbox::contract::FailureKind;
+use wasm_ccm_contract::FailureKind;
+use wasm_ccm_contract::LoadError;
 
 use super::server::Server;
 use super::{assert_says, attempt, unruly};

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
+use wasm_ccm_base::names::object_name;
+use wasm_ccm_base::output::Output;
+use wasm_ccm_base::progress;
+use wasm_ccm_base::text::printable;
+use wasm_ccm_controllers::guard::{self, requests};
+use wasm_ccm_kube::ledger::Ledger;
 
-use super::progress;
-use crate::commands::{ClusterArgs, LedgerArgs, Output, object_name};
-use crate::guard::{self, requests};
-use crate::ledger::Ledger;
-use crate::text::printable;
+use crate::commands::{ClusterArgs, LedgerArgs};
 
 /// Longer than a failover.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -3,12 +3,13 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
+use wasm_ccm_base::output::Output;
+use wasm_ccm_base::text::printable;
+use wasm_ccm_plugins::version::short;
+use wasm_ccm_rollout::saved::{State, Status};
 
 use super::status::Statuses;
-use crate::commands::{ClusterArgs, Output};
-use crate::plugins::saved::{State, Status};
-use crate::plugins::version::short;
-use crate::text::printable;
+use crate::commands::ClusterArgs;
 
 /// Show each plugin's state, version and last error
 #[derive(clap::Args)]

@@ -2,12 +2,14 @@
 
 use anyhow::{Context, bail, ensure};
 use tokio::time::Instant;
+use wasm_ccm_base::names::object_name;
+use wasm_ccm_base::output::Output;
+use wasm_ccm_base::text::printable;
+use wasm_ccm_plugins::version::short;
+use wasm_ccm_rollout::saved::{PROMOTE_ANNOTATION, ROLLBACK_ANNOTATION, Status};
 
 use super::status::{PATIENCE, Statuses};
-use crate::commands::{ClusterArgs, Output, object_name};
-use crate::plugins::saved::{PROMOTE_ANNOTATION, ROLLBACK_ANNOTATION, Status};
-use crate::plugins::version::short;
-use crate::text::printable;
+use crate::commands::ClusterArgs;
 
 #[derive(clap::Args)]
 pub struct Args {

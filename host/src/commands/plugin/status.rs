@@ -9,15 +9,15 @@ use http::Method;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
+use wasm_ccm_base::progress;
+use wasm_ccm_base::text::printable;
+use wasm_ccm_kube::client;
+use wasm_ccm_kube::config_map::{self, ConfigMap};
+use wasm_ccm_kube::watch::Store;
+use wasm_ccm_plugins::version::{self, Version, short};
+use wasm_ccm_rollout::saved::{self, KIND_LABEL, State, Status};
 
-use super::progress;
-use crate::cluster::client;
-use crate::cluster::watch::Store;
 use crate::commands::ClusterArgs;
-use crate::config_map::{self, ConfigMap};
-use crate::plugins::saved::{self, KIND_LABEL, State, Status};
-use crate::plugins::version::{self, Version, short};
-use crate::text::printable;
 
 /// Enough to pull and compile a version again.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use tokio::time::Instant;
+use wasm_ccm_base::names::object_name;
+use wasm_ccm_base::output::Output;
+use wasm_ccm_config::units;
+use wasm_ccm_rollout::saved::Status;
 
 use super::list;
 use super::status::Statuses;
-use crate::commands::{ClusterArgs, Output, object_name};
-use crate::config::units;
-use crate::plugins::saved::Status;
+use crate::commands::ClusterArgs;
 
 /// Wait until the applied version of each plugin runs. Exits with 1 if one is refused
 #[derive(clap::Args)]

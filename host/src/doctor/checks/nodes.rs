@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use wasm_ccm_base::settings::Controller;
+use wasm_ccm_controllers::ipam::plan::Plan;
+use wasm_ccm_controllers::ipam::survey::{OddityKind, Survey};
+use wasm_ccm_kube::node::Node;
+
 use super::unseen;
 use crate::doctor::facts::Facts;
 use crate::doctor::inside::WAITING_REASONS;
 use crate::doctor::objects::{Csr, Event};
 use crate::doctor::report::{Finding, Level, count, some_of};
-use crate::ipam::plan::Plan;
-use crate::ipam::survey::{OddityKind, Survey};
-use crate::node::Node;
-use crate::settings::Controller;
 
 /// The share of a pool from which `wasm-ccm ipam` shows it in red too.
 const NEARLY_FULL: f64 = 0.9;

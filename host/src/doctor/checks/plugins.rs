@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use wasm_ccm_contract::{Failure, FailureKind};
+use wasm_ccm_rollout::saved::{State, Status};
+
 use super::unseen;
 use crate::doctor::facts::Facts;
 use crate::doctor::inside::Probe;
 use crate::doctor::objects::Event;
 use crate::doctor::report::{Finding, Level};
-use crate::plugins::saved::{State, Status};
-use crate::sandbox::contract::{Failure, FailureKind};
 
 const CHECK: &str = "plugins";
 const CORRECT: &str =

@@ -1,10 +1,11 @@
 //! Whether another program does the host's work too.
 
+use wasm_ccm_base::settings::Controller;
+
 use super::unseen;
 use crate::doctor::facts::Facts;
 use crate::doctor::objects::{Container, Lease, Pod};
 use crate::doctor::report::{Finding, Level, some_of};
-use crate::settings::Controller;
 
 /// In the name of every upstream CCM's image and Lease.
 const MANAGER: &str = "cloud-controller-manager";

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use wasm_ccm_config::HostConfig;
+use wasm_ccm_contract::{Failure, FailureKind};
+use wasm_ccm_kube::node::Node;
+use wasm_ccm_kube::node::keys::UNINITIALIZED_TAINT;
 
 use super::*;
-use crate::config::HostConfig;
 use crate::doctor::gather::leader_may_answer;
 use crate::doctor::inside::{Account, Probe};
 use crate::doctor::objects::{Lease, Name, Workload};
 use crate::doctor::rights::{Review, needed};
 use crate::doctor::setup::{Setup, settings_in_pod};
-use crate::node::Node;
-use crate::node::keys::UNINITIALIZED_TAINT;
-use crate::sandbox::contract::{Failure, FailureKind};
 
 const NOW: &str = "2026-01-01T12:00:00Z";
 const EARLIER: &str = "2026-01-01T11:00:00Z";

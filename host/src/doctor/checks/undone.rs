@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use wasm_ccm_rollout::saved::State;
+
 use super::unseen;
 use crate::doctor::facts::Facts;
 use crate::doctor::objects::Event;
 use crate::doctor::report::{Finding, Level, count, some_of};
-use crate::plugins::saved::State;
 
 /// The host repeats an Event about something that lasts every 30 minutes.
 const RECENT: Duration = Duration::from_secs(35 * 60);

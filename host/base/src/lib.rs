@@ -1,0 +1,17 @@
+//! What every part of the host uses, and what knows nothing of plugins or the API server.
+
+pub mod backoff;
+pub mod fence;
+pub mod health;
+pub mod intern;
+pub mod logging;
+pub mod metrics;
+pub mod names;
+pub mod output;
+pub mod progress;
+pub mod selector;
+pub mod settings;
+pub mod text;
+pub mod text_file;
+pub mod tls;
+pub mod work_queue;

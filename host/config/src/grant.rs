@@ -1,0 +1,211 @@
+//! What the operator allows one plugin to do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use wasm_ccm_base::text::glob_matches;
+
+use crate::limits::Limits;
+use crate::urls::UrlPattern;
+
+/// A job that a plugin can be given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// Describes nodes.
+    Instances,
+    /// Supplies provider IDs, and says whether machines still exist.
+    Lifecycle,
+    Policy,
+    Routes,
+    LoadBalancers,
+}
+
+impl Role {
+    pub const ALL: [Role; 5] =
+        [Role::Instances, Role::Lifecycle, Role::Policy, Role::Routes, Role::LoadBalancers];
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Role::Instances => "instances",
+            Role::Lifecycle => "lifecycle",
+            Role::Policy => "policy",
+            Role::Routes => "routes",
+            Role::LoadBalancers => "load-balancers",
+        })
+    }
+}
+
+/// A part of the provider's answer that a policy may replace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Override {
+    Zone,
+    Region,
+    InstanceType,
+    ProviderId,
+    Addresses,
+}
+
+impl fmt::Display for Override {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Override::Zone => "zone",
+            Override::Region => "region",
+            Override::InstanceType => "instance-type",
+            Override::ProviderId => "provider-id",
+            Override::Addresses => "addresses",
+        })
+    }
+}
+
+/// The default is what a plugin gets without a grant. In keys, variables and sources `*` is a wildcard.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Grant {
+    /// The code that may use this grant: `builtin:NAME`, `sha256:DIGEST` or `any`.
+    pub trust: Vec<String>,
+    /// Code that stops at once, even as the last good version, and whatever `trust` says.
+    pub revoke: Vec<String>,
+    pub roles: BTreeSet<Role>,
+    /// URLs under which its endpoints may lie; `*` alone allows all.
+    pub urls: Vec<String>,
+    /// Sources from which the host may take credentials for it, such as `env:HCLOUD_TOKEN`.
+    pub credentials: Vec<String>,
+    /// Sources that are read from a Secret instead, as `NAME/KEY` in the host's namespace.
+    pub secrets: BTreeMap<String, String>,
+    /// Environment variables that the plugin itself may read.
+    pub env: Vec<String>,
+    /// ConfigMaps, as `NAMESPACE/NAME`, from which the host may read it a cluster ID.
+    pub config_maps: Vec<String>,
+    /// Label keys under `kubernetes.io` and `k8s.io` that it may set.
+    pub labels: Vec<String>,
+    /// Annotation keys under `kubernetes.io` and `k8s.io` that it may set.
+    pub annotations: Vec<String>,
+    /// Taint keys that it may set.
+    pub taints: Vec<String>,
+    pub overrides: BTreeSet<Override>,
+    /// Whether new nodes wait for this plugin, also while it is missing or broken; see
+    /// [`Self::is_required`].
+    pub required: Option<bool>,
+    /// The share of the Nodes that it may disrupt before the rest is held.
+    pub max_disrupted_percent: Option<u8>,
+    /// Registries, or repositories in them, from which its code may be pulled.
+    pub registries: Vec<String>,
+    /// A `kubernetes.io/dockerconfigjson` Secret in the host's namespace, for those pulls.
+    pub pull_secret: Option<String>,
+    pub limits: Limits,
+}
+
+impl Default for Grant {
+    fn default() -> Self {
+        Self {
+            trust: Vec::new(),
+            revoke: Vec::new(),
+            roles: BTreeSet::from([Role::Policy]),
+            urls: Vec::new(),
+            credentials: Vec::new(),
+            secrets: BTreeMap::new(),
+            env: Vec::new(),
+            config_maps: Vec::new(),
+            labels: Vec::new(),
+            annotations: Vec::new(),
+            taints: Vec::new(),
+            overrides: BTreeSet::new(),
+            required: None,
+            max_disrupted_percent: None,
+            registries: Vec::new(),
+            pull_secret: None,
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl Grant {
+    /// For a built-in plugin named by flag: whoever sets the host's flags may already do anything.
+    pub fn unrestricted() -> Self {
+        let all = || vec!["*".to_owned()];
+        Self {
+            trust: vec!["any".to_owned()],
+            roles: Role::ALL.into(),
+            urls: all(),
+            credentials: all(),
+            env: all(),
+            config_maps: all(),
+            labels: all(),
+            annotations: all(),
+            taints: all(),
+            overrides: BTreeSet::from([
+                Override::Zone,
+                Override::Region,
+                Override::InstanceType,
+                Override::ProviderId,
+                Override::Addresses,
+            ]),
+            ..Self::default()
+        }
+    }
+
+    /// A node that opened without a policy's taint could take pods that do not belong there.
+    pub fn is_required(&self) -> bool {
+        self.required.unwrap_or(!self.taints.is_empty() && self.roles.contains(&Role::Policy))
+    }
+
+    /// The error starts with the field's name.
+    pub fn check(&self) -> Result<(), String> {
+        let is_digest = |hex: &str| hex.len() == 64 && hex.bytes().all(|b| b.is_ascii_hexdigit());
+        let is_source = |entry: &&String| {
+            *entry == "any"
+                || entry.strip_prefix("builtin:").is_some_and(|name| !name.is_empty())
+                || entry.strip_prefix("sha256:").is_some_and(is_digest)
+        };
+        for (field, list) in [("trust", &self.trust), ("revoke", &self.revoke)] {
+            if let Some(entry) = list.iter().find(|entry| !is_source(entry)) {
+                return Err(format!(
+                    "{field} has {entry:?}: write builtin:NAME, sha256:DIGEST or any"
+                ));
+            }
+        }
+        let provides = self.roles.iter().any(|role| *role != Role::Policy);
+        let has_credentials = !self.credentials.is_empty() || !self.secrets.is_empty();
+        if self.trust.is_empty() && (provides || has_credentials) {
+            return Err("trust is missing: a grant of credentials or of a provider's role must \
+                        name the code that it trusts, as builtin:NAME, sha256:DIGEST or any"
+                .to_owned());
+        }
+        for url in &self.urls {
+            UrlPattern::parse(url).map_err(|problem| format!("urls: {problem}"))?;
+        }
+        if self.max_disrupted_percent.is_some_and(|percent| percent > 100) {
+            return Err("maxDisruptedPercent must be from 0 to 100".to_owned());
+        }
+        if self.limits.deadline.is_zero() || self.limits.memory == 0 {
+            return Err("limits must have a deadline and memory above zero".to_owned());
+        }
+        Ok(())
+    }
+}
+
+/// Whether one of a grant's patterns covers `item`.
+pub fn covers(patterns: &[String], item: &str) -> bool {
+    patterns.iter().any(|pattern| glob_matches(pattern, item))
+}
+
+/// A plugin asked for something that its grant lacks.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{wish} is not granted: to allow it, add {entry:?} to grants.{plugin}.{field} in the host \
+     config (with Helm, to plugins.{plugin}.grant.{field})"
+)]
+pub struct Denial {
+    pub plugin: String,
+    /// What it asked for, such as `the taint key "gpu"`.
+    pub wish: String,
+    /// The field of the grant that would allow it.
+    pub field: &'static str,
+    /// The entry to add there.
+    pub entry: String,
+}

@@ -1,0 +1,12 @@
+//! What passes between the host and a plugin, as plain Rust: the WIT's types, code, and requests.
+
+pub mod buffers;
+mod code;
+mod failure;
+mod transport;
+mod types;
+
+pub use code::{Code, unpack};
+pub use failure::LoadError;
+pub use transport::{Access, Transport};
+pub use types::*;

@@ -1,0 +1,34 @@
+//! What the sandbox needs from the network.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use wasm_ccm_base::fence::Fence;
+
+use crate::{Failure, GrpcRequest, GrpcResponse, HttpRequest, HttpResponse, Pairs};
+
+/// Whether a plugin call may change the cloud.
+#[derive(Clone)]
+pub enum Access {
+    /// Changes are refused.
+    Read,
+    /// Changes are sent while the fence is open, and cancelled when it closes.
+    Write(Fence),
+    /// Changes are refused, and noted as `METHOD path body` for a plan.
+    DryRun(Arc<Mutex<Vec<String>>>),
+}
+
+/// The endpoints of one version of one plugin: real ones, or a recording of them.
+#[async_trait::async_trait]
+pub trait Transport: Send + Sync {
+    async fn http(&self, request: HttpRequest, access: &Access) -> Result<HttpResponse, Failure>;
+
+    async fn grpc(&self, request: GrpcRequest) -> Result<GrpcResponse, Failure>;
+
+    /// Makes requests to the endpoint fail as throttled for a while.
+    fn back_off(&self, endpoint: &str, delay: Duration);
+
+    /// What the endpoint's credentials say that is not secret.
+    async fn facts(&self, endpoint: &str) -> Pairs;
+}

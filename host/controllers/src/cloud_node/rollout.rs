@@ -1,0 +1,120 @@
+//! Which changes an operator's edit explains: those of the first pass over each Node after it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use wasm_ccm_base::intern::Text;
+use wasm_ccm_kube::node::{Node, keys};
+use wasm_ccm_plugins::set::{Entry, PluginSet};
+
+use crate::guard::{Guard, Scope};
+
+/// What a deleted plugin settles as, so that applying it again is an edit.
+const DELETED: &str = "deleted";
+/// A Node that no pass finishes must not keep an edit open for the next leader.
+const LONGEST: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Rollout {
+    /// Each with its new fingerprint; a deleted plugin has none.
+    edited: BTreeMap<Text, Option<String>>,
+    /// The plugins whose keys are on Nodes although the guard has never seen them settle, as after
+    /// an upgrade. What they want now may follow from anything.
+    inherited: BTreeMap<Text, Option<String>>,
+    /// The Nodes that the edits have not reached.
+    remaining: BTreeSet<Text>,
+    deadline: Option<Instant>,
+}
+
+impl Rollout {
+    /// `forgotten` are the deleted plugins whose keys go now.
+    pub fn begin(
+        &mut self,
+        guard: &Guard,
+        plugins: &PluginSet,
+        forgotten: &BTreeSet<Text>,
+        nodes: &[Arc<Node>],
+    ) {
+        let (mut edited, mut inherited) = (BTreeMap::new(), BTreeMap::new());
+        let owners: BTreeSet<Text> = match plugins.entries().iter().all(|it| is_known(guard, it)) {
+            true => BTreeSet::new(),
+            false => recorded_plugins(nodes),
+        };
+        for entry in plugins.entries().iter().filter(|entry| entry.running_anywhere()) {
+            let (name, fingerprint) = (entry.name.clone(), entry.fingerprint());
+            match guard.settled(Scope::Nodes, &name) {
+                None if owners.contains(&name) && !self.edited.contains_key(&name) => {
+                    inherited.insert(name, fingerprint)
+                }
+                settled if settled != fingerprint => edited.insert(name, fingerprint),
+                // It may have reached some Nodes before it was taken back.
+                _ if self.edited.contains_key(&name) => edited.insert(name, fingerprint),
+                _ => None,
+            };
+        }
+        let settled = guard.settled_plugins(Scope::Nodes).into_iter();
+        let deleted = settled.filter(|name| {
+            plugins.get(name).is_none()
+                && guard.settled(Scope::Nodes, name).as_deref() != Some(DELETED)
+        });
+        edited.extend(deleted.chain(forgotten.iter().cloned()).map(|name| (name, None)));
+        let paused = guard.paused();
+        edited.retain(|name, _| !paused.contains(name));
+
+        if self.deadline.is_none() || edited != self.edited {
+            let initialized = nodes.iter().filter(|node| node.is_initialized());
+            self.remaining = initialized.map(|node| node.name.clone()).collect();
+            self.deadline = Some(Instant::now() + LONGEST);
+        }
+        (self.edited, self.inherited) = (edited, inherited);
+    }
+
+    /// A policy also follows from the providers, and from the policies before it.
+    pub fn explains(&self, node: &Node, plugin: &Text, plugins: &PluginSet) -> bool {
+        let Some(entry) = plugins.get(plugin) else { return true };
+        let feeds = |name: &Text| {
+            let comes_first = |it: &Entry| it.is_provider() || it.comes_before(entry);
+            !entry.is_provider() && plugins.get(name).is_none_or(comes_first)
+        };
+        self.remaining.contains(&node.name)
+            && !self.inherited.contains_key(plugin)
+            && self.edited.keys().any(|name| name == plugin || feeds(name))
+    }
+
+    pub fn is_edited(&self, plugin: &Text) -> bool {
+        self.edited.contains_key(plugin)
+    }
+
+    pub fn reached(&mut self, node: &Text) {
+        self.remaining.remove(node);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Returns whether the rollout has just ended.
+    pub fn finish(&mut self, guard: &Guard, now: Instant) -> bool {
+        if self.deadline.is_none_or(|deadline| now < deadline && !self.remaining.is_empty()) {
+            return false;
+        }
+        let Self { edited, inherited, .. } = std::mem::take(self);
+        for (plugin, fingerprint) in edited.into_iter().chain(inherited) {
+            guard.settle(Scope::Nodes, &plugin, fingerprint.unwrap_or_else(|| DELETED.to_owned()));
+        }
+        true
+    }
+}
+
+fn is_known(guard: &Guard, entry: &Entry) -> bool {
+    !entry.running_anywhere() || guard.settled(Scope::Nodes, &entry.name).is_some()
+}
+
+fn recorded_plugins(nodes: &[Arc<Node>]) -> BTreeSet<Text> {
+    // Most Nodes have the very same record.
+    let distinct: BTreeMap<_, _> =
+        nodes.iter().map(|node| (node.annotations.get(keys::MANAGED), node)).collect();
+    distinct.values().flat_map(|node| node.managed().plugins.into_keys()).collect()
+}

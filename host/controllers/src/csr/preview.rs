@@ -1,0 +1,39 @@
+//! What would be decided about each open request. Writes nothing.
+
+use wasm_ccm_plugins::set::PluginSet;
+
+use super::accounts::{Account, Accounts};
+use super::decision::{Decision, Limits, decide};
+use super::object;
+use crate::desired_state::shadow::{self, Shadowed};
+use crate::leader::Leader;
+
+/// Each request's name, with its decision in words.
+pub async fn preview(leader: &Leader, plugins: &PluginSet) -> Vec<(String, String)> {
+    let csrs = object::watch_all(leader.term.client.clone());
+    if let Err(error) = csrs.refresh().await {
+        return vec![("*".to_owned(), format!("cannot list the requests: {error:#}"))];
+    }
+    let open: Vec<_> =
+        csrs.list().iter().filter_map(|csr| Some((csr.name.clone(), csr.open.clone()?))).collect();
+    if open.is_empty() {
+        return Vec::new();
+    }
+    let mut accounts = Accounts::default();
+    let nodes = leader.with_answers(&leader.nodes.list());
+    shadow::run(nodes, plugins, |Shadowed { node, resolution, .. }| {
+        let machine = resolution.claim.as_ref().map(|claim| &*claim.machine);
+        accounts.set(&node.name, Some(Account::new(&node, machine, true)));
+    })
+    .await;
+    let limits =
+        Limits { config: &plugins.config.csr, service_cidrs: &leader.settings.service_cidrs };
+    let words = |decision| match decision {
+        Decision::Approve => "approve".to_owned(),
+        Decision::Deny(why) => format!("deny: {why}"),
+        Decision::Wait(why) => format!("wait: {why}"),
+    };
+    open.into_iter()
+        .map(|(name, open)| (name, words(decide(&open.request, &accounts, &limits))))
+        .collect()
+}

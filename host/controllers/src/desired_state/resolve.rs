@@ -1,0 +1,260 @@
+//! Decides what a Node should look like, from what the plugins have answered. No I/O.
+
+mod desired;
+mod policies;
+mod providers;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use wasm_ccm_base::intern::Text;
+use wasm_ccm_contract::Failure;
+use wasm_ccm_kube::node::managed::Kind;
+use wasm_ccm_kube::node::record::Record;
+use wasm_ccm_kube::node::{Node, keys};
+use wasm_ccm_plugins::checked::machine::{Machine, Verdict};
+use wasm_ccm_plugins::checked::outcome::{Author, Outcome};
+use wasm_ccm_plugins::set::{Entry, PluginSet};
+
+pub use self::desired::{Desired, Mode, Wish};
+use self::policies::Chain;
+use super::Note;
+
+/// Answers for plugins without waiting for them.
+pub trait Oracle {
+    fn lookup(&mut self, provider: &Entry, alone: bool) -> Reply<Verdict>;
+
+    /// `inputs` is a hash of the view and the machine. The view is built only for a call.
+    fn evaluate(
+        &mut self,
+        policy: &Entry,
+        inputs: u64,
+        view: impl FnOnce() -> Node,
+        machine: &Arc<Machine>,
+    ) -> Reply<Arc<Outcome>>;
+}
+
+#[derive(Clone)]
+pub enum Reply<T> {
+    Ready(T),
+    /// The latest call failed; this is what the one before it said.
+    Stale(T, Failure),
+    Failed(Failure),
+    /// The answer is on its way.
+    Pending,
+    /// The answer is on its way, but others have waited long enough.
+    Late,
+}
+
+/// The providers that know a Node's machine.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Claim {
+    pub describer: Text,
+    /// The provider of its ID and lifecycle, if that is another one.
+    pub judge: Option<Text>,
+    /// Whether this open Node lacks its judge's facts for now. Policies are then not asked, since
+    /// they would drop whatever they derive from those.
+    pub partial: bool,
+    /// What they say together, before any policy.
+    pub machine: Arc<Machine>,
+}
+
+/// The plugins that get special treatment, by name.
+#[derive(Debug, Clone, Default)]
+pub struct Exceptions {
+    /// Deleted, and their grace period is over.
+    pub forgotten: BTreeSet<Text>,
+    pub paused: BTreeSet<Text>,
+    /// Last run by a host that wrote no seals, so their records count within their grants.
+    pub unsealed: BTreeSet<Text>,
+}
+
+#[derive(Debug, Default)]
+pub struct Resolution {
+    pub claim: Option<Claim>,
+    /// True if every provider has passed the Node on without a search that may yet find it.
+    pub unclaimed: bool,
+    /// An answer is on its way: the rest is incomplete, and nothing may be written.
+    pub pending: bool,
+    /// Whether a policy's answer is on its way although the rest may be written.
+    pub late: bool,
+    /// Whether everything that a new node waits for is there.
+    pub whole: bool,
+    /// Whether the Node shows a provider's answer to be wrong, and so perhaps out of date.
+    pub contradicted: bool,
+    pub record: Record,
+    pub desired: Desired,
+    pub notes: Vec<Note>,
+    /// The plugins that failed for this Node.
+    pub failures: Vec<(Text, Failure)>,
+    /// The plugins whose keys are kept as they are, since they cannot say what they want.
+    pub silent: BTreeSet<Text>,
+    /// Deleted plugins whose keys the Node still has.
+    pub orphans: Vec<Text>,
+    /// Where to go on from once the policy that is pending has answered.
+    pub checkpoint: Option<Box<Checkpoint>>,
+}
+
+impl Resolution {
+    /// The plugin that is behind the change or removal of this key.
+    pub fn author(&self, kind: Kind, key: &Text) -> Option<&Text> {
+        let wished = self.desired.keys.get(&(kind, key.clone())).map(|wish| &wish.plugin);
+        let dropped = || if kind == Kind::Label { self.desired.dropped.get(key) } else { None };
+        wished.or_else(dropped).or_else(|| self.record.owner(kind, key))
+    }
+}
+
+/// Holds for the same Node, plugins and earlier answers. Without it, a Node would cost the square
+/// of the number of policies.
+#[derive(Debug)]
+pub struct Checkpoint {
+    pub awaited: Text,
+    /// When one of the earlier plugins is to be asked again.
+    pub expires: Option<Instant>,
+    resource_version: Box<str>,
+    result: Resolution,
+    chain: Chain,
+}
+
+impl Checkpoint {
+    /// The store can be ahead of the changes that the controller has seen.
+    pub fn fits(&self, node: &Node, now: Instant) -> bool {
+        self.resource_version == node.resource_version && self.expires.is_none_or(|at| now < at)
+    }
+}
+
+pub fn resolve(
+    node: &Node,
+    plugins: &PluginSet,
+    exceptions: &Exceptions,
+    checkpoint: Option<Box<Checkpoint>>,
+    oracle: &mut impl Oracle,
+) -> Resolution {
+    let plugins = &*plugins.serving(node);
+    let mut pass = Pass { node, plugins, exceptions, result: Resolution::default() };
+    let mut chain = match checkpoint {
+        Some(checkpoint) => {
+            pass.result = checkpoint.result;
+            checkpoint.chain
+        }
+        None => match pass.begin(oracle) {
+            Ok(Some(chain)) => chain,
+            Ok(None) => return Resolution { whole: false, ..pass.result },
+            Err(Pending) => return Resolution { pending: true, ..Resolution::default() },
+        },
+    };
+    let Err(awaited) = pass.ask_policies(&mut chain, oracle) else { return pass.result };
+    let result = pass.result;
+    Resolution {
+        claim: result.claim.clone(),
+        orphans: result.orphans.clone(),
+        pending: true,
+        checkpoint: Some(Box::new(Checkpoint {
+            awaited,
+            expires: None,
+            resource_version: node.resource_version.clone(),
+            result,
+            chain,
+        })),
+        ..Resolution::default()
+    }
+}
+
+/// Ends a pass early.
+struct Pending;
+
+struct Pass<'a> {
+    node: &'a Node,
+    plugins: &'a PluginSet,
+    exceptions: &'a Exceptions,
+    result: Resolution,
+}
+
+impl Pass<'_> {
+    /// Everything before the policies, which are asked only about a claimed Node.
+    fn begin(&mut self, oracle: &mut impl Oracle) -> Result<Option<Chain>, Pending> {
+        let Self { node, plugins, exceptions, .. } = *self;
+        let trusts = |name: &Text, kind: Kind, key: &str| {
+            let unsealed = plugins.get(name).filter(|_| exceptions.unsealed.contains(name));
+            unsealed.is_some_and(|entry| Author { name, grant: &entry.grant }.may_touch(kind, key))
+        };
+        self.result.record = Record::read(node, &plugins.install, trusts);
+        self.result.whole = true;
+        self.result.desired.follow_topology = plugins.config.nodes.update_topology
+            || node.annotations.get(keys::REPAIR_TOPOLOGY).is_some();
+        self.result.claim = self.ask_providers(oracle)?;
+
+        let claim = self.result.claim.clone();
+        for provider in claim.iter().flat_map(|claim| claim.judge.iter().chain([&claim.describer]))
+        {
+            if self.is_paused(provider) {
+                self.result.desired.keys.retain(|_, wish| wish.plugin != *provider);
+                self.hold(provider);
+            }
+        }
+        let owners: Vec<Text> = self.result.record.managed.plugins.keys().cloned().collect();
+        for owner in &owners {
+            let deleted = plugins.get(owner).is_none();
+            if deleted && (self.is_paused(owner) || !exceptions.forgotten.contains(owner)) {
+                self.result.orphans.push(owner.clone());
+                self.hold(owner);
+            } else if !deleted && claim.is_none() {
+                self.hold(owner);
+            }
+        }
+        Ok(claim.map(|claim| self.chain(claim)))
+    }
+
+    /// A joining Node has no keys to freeze, and must be whole.
+    fn is_paused(&self, plugin: &Text) -> bool {
+        self.exceptions.paused.contains(plugin) && self.node.is_initialized()
+    }
+
+    fn note(&mut self, reason: &'static str, message: String) {
+        self.result.notes.push(Note { reason, message });
+    }
+
+    /// Keeps a new node closed.
+    fn wait(&mut self, reason: &'static str, message: String) {
+        self.result.whole = false;
+        self.note(reason, message);
+    }
+
+    fn warnings(&mut self, plugin: &Text, warnings: &[Text]) {
+        for warning in warnings {
+            self.note("PluginWarning", format!("{plugin}: {warning}"));
+        }
+    }
+
+    /// Leaves the plugin's keys as they are, since it cannot say what it wants.
+    fn hold(&mut self, plugin: &Text) {
+        self.result.silent.insert(plugin.clone());
+        if let Some(owned) = self.result.record.managed.plugins.get(plugin) {
+            self.result.desired.hold(self.node, plugin, owned);
+        }
+    }
+
+    /// The Node as the plugins so far would leave it, without the keys of the others.
+    fn view(&self) -> Node {
+        self.result.desired.view(self.node, &without_own_keys(self.node, &self.result.record))
+    }
+}
+
+/// The Node with only the keys that others have set.
+fn without_own_keys(node: &Node, record: &Record) -> Node {
+    let is_foreign = |kind, key: &Text| record.owner(kind, key).is_none() && !keys::is_record(key);
+    let taints = node.taints.iter().filter(|taint| is_foreign(Kind::Taint, &taint.identity()));
+    Node {
+        resource_version: Box::default(),
+        labels: node.labels.iter().filter(|(key, _)| is_foreign(Kind::Label, key)).collect(),
+        annotations: node
+            .annotations
+            .iter()
+            .filter(|(key, _)| is_foreign(Kind::Annotation, key))
+            .collect(),
+        taints: taints.cloned().collect(),
+        network_unavailable: None,
+        ..node.clone()
+    }
+}

@@ -1,0 +1,290 @@
+//! The guard on the write path: no plugin may disrupt more than its share of the Nodes.
+//!
+//! Controllers ask before they write. A hit is stored in the [`Ledger`] before it is made, so a
+//! restart releases nothing.
+
+mod account;
+mod disruption;
+mod marks;
+pub mod requests;
+mod task;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use wasm_ccm_base::intern::Text;
+use wasm_ccm_config::HostConfig;
+use wasm_ccm_kube::ledger::Ledger;
+use wasm_ccm_kube::node::Node;
+use wasm_ccm_kube::watch::Store;
+use wasm_ccm_plugins::set::{Entry, PluginSet};
+
+use self::account::{Account, Share};
+pub use self::account::{Hold, Wanted};
+pub use self::disruption::{Disruption, Scope};
+pub use self::task::run;
+
+const SECTION: &str = "guard";
+const DEFAULT_PERCENT: u8 = 25;
+
+type Accounts = BTreeMap<Text, Account>;
+
+/// Lives for one term of leadership.
+#[derive(Clone)]
+pub struct Guard(Arc<Shared>);
+
+struct Shared {
+    ledger: Ledger,
+    nodes: Store<Node>,
+    plugins: watch::Receiver<Arc<PluginSet>>,
+    state: Mutex<State>,
+    /// Tells the task that there is something to store.
+    changed: Notify,
+    stored: watch::Sender<Stored>,
+    released: watch::Sender<()>,
+}
+
+#[derive(Clone, Default)]
+struct State {
+    /// `None` while the ledger cannot be read.
+    accounts: Option<Accounts>,
+    /// Counts the hits of this term.
+    hits: u64,
+    /// The number of each hit that is not stored yet, by plugin and Node.
+    unstored: BTreeMap<(Text, Text), u64>,
+    /// The holds that have stopped growing, and so are worth showing.
+    shown: BTreeMap<Text, Hold>,
+}
+
+/// How the latest write of the ledger went.
+#[derive(Clone, Default, PartialEq)]
+pub struct Stored {
+    hits: u64,
+    pub problem: Option<String>,
+}
+
+/// What one plugin may not do to one Node now.
+#[derive(Debug, Default)]
+pub struct Ruling {
+    pub held: BTreeSet<Disruption>,
+    /// Allowed once [`Guard::stored`] has changed.
+    pub unstored: BTreeSet<Disruption>,
+}
+
+/// The change that is held for each plugin of an install.
+pub fn holds(ledger: &Ledger) -> BTreeMap<Text, Hold> {
+    holds_of(&ledger.read(SECTION))
+}
+
+fn holds_of(accounts: &Accounts) -> BTreeMap<Text, Hold> {
+    accounts
+        .iter()
+        .filter_map(|(plugin, account)| Some((plugin.clone(), account.hold()?)))
+        .collect()
+}
+
+/// [`Guard::trusted`] for a standby.
+pub fn trusted(ledger: &Ledger, plugin: &str) -> Vec<String> {
+    ledger.read::<Accounts>(SECTION).remove(plugin).unwrap_or_default().trusted
+}
+
+fn share(config: &HostConfig, plugin: &str) -> Share {
+    let own = config.grants.get(plugin).and_then(|grant| grant.max_disrupted_percent);
+    Share {
+        no_execute: own.unwrap_or(config.swap.max_no_execute_percent),
+        other: own.unwrap_or(DEFAULT_PERCENT),
+    }
+}
+
+impl Guard {
+    /// The ledger must be current.
+    pub fn new(
+        ledger: Ledger,
+        nodes: Store<Node>,
+        plugins: watch::Receiver<Arc<PluginSet>>,
+    ) -> Self {
+        let (state, changed, stored, released) = Default::default();
+        let guard =
+            Self(Arc::new(Shared { ledger, nodes, plugins, state, changed, stored, released }));
+        guard.follow_requests();
+        guard
+    }
+
+    /// A copy that stores nothing, to see what would be held under another config.
+    pub fn preview(&self, plugins: Arc<PluginSet>) -> Self {
+        let Shared { ledger, nodes, state, .. } = &*self.0;
+        let copy = Self::new(ledger.clone(), nodes.clone(), watch::channel(plugins).1);
+        copy.0.state.lock().accounts = Some(state.lock().accounts.clone().unwrap_or_default());
+        copy
+    }
+
+    /// Reviews all that `plugin` wants for this Node in `scope`. Call it with nothing too, so that
+    /// a hold ends, but not while the plugin cannot say what it wants.
+    pub fn review(&self, plugin: &Text, node: &Node, scope: Scope, wanted: &Wanted) -> Ruling {
+        let share = share(&self.0.plugins.borrow().config, plugin);
+        let state = &mut *self.0.state.lock();
+        let Some(accounts) = &mut state.accounts else {
+            // Any amount may have been hit already.
+            let guarded = wanted.iter().filter(|(each, explained)| {
+                (each.is_always_guarded() || !**explained) && share.of(each) < 100
+            });
+            let unstored = guarded.map(|(each, _)| each.clone()).collect();
+            return Ruling { unstored, ..Ruling::default() };
+        };
+        let count_nodes = || self.0.nodes.list().iter().filter(|it| it.is_initialized()).count();
+        let account = accounts.entry(plugin.clone()).or_default();
+        let decision = account.review(node, scope, wanted, share, count_nodes);
+        let key = (plugin.clone(), node.name.clone());
+        if decision.has_new_hit {
+            state.hits += 1;
+            state.unstored.insert(key.clone(), state.hits);
+        }
+        if decision.changed_account {
+            self.0.changed.notify_one();
+        }
+        match state.unstored.contains_key(&key) {
+            true => Ruling { held: decision.held, unstored: decision.counted },
+            false => Ruling { held: decision.held, ..Ruling::default() },
+        }
+    }
+
+    pub fn is_held(&self, plugin: &str, node: &Node, disruption: &Disruption) -> bool {
+        let state = self.0.state.lock();
+        let account = state.accounts.as_ref().and_then(|all| all.get(plugin));
+        account.is_some_and(|account| account.held_on(&node.name).any(|held| held == disruption))
+    }
+
+    /// The plugins that have hit a Node or have a change held, whose every review matters.
+    pub fn marked_plugins(&self) -> Vec<Text> {
+        let state = self.0.state.lock();
+        let marked = state.accounts.iter().flatten().filter(|(_, account)| account.has_marks());
+        marked.map(|(plugin, _)| plugin.clone()).collect()
+    }
+
+    /// `nodes` are all the living Nodes that `plugin` would do this to now. Returns the names of
+    /// those that must be spared, once what it allows is stored.
+    pub async fn review_all(
+        &self,
+        plugin: &Entry,
+        disruption: Disruption,
+        nodes: &[Arc<Node>],
+    ) -> BTreeSet<Text> {
+        let (name, scope) = (&plugin.name, disruption.scope());
+        let names: BTreeSet<Text> = nodes.iter().map(|node| node.name.clone()).collect();
+        if self.is_paused(name) {
+            return names;
+        }
+        if self.marked_plugins().contains(name) {
+            for node in self.0.nodes.list().iter().filter(|node| !names.contains(&node.name)) {
+                self.review(name, node, scope, &Wanted::new());
+            }
+        }
+        let is_explained =
+            self.settled(scope, name).is_some_and(|settled| Some(settled) != plugin.fingerprint());
+        let wanted = Wanted::from([(disruption, is_explained)]);
+        let mut stored = self.stored();
+        loop {
+            let can_store = stored.borrow_and_update().problem.is_none();
+            let (mut spared, mut waits) = (BTreeSet::new(), false);
+            for node in nodes {
+                let Ruling { held, unstored } = self.review(name, node, scope, &wanted);
+                waits |= !unstored.is_empty();
+                if !held.is_empty() || !unstored.is_empty() {
+                    spared.insert(node.name.clone());
+                }
+            }
+            if !(waits && can_store) || stored.changed().await.is_err() {
+                return spared;
+            }
+        }
+    }
+
+    /// Ends what an edit of `plugin` explains of this disruption, after a complete pass.
+    pub fn settle_all(&self, plugin: &Entry, disruption: Disruption) {
+        if let Some(fingerprint) = plugin.fingerprint() {
+            self.settle(disruption.scope(), &plugin.name, fingerprint);
+        }
+    }
+
+    /// The fingerprint of the plugin as it last reached every Node.
+    pub fn settled(&self, scope: Scope, plugin: &str) -> Option<String> {
+        self.0.state.lock().accounts.as_ref()?.get(plugin)?.settled.get(&scope).cloned()
+    }
+
+    /// Every plugin that [`Self::settled`] knows.
+    pub fn settled_plugins(&self, scope: Scope) -> Vec<Text> {
+        let state = self.0.state.lock();
+        let known =
+            state.accounts.iter().flatten().filter(|(_, it)| it.settled.contains_key(&scope));
+        known.map(|(plugin, _)| plugin.clone()).collect()
+    }
+
+    /// An edit of a paused plugin has reached nothing.
+    pub fn settle(&self, scope: Scope, plugin: &Text, fingerprint: String) {
+        let mut state = self.0.state.lock();
+        let Some(accounts) = &mut state.accounts else { return };
+        let account = accounts.entry(plugin.clone()).or_default();
+        if !account.paused && account.settled.get(&scope) != Some(&fingerprint) {
+            account.settled.insert(scope, fingerprint);
+            self.0.changed.notify_one();
+        }
+    }
+
+    /// The digests of the plugin's last good versions that may run on the trust that they had.
+    pub fn trusted(&self, plugin: &str) -> Vec<String> {
+        let state = self.0.state.lock();
+        state
+            .accounts
+            .iter()
+            .filter_map(|all| all.get(plugin))
+            .flat_map(|it| it.trusted.clone())
+            .collect()
+    }
+
+    pub fn set_trusted(&self, plugin: &str, versions: Vec<String>) {
+        let mut state = self.0.state.lock();
+        let Some(accounts) = &mut state.accounts else { return };
+        let account = accounts.entry(plugin.into()).or_default();
+        if account.trusted != versions {
+            account.trusted = versions;
+            self.0.changed.notify_one();
+        }
+    }
+
+    pub fn is_paused(&self, plugin: &str) -> bool {
+        self.0.state.lock().accounts.iter().filter_map(|all| all.get(plugin)).any(|it| it.paused)
+    }
+
+    pub fn paused(&self) -> BTreeSet<Text> {
+        let state = self.0.state.lock();
+        let paused = state.accounts.iter().flatten().filter(|(_, account)| account.paused);
+        paused.map(|(plugin, _)| plugin.clone()).collect()
+    }
+
+    /// The plugin's held change, for its state.
+    pub fn hold(&self, plugin: &str) -> Option<Hold> {
+        self.0.state.lock().shown.get(plugin).cloned()
+    }
+
+    /// Every held change as it is this moment.
+    pub fn holds(&self) -> BTreeMap<Text, Hold> {
+        self.0.state.lock().accounts.as_ref().map(holds_of).unwrap_or_default()
+    }
+
+    /// What is held on this Node, and how to release it.
+    pub fn explain(&self, node: &str) -> Vec<String> {
+        let state = self.0.state.lock();
+        state.accounts.iter().flat_map(|it| requests::explain(&self.0.ledger, it, node)).collect()
+    }
+
+    /// Changes when something that was spared may go on, and when a plugin is paused.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.0.released.subscribe()
+    }
+
+    pub fn stored(&self) -> watch::Receiver<Stored> {
+        self.0.stored.subscribe()
+    }
+}

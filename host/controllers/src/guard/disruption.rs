@@ -1,0 +1,90 @@
+//! The changes to a working Node that can take pods or traffic from it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use wasm_ccm_base::intern::Text;
+use wasm_ccm_kube::node::managed::Kind;
+use wasm_ccm_kube::node::{Node, keys};
+
+/// A taint is named by its `key:Effect`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Disruption {
+    /// Or give it another value, which tolerations no longer match.
+    AddTaint(Text),
+    RemoveTaint(Text),
+    RemoveLabel(Text),
+    ChangeInternalIp,
+    /// By the label that keeps a Node out of all balancers.
+    ExcludeFromBalancers,
+    DeleteRoute,
+    LeaveBalancers,
+}
+
+/// The controller that would make a change. Each reviews only its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    Nodes,
+    Routes,
+    Balancers,
+}
+
+impl Disruption {
+    pub fn scope(&self) -> Scope {
+        match self {
+            Self::DeleteRoute => Scope::Routes,
+            Self::LeaveBalancers => Scope::Balancers,
+            _ => Scope::Nodes,
+        }
+    }
+
+    pub fn evicts(&self) -> bool {
+        matches!(self, Self::AddTaint(taint) if taint.ends_with(":NoExecute"))
+    }
+
+    /// Whether it is guarded even where an operator's edit explains it.
+    pub fn is_always_guarded(&self) -> bool {
+        self.evicts() || *self == Self::ChangeInternalIp
+    }
+
+    /// The disruption that this one takes back.
+    pub(super) fn opposite(&self) -> Option<Self> {
+        match self {
+            Self::AddTaint(taint) => Some(Self::RemoveTaint(taint.clone())),
+            Self::RemoveTaint(taint) => Some(Self::AddTaint(taint.clone())),
+            Self::RemoveLabel(key) if *key == keys::EXCLUDE_FROM_BALANCERS => {
+                Some(Self::ExcludeFromBalancers)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the Node plainly does not bear this change.
+    pub(super) fn is_absent_from(&self, node: &Node) -> bool {
+        match self {
+            Self::AddTaint(taint) => node.value(Kind::Taint, taint).is_none(),
+            Self::RemoveTaint(taint) => node.value(Kind::Taint, taint).is_some(),
+            Self::RemoveLabel(key) => node.label(key).is_some(),
+            Self::ExcludeFromBalancers => node.label(keys::EXCLUDE_FROM_BALANCERS).is_none(),
+            Self::ChangeInternalIp | Self::DeleteRoute | Self::LeaveBalancers => false,
+        }
+    }
+}
+
+impl fmt::Display for Disruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AddTaint(taint) => write!(f, "add the taint {taint}"),
+            Self::RemoveTaint(taint) => write!(f, "remove the taint {taint}"),
+            Self::RemoveLabel(key) => write!(f, "remove the label {key}"),
+            Self::ChangeInternalIp => f.write_str("change the InternalIP"),
+            Self::ExcludeFromBalancers => {
+                write!(f, "set the label {}", keys::EXCLUDE_FROM_BALANCERS)
+            }
+            Self::DeleteRoute => f.write_str("take the pod route away"),
+            Self::LeaveBalancers => f.write_str("take the place in load balancers away"),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Asks the lifecycle providers about Nodes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use wasm_ccm_contract::{Failure, Purpose, Query};
+use wasm_ccm_kube::node::Node;
+use wasm_ccm_plugins::checked::machine::Verdict;
+use wasm_ccm_plugins::set::{Entry, PluginSet};
+
+use super::cross_check;
+use super::deletion::{Finding, has_looked};
+use crate::leader::Leader;
+
+type Reply = Result<Verdict, Failure>;
+/// For each provider that selects a Node, by its place in the order, its reply so far.
+type Replies = BTreeMap<usize, Option<Reply>>;
+
+/// Hands over each finding as soon as no provider that has yet to answer could change it.
+///
+/// With a `max_age` of zero the findings may lead to deletions, so they are held against what each
+/// provider says of Ready Nodes in the same lookup.
+pub async fn ask(
+    leader: &Leader,
+    plugins: &PluginSet,
+    nodes: Vec<Arc<Node>>,
+    max_age: Duration,
+    mut deliver: impl FnMut(Vec<(Arc<Node>, Finding)>),
+) {
+    let max_age_ms = max_age.as_millis().try_into().unwrap_or(u32::MAX);
+    let (judges, nodes) = (plugins.judges(), &nodes);
+    let mut open: BTreeMap<usize, Replies> =
+        (0..nodes.len()).map(|it| (it, Replies::new())).collect();
+    let mut inquiries = FuturesUnordered::new();
+    for (place, judge) in judges.iter().enumerate() {
+        let mut selected = Vec::new();
+        for (index, replies) in &mut open {
+            if judge.selects(&nodes[*index]) {
+                replies.insert(place, None);
+                selected.push(*index);
+            }
+        }
+        let query = Query {
+            purpose: Purpose::Lifecycle,
+            alone: plugins.is_alone(judge),
+            max_age_ms,
+            options: Vec::new(),
+        };
+        inquiries.push(async move {
+            let suspects: Vec<&Node> = selected.iter().map(|index| &*nodes[*index]).collect();
+            let replies = ask_with_witnesses(leader, judge, &query, suspects).await;
+            (place, selected, replies)
+        });
+    }
+    loop {
+        let mut findings = Vec::new();
+        for (index, replies) in
+            open.extract_if(.., |index, replies| is_settled(&nodes[*index], replies))
+        {
+            let named =
+                |(place, reply): (usize, Option<Reply>)| Some((judges[place].name.clone(), reply?));
+            let (node, verdicts) = (&nodes[index], replies.into_iter().filter_map(named).collect());
+            let finding = Finding::of(node, verdicts, leader.knowledge.claim(node).is_some());
+            findings.push((node.clone(), finding));
+        }
+        deliver(findings);
+        if open.is_empty() {
+            return;
+        }
+        let Some((place, selected, replies)) = inquiries.next().await else { return };
+        for (index, reply) in selected.into_iter().zip(replies) {
+            if let Some(replies) = open.get_mut(&index) {
+                replies.insert(place, Some(reply));
+            }
+        }
+    }
+}
+
+/// Any provider may speak for keeping a Node, so only one that has seen its machine ends the wait:
+/// the first in order, or the one whose provider ID the Node has.
+fn is_settled(node: &Node, replies: &Replies) -> bool {
+    let mut all_so_far = true;
+    for reply in replies.values() {
+        if let Some(Ok(Verdict::Found(machine))) = reply
+            && has_looked(machine)
+            && (all_so_far || node.provider_id.as_ref() == Some(&machine.provider_id))
+        {
+            return true;
+        }
+        all_so_far &= reply.is_some();
+    }
+    all_so_far
+}
+
+async fn ask_with_witnesses(
+    leader: &Leader,
+    judge: &Entry,
+    query: &Query,
+    suspects: Vec<&Node>,
+) -> Vec<Reply> {
+    if query.max_age_ms > 0 {
+        return ask_one(judge, query, &suspects).await;
+    }
+    let mut candidates = leader.nodes.list();
+    candidates.retain(|node| judge.selects(node));
+    let knowledge = &leader.knowledge;
+    let witnesses = cross_check::choose(&suspects, candidates, |node| {
+        knowledge.has_heard(node) && knowledge.claim(node).is_none_or(|claim| claim.partial)
+    });
+    let mut all = suspects.clone();
+    all.extend(witnesses.iter().map(Arc::as_ref));
+    let mut replies = ask_one(judge, query, &all).await;
+    let of_witnesses = replies.split_off(suspects.len());
+    if let Some(doubt) = cross_check::doubt(&judge.name, &witnesses, &of_witnesses) {
+        for reply in &mut replies {
+            match reply {
+                Ok(Verdict::Gone(_)) => *reply = Err(doubt.clone()),
+                Ok(Verdict::Absent(absence)) if absence.complete => *reply = Err(doubt.clone()),
+                _ => {}
+            }
+        }
+    }
+    replies
+}
+
+/// One reply for each Node.
+async fn ask_one(judge: &Entry, query: &Query, nodes: &[&Node]) -> Vec<Reply> {
+    let Some(plugin) = &judge.running else {
+        return vec![Err(judge.why_not_running()); nodes.len()];
+    };
+    let calls: Vec<_> = nodes
+        .chunks(plugin.batch_size())
+        .map(|batch| async move {
+            let verdicts = plugin.lookup(query, batch.iter().copied()).await;
+            verdicts.unwrap_or_else(|failure| vec![Err(failure); batch.len()])
+        })
+        .collect();
+    let verdicts = futures::stream::iter(calls).buffered(plugin.concurrency()).concat().await;
+    if let Some(Err(failure)) = verdicts.first().filter(|_| verdicts.iter().all(Result::is_err)) {
+        plugin.report(Some(failure));
+    }
+    verdicts
+}
+
+#[cfg(test)]
+mod tests {
+    use wasm_ccm_plugins::checked::machine::Machine;
+
+    use super::*;
+
+    #[test]
+    fn only_a_sighting_of_the_nodes_own_machine_spares_the_wait_for_other_providers() {
+        let found = |id: &str, running| {
+            let machine = Machine { provider_id: id.into(), running, ..Machine::default() };
+            Some(Ok(Verdict::Found(Arc::new(machine))))
+        };
+        let gone = Some(Ok(Verdict::Gone("404".into())));
+        let node = Node { provider_id: Some("own".into()), ..Node::default() };
+        for (replies, expected) in [
+            (vec![], true),
+            (vec![None, found("own", Some(false))], true),
+            (vec![found("other", Some(true)), None], true),
+            (vec![None, found("other", Some(true))], false),
+            (vec![found("own", None), None], false),
+            (vec![gone.clone(), None], false),
+            (vec![gone.clone(), gone], true),
+        ] {
+            let replies = replies.into_iter().enumerate().collect();
+            assert_eq!(is_settled(&node, &replies), expected, "{replies:?}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The two things that the controller does to a Node. A failure is tried again in a later round.
+
+use std::sync::{Arc, LazyLock};
+
+use wasm_ccm_base::intern::Text;
+use wasm_ccm_base::metrics::{self, CounterVec};
+use wasm_ccm_kube::node::managed::Kind;
+use wasm_ccm_kube::node::{Effect, Node, Taint, keys};
+
+use super::SOURCE;
+use super::deletion::Doom;
+use crate::desired_state::diff::Update;
+use crate::leader::Leader;
+use crate::node_writer::WriteError;
+
+static DELETIONS: LazyLock<CounterVec> = LazyLock::new(|| {
+    metrics::counter(
+        "wasm_ccm_node_deletions_total",
+        "Nodes deleted, by what became of the machine.",
+        &["cause"],
+    )
+});
+
+pub async fn set_shutdown_taint(leader: Leader, node: Arc<Node>, wanted: bool, why: String) {
+    let identities: Vec<Text> = match wanted {
+        true => vec![Taint::new(keys::SHUTDOWN_TAINT, "", Effect::NoSchedule).identity()],
+        false => node
+            .taints
+            .iter()
+            .filter(|taint| taint.key == keys::SHUTDOWN_TAINT)
+            .map(Taint::identity)
+            .collect(),
+    };
+    let keys = identities
+        .into_iter()
+        .map(|identity| ((Kind::Taint, identity), wanted.then(Text::default)))
+        .collect();
+    let (reason, done) =
+        if wanted { ("MachineStopped", "added") } else { ("MachineStarted", "removed") };
+    let (events, on) = (&leader.term.events, node.reference());
+    match leader.writer().update(&node, &Update { keys, ..Update::default() }).await {
+        Ok(()) => {
+            let message = format!("{why}: {done} the taint {}", keys::SHUTDOWN_TAINT);
+            events.normal(SOURCE, &on, reason, &message);
+        }
+        Err(WriteError::Failed(problem)) => {
+            let message = format!("{why}, but the shutdown taint cannot be {done}: {problem}");
+            tracing::warn!(node = %node.name, "{message}");
+            events.warning(SOURCE, &on, "NodeUpdateFailed", &message);
+        }
+        Err(WriteError::Conflict | WriteError::Gone) => {}
+    }
+}
+
+pub async fn delete(leader: Leader, node: Arc<Node>, doom: Doom) {
+    let (events, on) = (&leader.term.events, node.reference());
+    match leader.writer().delete(&node).await {
+        Ok(()) => {
+            tracing::warn!(node = %node.name, "deleted the Node: {}", doom.evidence);
+            events.normal(
+                SOURCE,
+                &on,
+                "DeletingNode",
+                &format!("Deleting node {}: {}", node.name, doom.evidence),
+            );
+            DELETIONS.with(&[doom.cause]).inc();
+        }
+        Err(WriteError::Failed(problem)) => {
+            tracing::warn!(node = %node.name, "cannot delete the Node: {problem}");
+            events.warning(SOURCE, &on, "DeletingNodeFailed", &problem);
+        }
+        // The case starts over on the Node as it is now.
+        Err(WriteError::Conflict | WriteError::Gone) => {}
+    }
+}

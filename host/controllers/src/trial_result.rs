@@ -1,0 +1,32 @@
+//! How a new version of a plugin did in a trial.
+
+use wasm_ccm_contract::{Failure, FailureKind};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Finding {
+    Passed,
+    /// There is no telling yet, for this reason.
+    Deferred(String),
+    Refused(String),
+}
+
+impl Finding {
+    /// A cloud's passing error proves nothing about the version; any other failure does.
+    pub fn of_failure(subject: &str, failure: &Failure) -> Self {
+        let problem = format!("it fails on {subject}: {}", failure.message);
+        match failure.kind {
+            // Its Secret or Role may have been applied a moment after its ConfigMap.
+            _ if failure.lacks_credential() => Self::Deferred(problem),
+            FailureKind::Retryable | FailureKind::Throttled => Self::Deferred(problem),
+            FailureKind::Unauthorized | FailureKind::Permanent => Self::Refused(problem),
+        }
+    }
+
+    /// The graver of the two, else the first.
+    pub fn and(self, other: Self) -> Self {
+        match (&self, &other) {
+            (Self::Passed, _) | (Self::Deferred(_), Self::Refused(_)) => other,
+            _ => self,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! `plugin inspect`: what a plugin is, and what it would ask of the operator.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use indicatif::HumanBytes;
+use serde::Serialize;
+use wasm_ccm_base::output::Output;
+use wasm_ccm_base::text::printable;
+use wasm_ccm_config::grant::Grant;
+use wasm_ccm_contract::{Endpoint, Setup};
+use wasm_ccm_egress::Connector;
+use wasm_ccm_sandbox::{Inputs, Plugin, Sandbox};
+
+use crate::project::ProjectArgs;
+
+/// Show a plugin's digest and roles, and the endpoints and credentials that it asks for
+///
+/// The plugin runs in the sandbox, with no environment variables, and can send no request. The
+/// exit status is 1 if it refuses its config.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  wasm-ccm plugin inspect downloaded.wasm
+  wasm-ccm plugin inspect builtin:gce --config gce.conf")]
+pub struct Args {
+    #[command(flatten)]
+    project: ProjectArgs,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    name: String,
+    version: String,
+    summary: String,
+    digest: String,
+    size: usize,
+    exports: Vec<&'static str>,
+    imports: Vec<String>,
+    env: Vec<String>,
+    setup: Option<Wishes>,
+    config_error: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Wishes {
+    endpoints: Vec<Wish>,
+    batch_size: u32,
+    concurrency: u32,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Wish {
+    name: String,
+    urls: Vec<String>,
+    credentials: Vec<String>,
+}
+
+pub async fn run(Args { project, output }: Args) -> anyhow::Result<ExitCode> {
+    let project = project.open()?;
+    let code = project.code()?;
+    let compiled = crate::project::compile(&Sandbox::new(None)?, &code).await?;
+    let inputs = Inputs {
+        name: project.name.clone(),
+        config: project.config.clone().unwrap_or_default(),
+        options: Vec::new(),
+        grant: Arc::new(Grant { limits: project.grant()?.limits, ..Grant::default() }),
+    };
+    let description = Plugin::describe(&compiled, &inputs).await?;
+    let no_endpoints = |_: &[Endpoint]| {
+        Connector::new(None, String::new()).open(&project.name, &[], &Grant::default())
+    };
+    let started = Plugin::start_with_env(compiled.clone(), inputs, |_| None, no_endpoints).await;
+    let report = Report {
+        name: description.name,
+        version: description.version,
+        summary: description.summary,
+        digest: code.digest().to_owned(),
+        size: code.size(),
+        exports: compiled.exports().names(),
+        imports: compiled.imports(),
+        env: description.env,
+        setup: started.as_ref().ok().map(|plugin| wishes(plugin.setup())),
+        config_error: started.err().map(|error| error.to_string()),
+    };
+    output.print(&report, text)?;
+    Ok(if report.config_error.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn wishes(setup: &Setup) -> Wishes {
+    let wish = |endpoint: &Endpoint| {
+        let secrets = endpoint.credential.iter().flat_map(|credential| &credential.secrets);
+        Wish {
+            name: printable(&endpoint.name),
+            urls: endpoint.urls.iter().map(|url| printable(url)).collect(),
+            credentials: secrets
+                .flat_map(|secret| &secret.sources)
+                .map(|s| show_source(s))
+                .collect(),
+        }
+    };
+    Wishes {
+        endpoints: setup.endpoints.iter().map(wish).collect(),
+        batch_size: setup.batch_size,
+        concurrency: setup.concurrency,
+        warnings: setup.warnings.clone(),
+    }
+}
+
+/// A `value:` source is the secret itself.
+fn show_source(source: &str) -> String {
+    if source.starts_with("value:") { "its own config".to_owned() } else { printable(source) }
+}
+
+fn text(report: &Report) -> String {
+    let ours = report.imports.iter().filter_map(|name| name.strip_prefix("wasm-ccm:plugin/"));
+    let mut imports: Vec<_> = ours.filter_map(|name| name.split('@').next()).collect();
+    imports.retain(|name| *name != "types");
+    if report.imports.iter().any(|name| name.starts_with("wasi:")) {
+        imports.push("WASI");
+    }
+    let mut rows = vec![
+        ("Name", format!("{} {}", report.name, report.version)),
+        ("Summary", report.summary.clone()),
+        ("Digest", report.digest.clone()),
+        ("Size", HumanBytes(report.size as u64).to_string()),
+        ("Exports", report.exports.join(", ")),
+        ("Imports", imports.join(", ")),
+        ("Variables", report.env.join(", ")),
+        ("Config error", report.config_error.clone().unwrap_or_default()),
+    ];
+    if let Some(setup) = &report.setup {
+        rows.push(("Batches", format!("of {}, {} at once", setup.batch_size, setup.concurrency)));
+        for wish in &setup.endpoints {
+            rows.push(("Endpoint", format!("{} {}", wish.name, wish.urls.join(", "))));
+            rows.push(("  Credentials", wish.credentials.join(", ")));
+        }
+        rows.extend(setup.warnings.iter().map(|warning| ("Warning", warning.clone())));
+    }
+    let rows = rows.into_iter().filter(|(_, value)| !value.is_empty());
+    rows.map(|(label, value)| format!("{label:<14} {value}\n")).collect()
+}

@@ -1,0 +1,167 @@
+//! Keeps one endpoint's credential current: reads it again, and renews its token before it ends.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use wasm_ccm_contract::Failure;
+
+use super::source::{Part, ReadError};
+use super::{Credential, Link, Material, Token, unauthorized};
+use crate::Connector;
+
+/// How old what was read may be when a request uses it.
+const FILE_AGE: Duration = Duration::from_secs(1);
+const SECRET_AGE: Duration = Duration::from_secs(10);
+/// The least time between logins that failed or were not accepted, lest the account be locked.
+const LOGIN_GAP: Duration = Duration::from_secs(5);
+const LOGIN_DEADLINE: Duration = Duration::from_secs(15);
+/// The metadata server hands out its cached token until shortly before this.
+const RENEW_BEFORE: Duration = Duration::from_secs(225);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(86_400);
+
+/// All that a request needs.
+pub struct Proof {
+    pub link: Arc<Link>,
+    pub token: Token,
+    renew_at: Instant,
+    expires_at: Instant,
+}
+
+pub struct Keeper {
+    connector: Connector,
+    credential: Credential,
+    current: parking_lot::Mutex<Option<Arc<Proof>>>,
+    /// Held while reading or renewing, so that only one request does either.
+    state: tokio::sync::Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    read_at: Option<Instant>,
+    /// What was last read, and what follows from it.
+    loaded: Option<(Material, Arc<Link>)>,
+    read_failure: Option<Failure>,
+    login_failure: Option<(Instant, Failure)>,
+    refused_at: Option<Instant>,
+}
+
+impl Keeper {
+    pub fn new(connector: &Connector, credential: Credential) -> Self {
+        let (current, state) = Default::default();
+        Self { connector: connector.clone(), credential, current, state }
+    }
+
+    pub async fn proof(&self) -> Result<Arc<Proof>, Failure> {
+        let mut state = match self.state.try_lock() {
+            Ok(state) => state,
+            // A slow renewal holds up nobody while the old token lasts.
+            Err(_) => match self.unexpired() {
+                Some(proof) => return Ok(proof),
+                None => self.state.lock().await,
+            },
+        };
+        self.update(&mut state).await
+    }
+
+    /// The server refused `used`. Returns another proof, if one can be had.
+    pub async fn replace(&self, used: &Arc<Proof>) -> Option<Arc<Proof>> {
+        let mut state = self.state.lock().await;
+        let is_current = self.unexpired().is_some_and(|proof| Arc::ptr_eq(&proof, used));
+        if is_current && state.refused_at.is_none_or(|at| at.elapsed() >= LOGIN_GAP) {
+            (state.refused_at, state.read_at) = (Some(Instant::now()), None);
+            if self.credential.is_issued() {
+                *self.current.lock() = None;
+            }
+        }
+        self.update(&mut state).await.ok().filter(|proof| !Arc::ptr_eq(proof, used))
+    }
+
+    fn unexpired(&self) -> Option<Arc<Proof>> {
+        self.current.lock().clone().filter(|proof| Instant::now() < proof.expires_at)
+    }
+
+    async fn update(&self, state: &mut State) -> Result<Arc<Proof>, Failure> {
+        let through_api = self.credential.parts.iter().any(Part::needs_api);
+        let age = if through_api && state.loaded.is_some() { SECRET_AGE } else { FILE_AGE };
+        if state.read_at.is_none_or(|at| at.elapsed() >= age) {
+            // Set first, so that a read which outlasts its caller is not repeated by every other.
+            state.read_at = state.loaded.is_some().then(Instant::now);
+            state.read_failure = self.load(state).await.err();
+            state.read_at = Some(Instant::now());
+        }
+        let Some((material, link)) = &state.loaded else {
+            return Err(state
+                .read_failure
+                .clone()
+                .unwrap_or_else(|| unauthorized("no credential")));
+        };
+        if let Some(end) = link.valid_until.filter(|end| *end < jiff::Timestamp::now()) {
+            return Err(unauthorized(format!("the client certificate expired at {end}: renew it")));
+        }
+        let usable = self.unexpired();
+        if let Some(proof) = usable.clone().filter(|proof| Instant::now() < proof.renew_at) {
+            return Ok(proof);
+        }
+        if let Some((at, failure)) = &state.login_failure {
+            let asked = Duration::from_millis(failure.retry_after_ms.unwrap_or(0).into());
+            if at.elapsed() < LOGIN_GAP.max(asked) {
+                let left = asked.checked_sub(at.elapsed());
+                let failure = Failure { retry_after_ms: None, ..failure.clone() };
+                return usable.ok_or(match left {
+                    Some(left) => failure.after(left),
+                    None => failure,
+                });
+            }
+        }
+        if usable.is_some() {
+            // Stands if the caller gives up first, so that the next ones go on with the old token.
+            state.login_failure = Some((Instant::now(), Failure::retryable("renewal is slow")));
+        }
+        let renewed = self.renew(material, link).await;
+        state.login_failure =
+            renewed.as_ref().err().map(|failure| (Instant::now(), failure.clone()));
+        renewed.or_else(|failure| self.unexpired().ok_or(failure))
+    }
+
+    async fn load(&self, state: &mut State) -> Result<(), Failure> {
+        // The delay tells a credential that may yet arrive from one that is refused.
+        let lacking = |why| unauthorized(why).after(FILE_AGE);
+        let material = match self.read().await {
+            // An API server that is down takes no credential away.
+            Err(ReadError::Unknown(why)) => return Err(lacking(why)),
+            Err(ReadError::Missing(why)) => Err(lacking(why)),
+            Err(ReadError::Unusable(why)) => Err(unauthorized(why)),
+            Ok(new) if state.loaded.as_ref().is_some_and(|(old, _)| *old == new) => return Ok(()),
+            Ok(new) => Ok(new),
+        };
+        (state.loaded, state.login_failure, *self.current.lock()) = (None, None, None);
+        let material = material?;
+        let link = self.credential.link(&self.connector, &material)?;
+        state.loaded = Some((material, Arc::new(link)));
+        Ok(())
+    }
+
+    async fn read(&self) -> Result<Material, ReadError> {
+        let mut found = BTreeMap::new();
+        for part in &self.credential.parts {
+            found.insert(part.name.clone(), part.read(&self.connector).await?);
+        }
+        Ok(Material(found))
+    }
+
+    async fn renew(&self, material: &Material, link: &Arc<Link>) -> Result<Arc<Proof>, Failure> {
+        let asked_at = Instant::now();
+        let token = self.credential.token(&self.connector, material, link);
+        let token = tokio::time::timeout(LOGIN_DEADLINE, token).await.map_err(|_| {
+            Failure::retryable(format!("no token was issued within {LOGIN_DEADLINE:?}"))
+        })??;
+        let lifetime = token.lifetime.unwrap_or(LONGEST_LIFETIME).clamp(FILE_AGE, LONGEST_LIFETIME);
+        let expires_at = asked_at + lifetime;
+        let renew_at = expires_at - RENEW_BEFORE.min(lifetime / 2);
+        let proof = Arc::new(Proof { link: link.clone(), token, renew_at, expires_at });
+        *self.current.lock() = Some(proof.clone());
+        Ok(proof)
+    }
+}

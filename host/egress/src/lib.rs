@@ -1,0 +1,16 @@
+//! The only way out of the sandbox: named endpoints with credentials that the host holds, and registries.
+
+mod connector;
+mod credentials;
+mod dial;
+mod endpoints;
+pub mod oci;
+mod proxy;
+mod redact;
+#[cfg(test)]
+mod testing;
+mod throttle;
+mod tls;
+mod urls;
+
+pub use connector::Connector;

@@ -1,0 +1,102 @@
+//! The plugins that `--cloud-provider` and `--cloud-config` stand for, and the grants they imply.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use wasm_ccm_config::grant::{Grant, Role};
+use wasm_ccm_config::{HostConfig, yaml};
+use wasm_ccm_kube::config_map::ConfigMap;
+
+use crate::version::{CONFIG_KEY, MANIFEST_KEY, Version};
+
+/// The name of the `rules` plugin that reads the `transformations` of the provider's file.
+pub const TRANSFORMATIONS: &str = "transformations";
+const PROVIDER_LABELS: &str = "node.cloudprovider.kubernetes.io/*";
+
+/// `had_rules` keeps the rules running when their last one goes, so that its keys go at once too.
+pub fn plugins(
+    provider: &str,
+    config: &str,
+    host: &HostConfig,
+    had_rules: bool,
+) -> Vec<(Version, Arc<Grant>)> {
+    // A grant narrows the provider's roles, so that it can stand beside another provider.
+    let written = host.grant(provider);
+    let narrows = written.roles.iter().any(|role| *role != Role::Policy);
+    let provider_grant = Grant {
+        roles: if narrows { written.roles.clone() } else { Role::ALL.into() },
+        required: written.required,
+        labels: vec![PROVIDER_LABELS.to_owned()],
+        annotations: Vec::new(),
+        taints: Vec::new(),
+        overrides: Default::default(),
+        ..Grant::unrestricted()
+    };
+    let mut plugins = vec![plugin(provider, provider, config, provider_grant, host)];
+    if had_rules || has_transformations(config) {
+        plugins.push(plugin(TRANSFORMATIONS, "rules", config, rules_grant(), host));
+    }
+    plugins
+}
+
+fn plugin(
+    name: &str,
+    builtin: &str,
+    config: &str,
+    implied: Grant,
+    host: &HostConfig,
+) -> (Version, Arc<Grant>) {
+    let mut map = ConfigMap::default();
+    map.metadata.name = name.to_owned();
+    map.data.insert(MANIFEST_KEY.to_owned(), format!("source: builtin:{builtin}\norder: 0\n"));
+    map.data.insert(CONFIG_KEY.to_owned(), config.to_owned());
+    let written = host.grant(name);
+    let grant = Grant {
+        limits: written.limits.clone(),
+        secrets: written.secrets.clone(),
+        max_disrupted_percent: written.max_disrupted_percent,
+        ..implied
+    };
+    (Version::new(Arc::new(map)), Arc::new(grant))
+}
+
+fn has_transformations(config: &str) -> bool {
+    #[derive(Default, Deserialize)]
+    struct File {
+        transformations: Option<Vec<IgnoredAny>>,
+    }
+    // Broken rules must still reach the plugin that will say what is wrong with them.
+    yaml::parse::<File>(config).map_or_else(
+        |_| config.contains("transformations:"),
+        |file| file.transformations.is_some_and(|rules| !rules.is_empty()),
+    )
+}
+
+/// Whoever edits the file may set the host's flags too.
+fn rules_grant() -> Grant {
+    let Grant { labels, annotations, taints, overrides, .. } = Grant::unrestricted();
+    Grant { labels, annotations, taints, overrides, ..Grant::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_file_with_rules_starts_the_rules_plugin() {
+        for (config, count) in [
+            ("", 1),
+            ("[global]\nmultizone = true\n", 1),
+            ("global: {}\ntransformations: []\n", 1),
+            ("transformations:\n- name: a\n", 2),
+            ("transformations:\n- name: [\n", 2),
+        ] {
+            assert_eq!(
+                plugins("talos", config, &HostConfig::default(), false).len(),
+                count,
+                "{config}"
+            );
+        }
+    }
+}

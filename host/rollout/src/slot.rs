@@ -1,0 +1,464 @@
+//! The life of one plugin name: which version runs, and whether the next one may.
+//!
+//! Each name has a task of its own, so a slow pull or compile holds up no other plugin.
+
+mod canary;
+mod report;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use wasm_ccm_base::backoff::Backoff;
+use wasm_ccm_config::grant::Grant;
+use wasm_ccm_contract::LoadError;
+use wasm_ccm_controllers::guard;
+use wasm_ccm_controllers::leader::Leader;
+use wasm_ccm_controllers::trial_result::Finding;
+use wasm_ccm_kube::ledger::Ledger;
+use wasm_ccm_plugins::load::{Loaded, Loader, Trust};
+use wasm_ccm_plugins::set::Canary;
+use wasm_ccm_plugins::set::{Entry, PluginSet};
+use wasm_ccm_plugins::version::{FORCE_ANNOTATION, Version};
+
+use crate::metrics::{self, Series};
+use crate::saved::{Interrupted, Saved, State, Status};
+use crate::status::CanaryStatus;
+use crate::trial;
+
+/// How long new nodes wait for the first load of a plugin that they could open without.
+pub const FIRST_LOAD: Duration = Duration::from_secs(10);
+/// How often the state is brought up to date when nothing prompts it.
+const TICK: Duration = Duration::from_secs(2);
+/// A version that failed its trial gets another, since the nodes may have changed.
+const NEXT_TRIAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct Wanted {
+    pub version: Version,
+    pub grant: Arc<Grant>,
+}
+
+/// What all slots share.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub loader: Loader,
+    pub ledger: Ledger,
+    pub saved: Option<Saved>,
+    pub set: watch::Sender<Arc<PluginSet>>,
+    pub leader: watch::Receiver<Option<Leader>>,
+}
+
+pub struct Slot {
+    around: Surroundings,
+    wanted: Wanted,
+    /// The operator's own flags need no trial at start, and their file is not saved: it may hold secrets.
+    by_flag: bool,
+    /// Cancelled when the name is no longer wanted.
+    removed: CancellationToken,
+    /// The last accepted version, and the digest of the one before it.
+    good: Option<Version>,
+    previous: Option<String>,
+    running: Option<Loaded>,
+    /// Loaded, but not yet accepted.
+    candidate: Option<Loaded>,
+    /// What the leader has decided of a canary, and that version while it runs here.
+    canary_status: Option<CanaryStatus>,
+    canary: Option<Arc<Canary>>,
+    /// Why `good` does not run.
+    stopped: Option<Setback>,
+    /// Why the version that should run has not been accepted.
+    held_back: Option<Setback>,
+    /// Whether this replica led at the last look. Only a leader trusts itself over the cluster.
+    led: bool,
+    backoff: Backoff,
+    series: Series,
+    save_problem: Option<String>,
+    /// What the operator has been told, so that each is said once.
+    told_held: Option<guard::Hold>,
+    told_shared: bool,
+}
+
+struct Setback {
+    digest: Arc<str>,
+    state: State,
+    problem: String,
+    /// `None`: not until the version or its grant changes.
+    retry_at: Option<Instant>,
+    grant: Arc<Grant>,
+}
+
+impl Setback {
+    fn blocks(&self, version: &Version) -> bool {
+        self.digest == version.digest && self.retry_at.is_none_or(|at| Instant::now() < at)
+    }
+}
+
+impl Slot {
+    /// `running` is given for a plugin named by flag that has been loaded already.
+    pub fn new(
+        around: Surroundings,
+        wanted: Wanted,
+        by_flag: bool,
+        running: Option<Loaded>,
+        removed: CancellationToken,
+    ) -> Self {
+        Self {
+            good: running.as_ref().map(|loaded| loaded.version.clone()),
+            around,
+            wanted,
+            by_flag,
+            removed,
+            previous: None,
+            running,
+            candidate: None,
+            canary_status: None,
+            canary: None,
+            stopped: None,
+            held_back: None,
+            led: false,
+            backoff: Backoff::new(Duration::from_millis(500), Duration::from_secs(30)),
+            series: Series::default(),
+            save_problem: None,
+            told_held: None,
+            told_shared: false,
+        }
+    }
+
+    /// `poke` says that what is saved for this name has changed.
+    pub async fn run(mut self, mut changes: watch::Receiver<Wanted>, poke: Arc<Notify>) {
+        let mut leader = self.around.leader.clone();
+        loop {
+            leader.mark_unchanged();
+            let round = async {
+                self.converge().await;
+                self.publish();
+                self.record_trust();
+                let _ = self.save(self.status(), self.good.clone()).await;
+                self.tell_news();
+                let retries = [&self.stopped, &self.held_back]
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|setback| setback.retry_at);
+                let next = retries
+                    .filter(|at| *at > Instant::now())
+                    .fold(Instant::now() + TICK, Instant::min);
+                tokio::select! {
+                    () = tokio::time::sleep_until(next) => {}
+                    () = poke.notified() => {}
+                    Ok(()) = leader.changed() => {}
+                }
+            };
+            tokio::select! {
+                biased;
+                changed = changes.changed() => match changed {
+                    Ok(()) => self.want(changes.borrow_and_update().clone()),
+                    Err(_) => return,
+                },
+                () = round => {}
+            }
+        }
+    }
+
+    fn want(&mut self, wanted: Wanted) {
+        // Whatever changed, a force annotation too, earns every version another try.
+        for setback in [&mut self.stopped, &mut self.held_back].into_iter().flatten() {
+            setback.retry_at = Some(Instant::now());
+        }
+        self.backoff.reset();
+        self.wanted = wanted;
+    }
+
+    fn name(&self) -> &str {
+        &self.wanted.version.map.metadata.name
+    }
+
+    fn leader(&self) -> Option<Leader> {
+        self.around.leader.borrow().clone().filter(|leader| leader.term.fence.check().is_ok())
+    }
+
+    /// May be cancelled at any `await`: every step is redone from the fields.
+    async fn converge(&mut self) {
+        let led = self.led;
+        self.follow_cluster();
+        // What was found as a standby had no Event, and will not be found again.
+        if self.led && !led {
+            self.stopped.iter().for_each(|setback| self.tell_stopped(setback));
+            self.held_back.iter().for_each(|setback| self.tell_held_back(setback));
+        }
+        self.run_good().await;
+        self.publish();
+
+        let target = self.rollback_target().unwrap_or_else(|| self.wanted.version.clone());
+        let is_outdated = self.held_back.take_if(|it| it.digest != target.digest).is_some();
+        if self.good.as_ref().is_some_and(|good| good.digest == target.digest) {
+            (self.held_back, self.candidate) = (None, None);
+            return self.end_canary();
+        }
+        if self.is_canary(&target) {
+            self.keep_canary(&target).await;
+        } else if self.canary.as_ref().is_some_and(|it| it.entry.grant != self.wanted.grant) {
+            // An earlier canary otherwise serves until this version's verdict, to spare its Nodes a detour.
+            self.end_canary();
+        }
+        if let Some(setback) = self.canary_setback(&target) {
+            self.canary = None;
+            return self.hold_back(setback);
+        }
+        let is_promoted =
+            self.around.saved.iter().any(|it| it.is_promoted(self.name(), &target.digest));
+        if (self.is_canary(&target) && !is_promoted)
+            || self.held_back.as_ref().is_some_and(|setback| setback.blocks(&target))
+        {
+            return;
+        }
+        // Whoever waits must not take the last refusal for the verdict on what comes now.
+        if is_outdated || self.held_back.as_ref().is_some_and(|it| it.grant != self.wanted.grant) {
+            let loading = Status { state: State::Loading, error: None, ..self.status() };
+            let _ = self.save(loading, self.good.clone()).await;
+        }
+        let candidate = match self.load(&target).await {
+            Ok(candidate) => self.candidate.insert(candidate).clone(),
+            Err(error) => {
+                let setback = self.setback(&target, error);
+                return self.hold_back(setback);
+            }
+        };
+        // A standby keeps the candidate warm, and runs it once the leader has saved it.
+        let Some(leader) = self.leader().filter(|_| self.led) else { return };
+        let rolls_back = target.digest != self.wanted.version.digest;
+        let canary =
+            if rolls_back || is_promoted { None } else { candidate.entry.manifest.canary.clone() };
+        // Rules that appear in the file later are a change like any other.
+        let is_first_provider =
+            self.by_flag && self.good.is_none() && candidate.entry.is_provider();
+        let finding = if rolls_back || target.is_forced() || is_first_provider {
+            Ok(Finding::Passed)
+        } else {
+            leader.term.fence.guard(trial::run(&leader, &candidate.entry, canary.as_ref())).await
+        };
+        let (state, problem, wait) = match finding {
+            Ok(Finding::Passed) => match self.accept(candidate, canary.is_some()).await {
+                Ok(()) => return,
+                Err(problem) => (
+                    State::Deferred,
+                    format!("it cannot be saved: {problem}"),
+                    self.backoff.next_delay(),
+                ),
+            },
+            Ok(Finding::Deferred(problem)) => (State::Deferred, problem, self.backoff.next_delay()),
+            Ok(Finding::Refused(problem)) => (State::Refused, problem, NEXT_TRIAL),
+            Err(_) => return,
+        };
+        let fix = match self.by_flag {
+            true => "restart the host".to_owned(),
+            false => format!("annotate its ConfigMap with {FORCE_ANNOTATION}={}", target.short()),
+        };
+        let problem = format!("{problem}; to run it anyway, {fix}");
+        self.hold_back(Setback {
+            digest: target.digest,
+            state,
+            problem,
+            retry_at: Some(Instant::now() + wait),
+            grant: self.wanted.grant.clone(),
+        });
+    }
+
+    /// Takes over what the leader, or an earlier one, has accepted.
+    fn follow_cluster(&mut self) {
+        let leads = self.leader().is_some();
+        let led = std::mem::replace(&mut self.led, leads);
+        // What is saved under the name of a plugin that now comes by flag is another install's.
+        let follows = !(self.by_flag || (led && leads));
+        let Some(saved) = self.around.saved.as_ref().filter(|_| follows) else { return };
+        let Some(Status { current, previous, canary, .. }) = saved.status(self.name()) else {
+            return;
+        };
+        let live = canary.as_ref().filter(|it| it.failure.is_none()).map(|it| &*it.version);
+        self.canary.take_if(|canary| canary.entry.version.as_deref() != live);
+        self.canary_status = canary;
+        let Some(current) = current else { return };
+        if self.good.as_ref().is_none_or(|good| *good.digest != *current) {
+            let version = match *self.wanted.version.digest == *current {
+                true => Some(self.wanted.version.clone()),
+                false => saved.version(self.name(), &current),
+            };
+            self.good = version.or(self.good.take());
+        }
+        self.previous = previous;
+    }
+
+    fn rollback_target(&self) -> Option<Version> {
+        let saved = self.around.saved.as_ref()?;
+        saved
+            .version(self.name(), &saved.rollback_target(self.name(), &self.wanted.version.digest)?)
+    }
+
+    /// Runs the last good version under the present grant, or stops it if that does not cover it.
+    async fn run_good(&mut self) {
+        let Some(good) = self.good.clone() else { return };
+        if self.running.as_ref().is_some_and(|running| running.is(&good, &self.wanted.grant))
+            || self.stopped.as_ref().is_some_and(|setback| setback.blocks(&good))
+        {
+            return;
+        }
+        match self.load(&good).await {
+            Ok(loaded) => (self.running, self.stopped) = (Some(loaded), None),
+            Err(error) => {
+                let setback = self.setback(&good, error);
+                if self.stopped.as_ref().is_none_or(|known| known.problem != setback.problem) {
+                    self.tell_stopped(&setback);
+                }
+                self.running.take_if(|running| running.entry.grant != self.wanted.grant);
+                self.stopped = Some(setback);
+            }
+        }
+    }
+
+    async fn load(&self, version: &Version) -> Result<Loaded, LoadError> {
+        match self.candidate.as_ref().filter(|candidate| candidate.is(version, &self.wanted.grant))
+        {
+            Some(candidate) => Ok(candidate.clone()),
+            None => {
+                let was_trusted = self.trusted().contains(&version.digest.to_string());
+                let (grant, running) = (&self.wanted.grant, self.running.as_ref());
+                self.around.loader.load_as(version, grant, running, was_trusted).await
+            }
+        }
+    }
+
+    /// The last good versions that may run although the grant has moved on to other code.
+    fn trusted(&self) -> Vec<String> {
+        match self.leader() {
+            _ if self.by_flag || self.wanted.grant.trust.is_empty() => Vec::new(),
+            Some(leader) => leader.guard.trusted(self.name()),
+            None => guard::trusted(&self.around.ledger, self.name()),
+        }
+    }
+
+    fn record_trust(&self) {
+        let Some(leader) = self.leader().filter(|_| self.led) else { return };
+        let (mut trusted, good) = (self.trusted(), self.good.as_ref());
+        let pinned = self.running.as_ref().filter(|running| running.trust == Trust::Pinned);
+        trusted.extend(pinned.map(|running| running.version.digest.to_string()));
+        let kept = self.previous.iter().cloned().chain(good.map(|good| good.digest.to_string()));
+        leader.guard.set_trusted(self.name(), kept.filter(|it| trusted.contains(it)).collect());
+    }
+
+    fn setback(&mut self, version: &Version, error: LoadError) -> Setback {
+        let (state, retry_at) = match error {
+            LoadError::Unavailable(_) => {
+                (State::Deferred, Some(Instant::now() + self.backoff.next_delay()))
+            }
+            LoadError::Denied(_) | LoadError::Invalid(_) => (State::Refused, None),
+        };
+        Setback {
+            digest: version.digest.clone(),
+            state,
+            problem: wasm_ccm_base::text::printable(&error.to_string()),
+            retry_at,
+            grant: self.wanted.grant.clone(),
+        }
+    }
+
+    fn hold_back(&mut self, setback: Setback) {
+        if self.canary_status.as_ref().is_some_and(|canary| *canary.version != *setback.digest) {
+            self.end_canary();
+        }
+        if self.held_back.as_ref().is_none_or(|known| known.problem != setback.problem) {
+            self.tell_held_back(&setback);
+            metrics::swap(self.name(), setback.state.name());
+        }
+        self.held_back = Some(setback);
+    }
+
+    async fn accept(&mut self, candidate: Loaded, as_canary: bool) -> Result<(), Interrupted> {
+        if as_canary {
+            return self.accept_canary(&candidate).await;
+        }
+        let previous = self.good.as_ref().map(|good| good.digest.to_string());
+        // Saved first, so that a successor does not undo what this version is about to write.
+        let saved = Status {
+            current: Some(candidate.version.digest.to_string()),
+            previous: previous.clone(),
+            ..self.status()
+        };
+        let saved = Status { state: State::Loading, error: None, canary: None, ..saved };
+        let written = self.save(saved, Some(candidate.version.clone())).await;
+        // Where saving is forbidden, swaps must still work.
+        if let Some(interrupted) = written.err().and_then(|error| error.downcast().ok())
+            && !(self.by_flag || self.running.is_none() || candidate.version.is_forced())
+        {
+            return Err(interrupted);
+        }
+        metrics::swap(self.name(), "accepted");
+        let loaded = format!(
+            "version {} ({}) is running",
+            candidate.version.short(),
+            candidate.entry.manifest.source
+        );
+        self.tell(true, "PluginLoaded", &loaded);
+        candidate.warnings().iter().for_each(|warning| self.tell(false, "PluginWarning", warning));
+        (self.previous, self.good) = (previous, Some(candidate.version.clone()));
+        (self.running, self.candidate, self.stopped, self.held_back) =
+            (Some(candidate), None, None, None);
+        self.end_canary();
+        Ok(())
+    }
+
+    /// Hands the controllers what runs now.
+    fn publish(&mut self) {
+        let setback = self.held_back.as_ref().or(self.stopped.as_ref());
+        self.around.set.send_if_modified(|set| {
+            let Some(old) = set.get(self.name()).filter(|_| !self.removed.is_cancelled()) else {
+                return false;
+            };
+            // Nodes wait while the leader may have run something newer, which this would undo: a
+            // canary that is not loaded here yet, or a newer file, of which a standby cannot learn.
+            let is_behind = (self.by_flag && self.candidate.is_some())
+                || (self.canary.is_none() && self.is_canary(&self.wanted.version));
+            let mut entry = match &self.running {
+                Some(running) if is_behind && setback.is_none() => Entry {
+                    loading_until: old.loading_until.or(Some(Instant::now() + FIRST_LOAD)),
+                    ..running.entry.clone()
+                },
+                Some(running) => running.entry.clone(),
+                None => Entry {
+                    loading_until: old
+                        .loading_until
+                        .filter(|_| setback.is_none_or(|setback| setback.state == State::Deferred)),
+                    ..not_running(
+                        &self.wanted,
+                        self.good.as_ref(),
+                        setback.map(|setback| setback.problem.clone()),
+                    )
+                },
+            };
+            if let Some(canary) = &self.canary {
+                entry = canary.beside(self.good.is_some().then_some(entry));
+            }
+            let changed = !entry.same_as(old);
+            if changed {
+                Arc::make_mut(set).put(entry);
+            }
+            changed
+        });
+        let status = self.status();
+        self.series.show(&status);
+    }
+}
+
+/// The entry of a plugin of which no version runs. Its place and selector come from the last
+/// good version, since a broken one may have none.
+pub fn not_running(wanted: &Wanted, good: Option<&Version>, problem: Option<String>) -> Entry {
+    let manifest = good.unwrap_or(&wanted.version).manifest().unwrap_or_default();
+    let problem = problem.unwrap_or_else(|| "it is still loading".to_owned());
+    Entry::waiting(
+        wanted.version.map.metadata.name.as_str().into(),
+        manifest,
+        wanted.grant.clone(),
+        problem,
+    )
+}

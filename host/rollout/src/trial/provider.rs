@@ -1,0 +1,279 @@
+//! Tries a provider on a sample of Nodes, beside the version that runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use wasm_ccm_base::intern::Text;
+use wasm_ccm_config::grant::Role;
+use wasm_ccm_contract::{Failure, Purpose, Query};
+use wasm_ccm_controllers::desired_state::answers::Answers;
+use wasm_ccm_controllers::desired_state::resolve::Claim;
+use wasm_ccm_controllers::desired_state::shadow::{self, Options, Shadowed};
+use wasm_ccm_controllers::leader::Leader;
+use wasm_ccm_controllers::trial_result::Finding;
+use wasm_ccm_controllers::{routes, services};
+use wasm_ccm_kube::node::Node;
+use wasm_ccm_plugins::checked::machine::Verdict;
+use wasm_ccm_plugins::set::{Entry, PluginSet, Running};
+
+use super::{Trial, agreement, evictions, failure_of, no_execute};
+
+type Answer = Result<Verdict, Failure>;
+
+pub async fn run(trial: &Trial<'_>) -> Finding {
+    let Trial { leader, candidate, .. } = *trial;
+    let plugins = &trial.plugins();
+    let mut before = plugins.clone();
+    // Policies matter here only if they could turn the new facts into taints or addresses.
+    let matters =
+        |policy: &Entry| !(policy.grant.taints.is_empty() && policy.grant.overrides.is_empty());
+    if !plugins.with_role(Role::Policy).any(matters) {
+        before.retain(Entry::is_provider);
+    }
+    let after = before.with(candidate.clone());
+    let old = plugins.get(&candidate.name).filter(|entry| entry.running.is_some());
+    let sample = sample(trial, old, plugins.config.swap.sample_size);
+    let open = sample.iter().filter(|node| node.is_initialized());
+    // A new Node has no provider ID to be found by, and keeps what it is given.
+    let joining: Vec<_> =
+        open.map(|it| Arc::new(Node { provider_id: None, ..it.as_joining() })).collect();
+
+    let descriptions = async {
+        // With nothing running, nothing can get worse, and new nodes are waiting.
+        if before.running().next().is_none() {
+            return Finding::Passed;
+        }
+        let (was, would_be, was_joining, would_join) = tokio::join!(
+            describe(&sample, &before),
+            describe(&sample, &after),
+            describe(&joining, &before),
+            describe(&joining, &after)
+        );
+        let (pairs, joining_pairs) = (paired(&was, &would_be), paired(&was_joining, &would_join));
+        let [now, at_join] = [&pairs, &joining_pairs].map(|pairs| {
+            let new_taint = |(was, would_be): &(&Shadowed, &Shadowed)| {
+                let anyway = no_execute(leader, was);
+                no_execute(leader, would_be).into_iter().find(|taint| !anyway.contains(taint))
+            };
+            pairs.iter().filter_map(new_taint).collect::<Vec<_>>()
+        });
+        let both = pairs.iter().chain(&joining_pairs);
+        let finding = both.map(|(was, would_be)| compare(trial, was, would_be, old.is_some()));
+        let finding = finding.fold(evictions(trial, &now, &at_join, joining.len()), Finding::and);
+        let failures: Option<Vec<_>> =
+            pairs.iter().map(|(_, would_be)| failure_of(would_be, candidate)).collect();
+        match failures.unwrap_or_default().first().filter(|_| old.is_some()) {
+            Some(failure) => finding.and(Finding::Deferred(format!(
+                "like the running version, it fails on every node tried: {}",
+                failure.message
+            ))),
+            None => finding,
+        }
+    };
+    let (lifecycle, descriptions, traffic) = tokio::join!(
+        lifecycle(&sample, &after, candidate, old),
+        descriptions,
+        // A canary keeps no routes and no balancers.
+        traffic(leader, candidate, old.filter(|_| trial.canary.is_none()))
+    );
+    lifecycle.and(descriptions).and(traffic)
+}
+
+/// Spread evenly over the Nodes that tell most: those that it would stop selecting, then Ready
+/// ones that it serves now, then other Ready ones, then the rest.
+fn sample(trial: &Trial, old: Option<&Entry>, size: usize) -> Vec<Arc<Node>> {
+    let Trial { leader, candidate, .. } = *trial;
+    let mut ranks: [Vec<Arc<Node>>; 4] = Default::default();
+    for node in leader.nodes.list().into_iter().filter(|node| trial.covers(node)) {
+        let serves = match leader.knowledge.claim(&node).filter(|claim| !claim.partial) {
+            Some(claim) => has_part_in(&claim, candidate),
+            // A new leader has no claims yet, and may get none while a cloud is down.
+            None => {
+                old.is_some_and(|old| old.selects(&node))
+                    && (!leader.knowledge.has_heard(&node) || has_served(&candidate.name, &node))
+            }
+        };
+        let rank = match (serves, candidate.selects(&node), node.ready) {
+            (true, false, _) => 0,
+            (true, true, true) => 1,
+            (false, true, true) => 2,
+            (_, true, false) => 3,
+            (false, false, _) => continue,
+        };
+        ranks[rank].push(node);
+    }
+    let mut sample = Vec::new();
+    for (rank, nodes) in ranks.iter().enumerate() {
+        // Nodes that are down answer slowly and show little.
+        let room = if rank == 3 && !sample.is_empty() { 0 } else { size - sample.len() };
+        let count = room.min(nodes.len());
+        sample.extend((0..count).map(|index| nodes[index * nodes.len() / count].clone()));
+    }
+    sample
+}
+
+fn has_part_in(claim: &Claim, provider: &Entry) -> bool {
+    claim.describer == provider.name || claim.judge.as_ref() == Some(&provider.name)
+}
+
+/// By the Node's own record, which outlasts leaders and outages.
+fn has_served(provider: &Text, node: &Node) -> bool {
+    node.managed().plugins.contains_key(provider)
+}
+
+/// Whether the candidate would let go of a Node that it has served, and nobody would take its place.
+fn abandons(Shadowed { node, resolution, .. }: &Shadowed, candidate: &Entry) -> bool {
+    let passes_on = !candidate.selects(node) || (node.ready && resolution.failures.is_empty());
+    let is_taken = resolution.claim.as_ref().is_some_and(|claim| {
+        has_part_in(claim, candidate)
+            || claim.judge.is_some()
+            || !has_served(&claim.describer, node)
+    });
+    has_served(&candidate.name, node) && passes_on && !is_taken
+}
+
+async fn describe(nodes: &[Arc<Node>], plugins: &PluginSet) -> BTreeMap<Text, Shadowed> {
+    let unasked = nodes.iter().map(|node| (node.clone(), Answers::default())).collect();
+    shadow::collect(unasked, plugins, &Options::default()).await
+}
+
+fn paired<'a>(
+    was: &'a BTreeMap<Text, Shadowed>,
+    would_be: &'a BTreeMap<Text, Shadowed>,
+) -> Vec<(&'a Shadowed, &'a Shadowed)> {
+    was.iter().filter_map(|(name, was)| Some((was, would_be.get(name)?))).collect()
+}
+
+fn compare(trial: &Trial, was: &Shadowed, would_be: &Shadowed, replaces: bool) -> Finding {
+    let (candidate, name) = (trial.candidate, &was.node.name);
+    let actual = trial.leader.nodes.get(name).unwrap_or_else(|| was.node.clone());
+    let subject = match actual.is_initialized() && !was.node.is_initialized() {
+        true => format!("a node that joins like {name}"),
+        false => format!("the node {name}"),
+    };
+    if let Some((failing, failure)) = was.resolution.failures.first()
+        && replaces
+        && was.resolution.claim.as_ref().is_none_or(|claim| claim.partial)
+        && abandons(would_be, candidate)
+    {
+        return Finding::Deferred(format!(
+            "it may disown {subject}, which cannot be checked while {failing} fails: {}",
+            failure.message
+        ));
+    }
+    let Some(claim) = &was.resolution.claim else { return Finding::Passed };
+    if let Some(failure) = failure_of(would_be, candidate) {
+        let failed_before = replaces && failure_of(was, candidate).is_some();
+        return if failed_before {
+            Finding::Passed
+        } else {
+            Finding::of_failure(&subject, failure)
+        };
+    }
+    let kept = would_be
+        .resolution
+        .claim
+        .as_ref()
+        .is_some_and(|next| next.judge.is_some() || claim.judge.is_none());
+    match would_be.resolution.failures.first() {
+        _ if kept => agreement::difference(was, would_be, &actual)
+            .map_or(Finding::Passed, |what| {
+                Finding::Refused(format!("it would give {subject} {what}"))
+            }),
+        Some((other, failure)) => Finding::Deferred(format!(
+            "{subject} would go to {other}, which fails: {}",
+            failure.message
+        )),
+        None => {
+            let why = would_be.notes.first().map(|note| format!(" ({})", note.message));
+            Finding::Refused(format!("it would disown {subject}{}", why.unwrap_or_default()))
+        }
+    }
+}
+
+/// Asks what the lifecycle controller would ask, about Nodes that are plainly alive.
+async fn lifecycle(
+    sample: &[Arc<Node>],
+    plugins: &PluginSet,
+    candidate: &Entry,
+    old: Option<&Entry>,
+) -> Finding {
+    let alive: Vec<&Node> = sample
+        .iter()
+        .map(|node| &**node)
+        .filter(|node| node.ready && node.provider_id.is_some() && candidate.selects(node))
+        .collect();
+    let Some(new) = candidate
+        .running
+        .as_ref()
+        .filter(|_| candidate.has(Role::Lifecycle) || candidate.has(Role::Instances))
+    else {
+        return Finding::Passed;
+    };
+    let query = Query {
+        purpose: Purpose::Lifecycle,
+        alone: plugins.is_alone(candidate),
+        max_age_ms: 1000,
+        options: Vec::new(),
+    };
+    let verdicts = ask(new, &query, &alive).await;
+    let doubted = alive.iter().zip(verdicts).filter(|(node, verdict)| !is_well(node, new, verdict));
+    let (nodes, verdicts): (Vec<&Node>, Vec<_>) = doubted.unzip();
+    let old = old.and_then(|entry| entry.running.as_ref());
+    let earlier = match old {
+        Some(old) => ask(old, &query, &nodes).await.into_iter().map(Some).collect(),
+        None => vec![None; nodes.len()],
+    };
+    let judge = |node: &Node, verdict: Answer, earlier: Option<Answer>| {
+        let name = &node.name;
+        let was_well = earlier.as_ref().is_some_and(|earlier| is_well(node, new, earlier));
+        match verdict {
+            Ok(Verdict::Gone(evidence)) if !matches!(earlier, Some(Ok(Verdict::Gone(_)))) => {
+                Finding::Refused(format!("it calls the Ready node {name} gone: {evidence}"))
+            }
+            Ok(Verdict::Found(_)) if was_well => Finding::Refused(format!(
+                "it calls the machine of the Ready node {name} evicted or replaced"
+            )),
+            Ok(Verdict::Absent(_) | Verdict::NotMine)
+                if was_well && candidate.has(Role::Lifecycle) && plugins.judges().len() == 1 =>
+            {
+                Finding::Refused(format!("it would disown the node {name}"))
+            }
+            Err(failure) if was_well => Finding::of_failure(&format!("the node {name}"), &failure),
+            _ => Finding::Passed,
+        }
+    };
+    let answers = nodes.iter().zip(verdicts).zip(earlier);
+    answers
+        .map(|((node, verdict), earlier)| judge(node, verdict, earlier))
+        .fold(Finding::Passed, Finding::and)
+}
+
+fn is_well(node: &Node, plugin: &Running, verdict: &Answer) -> bool {
+    let Ok(Verdict::Found(machine)) = verdict else { return false };
+    let replaced = node
+        .recorded_instance(&plugin.name)
+        .zip(machine.instance_id.as_ref())
+        .is_some_and(|(first, now)| first != *now);
+    machine.evicted.is_none() && !replaced
+}
+
+async fn ask(plugin: &Running, query: &Query, nodes: &[&Node]) -> Vec<Answer> {
+    let calls = nodes.chunks(plugin.batch_size()).map(|batch| async move {
+        plugin
+            .lookup(query, batch.iter().copied())
+            .await
+            .unwrap_or_else(|failure| vec![Err(failure); batch.len()])
+    });
+    join_all(calls).await.concat()
+}
+
+async fn traffic(leader: &Leader, candidate: &Entry, old: Option<&Entry>) -> Finding {
+    let Some(old) = old else { return Finding::Passed };
+    let (routes, services) = tokio::join!(
+        routes::trial(leader, candidate, old),
+        services::trial(leader, candidate, old)
+    );
+    routes.and(services)
+}

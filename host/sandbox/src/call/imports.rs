@@ -1,0 +1,158 @@
+//! The host's side of `wit/imports.wit`.
+
+use std::time::{Duration, SystemTime};
+
+use wasm_ccm_config::yaml;
+use wasm_ccm_contract::Pairs;
+use wasmtime::component::{HasSelf, Linker};
+use wasmtime::{Engine, Result, ensure, format_err};
+
+use super::Call;
+use crate::bindings::wasm_ccm::plugin::types::Failure;
+use crate::bindings::wasm_ccm::plugin::{
+    cache, clock, config_json, grpc, http, log, settings, types,
+};
+use crate::bindings::{Convert, FullPlugin};
+use crate::sanitize::DELAY_LIMIT_MS;
+
+const LOCK_LIMIT: usize = 64;
+const LOCK_NAME_LIMIT: usize = 1024;
+
+pub fn linker(engine: &Engine) -> Result<Linker<Call>> {
+    let mut linker = Linker::new(engine);
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    FullPlugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |call| call)?;
+    Ok(linker)
+}
+
+fn milliseconds(count: u32) -> Duration {
+    Duration::from_millis(count.into())
+}
+
+impl types::Host for Call {}
+
+impl settings::Host for Call {
+    async fn config(&mut self) -> Result<String> {
+        Ok(self.version.config.clone())
+    }
+
+    async fn env(&mut self, name: String) -> Result<Option<String>> {
+        Ok(self.version.variables.get(&name).cloned())
+    }
+
+    async fn options(&mut self) -> Result<Pairs> {
+        Ok(self.version.options.clone())
+    }
+
+    async fn endpoint_facts(&mut self, endpoint: String) -> Result<Pairs> {
+        match &self.reach {
+            Some(reach) => Ok(reach.transport.facts(&endpoint).await),
+            None => Ok(Pairs::new()),
+        }
+    }
+}
+
+impl config_json::Host for Call {
+    async fn get(&mut self) -> Result<Result<String, String>> {
+        let version = &self.version;
+        Ok(version.config_json.get_or_init(|| yaml::to_json(&version.config)).clone())
+    }
+}
+
+impl http::Host for Call {
+    async fn send(&mut self, request: http::Request) -> Result<Result<http::Response, Failure>> {
+        Ok(self.exchange_one(request.convert()).await?.convert())
+    }
+
+    async fn send_all(
+        &mut self,
+        requests: Vec<http::Request>,
+    ) -> Result<Vec<Result<http::Response, Failure>>> {
+        Ok(self.exchange(requests.convert()).await?.convert())
+    }
+
+    async fn back_off(&mut self, endpoint: String, delay_ms: u32) -> Result<()> {
+        if let Some(reach) = &self.reach {
+            reach.transport.back_off(&endpoint, milliseconds(delay_ms.min(DELAY_LIMIT_MS)));
+        }
+        Ok(())
+    }
+}
+
+impl grpc::Host for Call {
+    async fn call(&mut self, request: grpc::Request) -> Result<Result<grpc::Response, Failure>> {
+        Ok(self.exchange_one(request.convert()).await?.convert())
+    }
+
+    async fn call_all(
+        &mut self,
+        requests: Vec<grpc::Request>,
+    ) -> Result<Vec<Result<grpc::Response, Failure>>> {
+        Ok(self.exchange(requests.convert()).await?.convert())
+    }
+}
+
+impl cache::Host for Call {
+    async fn get(&mut self, key: String) -> Result<Option<Vec<u8>>> {
+        Ok(self.version.cache.lock().get(&self.caller, &key))
+    }
+
+    async fn set(&mut self, key: String, value: Vec<u8>, ttl_ms: u32) -> Result<()> {
+        if !self.version.cache.lock().set(&self.caller, &key, value, milliseconds(ttl_ms)) {
+            let advice = self.version.advice("cacheSize");
+            self.log.line(log::Level::Warn, &format!("a value is too large to cache: {advice}"));
+        }
+        Ok(())
+    }
+
+    async fn remove(&mut self, key: String) -> Result<()> {
+        self.version.cache.lock().remove(&key);
+        Ok(())
+    }
+
+    async fn lock(&mut self, name: String) -> Result<()> {
+        if !self.locks.contains_key(&name) {
+            ensure!(
+                self.locks.len() < LOCK_LIMIT && name.len() <= LOCK_NAME_LIMIT,
+                "a call may hold {LOCK_LIMIT} locks, with names of up to {LOCK_NAME_LIMIT} bytes"
+            );
+            let guard = self.version.locks.lock(&name).await;
+            self.locks.insert(name, guard);
+        }
+        Ok(())
+    }
+
+    async fn unlock(&mut self, name: String) -> Result<()> {
+        self.locks.remove(&name);
+        Ok(())
+    }
+}
+
+impl clock::Host for Call {
+    async fn now_ms(&mut self) -> Result<u64> {
+        Ok(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().try_into()?)
+    }
+
+    async fn remaining_ms(&mut self) -> Result<u32> {
+        Ok(self.stopwatch.remaining().as_millis().try_into().unwrap_or(u32::MAX))
+    }
+
+    async fn sleep(&mut self, delay_ms: u32) -> Result<()> {
+        tokio::time::sleep(milliseconds(delay_ms)).await;
+        Ok(())
+    }
+
+    async fn random(&mut self) -> Result<u64> {
+        // Not `fastrand`: its state would let a plugin predict the numbers of others.
+        let bytes = ring::rand::generate(&ring::rand::SystemRandom::new())
+            .map_err(|_| format_err!("the system has no random numbers"))?;
+        Ok(u64::from_le_bytes(bytes.expose()))
+    }
+}
+
+impl log::Host for Call {
+    async fn write(&mut self, level: log::Level, message: String) -> Result<()> {
+        self.log.line(level, &message);
+        Ok(())
+    }
+}
