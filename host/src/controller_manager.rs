@@ -6,7 +6,7 @@ use tokio::task::JoinSet;
 use wasm_ccm_base::metrics::{self, GaugeVec};
 use wasm_ccm_base::settings::{Controller, Settings};
 use wasm_ccm_controllers::cloud_node;
-use wasm_ccm_controllers::desired_state::knowledge::Knowledge;
+use wasm_ccm_controllers::desired_state::node_states::NodeStates;
 use wasm_ccm_controllers::guard::{self, Guard};
 use wasm_ccm_controllers::leader::Leader;
 use wasm_ccm_controllers::{csr, node_lifecycle, routes, services};
@@ -33,13 +33,13 @@ pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, regis
             registry.catch_up().await;
         }
     });
-    let (knowledge, wakeups) = Knowledge::new();
+    let (node_states, wakeups) = NodeStates::new();
     let plugins = registry.plugins();
     let guard = Guard::new(ledger.clone(), nodes.clone(), plugins.clone());
-    let leader = Leader { term, settings, nodes, plugins, knowledge, ledger, guard };
+    let leader = Leader { term, settings, nodes, plugins, node_states, ledger, guard };
     let unsealed = registry.unsealed();
     registry.lead(leader.clone());
-    let _shown = Shown::new(leader.settings.clone());
+    let _running = RunningMetric::new(leader.settings.clone());
 
     let mut controllers = JoinSet::new();
     controllers.spawn(cloud_node::run(leader.clone(), wakeups, unsealed));
@@ -65,13 +65,13 @@ pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, regis
 }
 
 /// Shows the enabled controllers as running for as long as it lives.
-struct Shown(Arc<Settings>);
+struct RunningMetric(Arc<Settings>);
 
-impl Shown {
+impl RunningMetric {
     fn new(settings: Arc<Settings>) -> Self {
-        let shown = Self(settings);
-        shown.set(1.0);
-        shown
+        let metric = Self(settings);
+        metric.set(1.0);
+        metric
     }
 
     fn set(&self, value: f64) {
@@ -81,7 +81,7 @@ impl Shown {
     }
 }
 
-impl Drop for Shown {
+impl Drop for RunningMetric {
     fn drop(&mut self) {
         self.set(0.0);
     }

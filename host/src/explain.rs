@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use wasm_ccm_base::text::{nearest, printable};
 use wasm_ccm_controllers::desired_state::change::{Change, changes};
 use wasm_ccm_controllers::desired_state::resolve::{Desired, Mode};
-use wasm_ccm_controllers::desired_state::shadow::{self, Shadowed};
+use wasm_ccm_controllers::desired_state::shadow::{self, ShadowResult};
 use wasm_ccm_controllers::leader::Leader;
 use wasm_ccm_kube::node::managed::{Kind, Managed};
 use wasm_ccm_kube::node::{Node, keys};
@@ -64,7 +64,7 @@ pub async fn explain(leader: &Leader, name: &str) -> anyhow::Result<Explanation>
     let (asked, options) =
         (leader.with_answers(std::slice::from_ref(&node)), leader.shadow_options());
     let decided = shadow::collect(asked, &plugins, &options).await.into_values().next();
-    let Shadowed { resolution, update, notes, .. } =
+    let ShadowResult { resolution, update, notes, .. } =
         decided.context("the plugins gave no answer")?;
     let paused = options.exceptions.paused.iter().filter(|it| resolution.silent.contains(*it));
     let paused = paused.map(|it| format!("{it} is paused, until: wasm-ccm plugin resume {it}"));
@@ -77,14 +77,15 @@ pub async fn explain(leader: &Leader, name: &str) -> anyhow::Result<Explanation>
         node: node.name.to_string(),
         initialized: node.is_initialized(),
         provider: claim.map(|claim| claim.describer.to_string()),
-        lifecycle_provider: claim.and_then(|claim| Some(claim.judge.as_ref()?.to_string())),
+        lifecycle_provider: claim
+            .and_then(|claim| Some(claim.lifecycle_provider.as_ref()?.to_string())),
         facts: claim.map(|claim| facts(&claim.machine)).unwrap_or_default(),
         keys: owners(&node, &resolution.record.managed, &resolution.desired),
         changes: changes(&node, &resolution, &update),
         notes: notes.collect(),
         is_recorded: false,
         remarks: leader
-            .knowledge
+            .node_states
             .remarks(&node)
             .into_iter()
             .map(|(controller, remark)| (controller.to_owned(), remark))
@@ -129,11 +130,12 @@ fn owners(node: &Node, managed: &Managed, desired: &Desired) -> Vec<Key> {
     let taints = node.taints.iter().map(|taint| (Kind::Taint, taint.identity(), &taint.value));
     let key =
         |(kind, key, value): (Kind, wasm_ccm_base::intern::Text, &wasm_ccm_base::intern::Text)| {
-            let wish = desired.keys.get(&(kind, key.clone())).filter(|wish| wish.value == *value);
-            let plugin = wish
-                .map(|wish| &wish.plugin)
-                .or_else(|| managed.owner(kind, &key).filter(|_| !keys::is_topology(&key)));
-            let held = wish.is_some_and(|wish| wish.mode == Mode::Held);
+            let wanted =
+                desired.keys.get(&(kind, key.clone())).filter(|wanted| wanted.value == *value);
+            let plugin = wanted
+                .map(|wanted| &wanted.plugin)
+                .or_else(|| if keys::is_topology(&key) { None } else { managed.owner(kind, &key) });
+            let held = wanted.is_some_and(|wanted| wanted.mode == Mode::Held);
             Key {
                 kind,
                 key: key.to_string(),
@@ -158,8 +160,10 @@ impl fmt::Display for Explanation {
             (Style::new().bold(), Style::new().dimmed(), AnsiColor::Yellow.on_default());
         let state = if self.initialized { "is initialized" } else { "is waiting" };
         let claim = match (&self.provider, &self.lifecycle_provider) {
-            (Some(provider), Some(judge)) => {
-                format!("{provider} describes it, and {judge} supplies its provider ID")
+            (Some(provider), Some(lifecycle_provider)) => {
+                format!(
+                    "{provider} describes it, and {lifecycle_provider} supplies its provider ID"
+                )
             }
             (Some(provider), None) => format!("{provider} claims it"),
             (None, _) if self.is_recorded => "no provider is on record".to_owned(),

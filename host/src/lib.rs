@@ -11,6 +11,8 @@ mod doctor;
 mod documented_metrics;
 mod explain;
 mod flags;
+#[cfg(test)]
+mod layering;
 mod migrate;
 mod plan;
 mod query;

@@ -13,7 +13,7 @@ use wasm_ccm_base::settings::Controller;
 pub use wasm_ccm_controllers::desired_state::change::Change;
 use wasm_ccm_controllers::desired_state::change::changes;
 use wasm_ccm_controllers::desired_state::disruptions;
-use wasm_ccm_controllers::desired_state::shadow::{self, Options, Shadowed};
+use wasm_ccm_controllers::desired_state::shadow::{self, Options, ShadowResult};
 use wasm_ccm_controllers::guard::Hold;
 use wasm_ccm_controllers::leader::Leader;
 use wasm_ccm_controllers::{csr, node_lifecycle, routes, services};
@@ -51,14 +51,14 @@ pub struct HeldPlan {
 pub struct PluginPlan {
     pub name: String,
     pub version: Option<String>,
-    pub verdict: Verdict,
+    pub verdict: PluginOutcome,
     /// The reason for the verdict, then the plugin's warnings.
     pub notes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum PluginOutcome {
     Accepted,
     Forced,
     Deferred,
@@ -83,7 +83,7 @@ pub struct OtherPlan {
 
 impl Plan {
     pub fn has_refusal(&self) -> bool {
-        self.plugins.iter().any(|plugin| plugin.verdict == Verdict::Refused)
+        self.plugins.iter().any(|plugin| plugin.verdict == PluginOutcome::Refused)
     }
 }
 
@@ -133,8 +133,8 @@ pub async fn of_applying(
 pub async fn of_host(leader: &Leader) -> Plan {
     let set = leader.plugins.borrow().clone();
     let plugins = set.entries().iter().map(|entry| match &entry.running {
-        Some(running) => (entry, Verdict::Accepted, running.plugin.setup().warnings.clone()),
-        None => (entry, Verdict::Refused, entry.problem.iter().cloned().collect()),
+        Some(running) => (entry, PluginOutcome::Accepted, running.plugin.setup().warnings.clone()),
+        None => (entry, PluginOutcome::Refused, entry.problem.iter().cloned().collect()),
     });
     let plugins = plugins
         .map(|(entry, verdict, notes)| PluginPlan {
@@ -157,7 +157,7 @@ async fn nodes(
 ) -> (Vec<NodePlan>, Vec<HeldPlan>) {
     let (mut plans, guard) = (Vec::new(), leader.guard.preview(plugins.clone()));
     if leader.settings.controllers.contains(&Controller::Node) {
-        let decided = |Shadowed { node, mut resolution, update, notes }| {
+        let decided = |ShadowResult { node, mut resolution, update, notes }| {
             let changes = changes(&node, &resolution, &update);
             disruptions::review(&guard, &node, &mut resolution, &update, |_| true);
             let notes: Vec<_> = notes.into_iter().map(|note| note.message).collect();

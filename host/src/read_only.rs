@@ -7,7 +7,7 @@ use anyhow::Context;
 use wasm_ccm_base::fence::Fence;
 use wasm_ccm_base::health::Health;
 use wasm_ccm_base::settings::Settings;
-use wasm_ccm_controllers::desired_state::knowledge::Knowledge;
+use wasm_ccm_controllers::desired_state::node_states::NodeStates;
 use wasm_ccm_controllers::guard::Guard;
 use wasm_ccm_controllers::leader::Leader;
 use wasm_ccm_kube::client;
@@ -42,6 +42,6 @@ pub async fn leader(settings: Settings) -> anyhow::Result<Leader> {
         settings: Arc::new(settings),
         nodes,
         plugins,
-        knowledge: Knowledge::new().0,
+        node_states: NodeStates::new().0,
     })
 }

@@ -11,6 +11,7 @@ mod talos;
 use std::collections::BTreeSet;
 
 use wasm_ccm_contract::Code;
+use wasm_ccm_plugins::builtin;
 
 use self::cloud::Cloud;
 use self::provider::Provider;
@@ -40,24 +41,29 @@ async fn conforms<C: Cloud>(code: Code) {
     .await;
 }
 
+fn built_in(name: &str) -> Code {
+    builtin::register(wasm_ccm::builtin::BUILTINS);
+    builtin::code(name).unwrap()
+}
+
 #[tokio::test]
 async fn talos_conforms() {
-    conforms::<talos::TalosCloud>(crate::fixtures::builtin("talos")).await;
+    conforms::<talos::TalosCloud>(built_in("talos")).await;
 }
 
 #[tokio::test]
 async fn gce_conforms() {
-    conforms::<gce::GceCloud>(crate::fixtures::builtin("gce")).await;
+    conforms::<gce::GceCloud>(built_in("gce")).await;
 }
 
 #[tokio::test]
 async fn hcloud_conforms() {
-    conforms::<hcloud::HetznerCloud>(crate::fixtures::builtin("hcloud")).await;
+    conforms::<hcloud::HetznerCloud>(built_in("hcloud")).await;
 }
 
 #[tokio::test]
 async fn proxmox_conforms() {
-    conforms::<proxmox::ProxmoxCloud>(crate::fixtures::builtin("proxmox")).await;
+    conforms::<proxmox::ProxmoxCloud>(built_in("proxmox")).await;
 }
 
 /// `unruly` has no endpoint, and answers without a look at the cloud.

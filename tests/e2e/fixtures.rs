@@ -1,10 +1,8 @@
-//! Components: the built-in ones, and those in `fixtures/` and in `plugins/examples/`.
+//! Components that are not built in: those in `fixtures/` and in `plugins/examples/`.
 
 use std::path::Path;
 
 use parking_lot::Mutex;
-use wasm_ccm_contract::Code;
-use wasm_ccm_plugins::builtin;
 use wasm_ccm_toolchain::build_member;
 
 pub const TARGET_DIR: &str = env!("WASM_CCM_PLUGIN_TARGET_DIR");
@@ -18,9 +16,4 @@ pub async fn component(name: &'static str) -> Vec<u8> {
         build_member(crate::support::repository(), Path::new(TARGET_DIR), name, "plugin-dev")
     };
     tokio::task::spawn_blocking(build).await.unwrap().unwrap()
-}
-
-pub fn builtin(name: &str) -> Code {
-    builtin::register(wasm_ccm::builtin::BUILTINS);
-    builtin::code(name).unwrap()
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use tokio::time::Instant;
 
 /// Each key is due at most once, and has at most one timer: its earliest.
-pub struct Agenda<K> {
+pub struct WorkQueue<K> {
     urgent: VecDeque<K>,
     background: VecDeque<K>,
     /// Whether each due key is urgent. Queue entries that disagree with this are skipped.
@@ -14,14 +14,14 @@ pub struct Agenda<K> {
     timer_of: BTreeMap<K, Instant>,
 }
 
-impl<K> Default for Agenda<K> {
+impl<K> Default for WorkQueue<K> {
     fn default() -> Self {
         let (urgent, background, due, timers, timer_of) = Default::default();
         Self { urgent, background, due, timers, timer_of }
     }
 }
 
-impl<K: Ord + Clone> Agenda<K> {
+impl<K: Ord + Clone> WorkQueue<K> {
     /// Makes `key` due. Returns false if it already was.
     pub fn push(&mut self, key: K, urgent: bool) -> bool {
         let was = self.due.get(&key).copied();
@@ -90,20 +90,23 @@ mod tests {
 
     #[test]
     fn an_urgent_key_goes_ahead_of_a_sweep_and_comes_up_once() {
-        let mut agenda = Agenda::default();
+        let mut work_queue = WorkQueue::default();
         for (key, urgent) in [("a", false), ("b", false), ("b", true), ("b", false), ("a", false)] {
-            agenda.push(key, urgent);
+            work_queue.push(key, urgent);
         }
-        assert_eq!([agenda.pop(false), agenda.pop(false)], [Some("b"), None]);
-        assert_eq!([agenda.pop(true), agenda.pop(true)], [Some("a"), None]);
+        assert_eq!([work_queue.pop(false), work_queue.pop(false)], [Some("b"), None]);
+        assert_eq!([work_queue.pop(true), work_queue.pop(true)], [Some("a"), None]);
     }
 
     #[test]
     fn the_earliest_timer_counts() {
-        let (mut agenda, now) = (Agenda::default(), Instant::now());
+        let (mut work_queue, now) = (WorkQueue::default(), Instant::now());
         let after = |seconds| now + Duration::from_secs(seconds);
-        [5, 2, 9].into_iter().for_each(|seconds| agenda.set_timer("a", after(seconds)));
-        assert_eq!([agenda.pop_timer(after(1)), agenda.pop_timer(after(2))], [None, Some("a")]);
-        assert_eq!(agenda.next_timer(), None);
+        [5, 2, 9].into_iter().for_each(|seconds| work_queue.set_timer("a", after(seconds)));
+        assert_eq!(
+            [work_queue.pop_timer(after(1)), work_queue.pop_timer(after(2))],
+            [None, Some("a")]
+        );
+        assert_eq!(work_queue.next_timer(), None);
     }
 }

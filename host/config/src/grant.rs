@@ -197,13 +197,13 @@ pub fn covers(patterns: &[String], item: &str) -> bool {
 /// A plugin asked for something that its grant lacks.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{wish} is not granted: to allow it, add {entry:?} to grants.{plugin}.{field} in the host \
+    "{action} is not granted: to allow it, add {entry:?} to grants.{plugin}.{field} in the host \
      config (with Helm, to plugins.{plugin}.grant.{field})"
 )]
 pub struct Denial {
     pub plugin: String,
     /// What it asked for, such as `the taint key "gpu"`.
-    pub wish: String,
+    pub action: String,
     /// The field of the grant that would allow it.
     pub field: &'static str,
     /// The entry to add there.

@@ -19,14 +19,14 @@ pub struct Held {
 
 #[derive(Debug, Clone, Copy, thiserror::Error)]
 #[error("the plugin's calls together hold too many bytes of requests and replies")]
-pub struct NoRoom;
+pub struct BuffersFull;
 
 impl Buffers {
     pub fn new(limit: usize) -> Self {
         Self { free: Arc::new(AtomicUsize::new(limit)) }
     }
 
-    pub fn hold(&self, bytes: usize) -> Result<Held, NoRoom> {
+    pub fn hold(&self, bytes: usize) -> Result<Held, BuffersFull> {
         let mut held = Held { buffers: self.clone(), bytes: 0 };
         held.grow(bytes)?;
         Ok(held)
@@ -34,10 +34,10 @@ impl Buffers {
 }
 
 impl Held {
-    pub fn grow(&mut self, bytes: usize) -> Result<(), NoRoom> {
+    pub fn grow(&mut self, bytes: usize) -> Result<(), BuffersFull> {
         let take = |free: usize| free.checked_sub(bytes);
         let taken = self.buffers.free.try_update(Ordering::Relaxed, Ordering::Relaxed, take);
-        taken.map_err(|_| NoRoom)?;
+        taken.map_err(|_| BuffersFull)?;
         self.bytes += bytes;
         Ok(())
     }
@@ -49,7 +49,7 @@ impl Drop for Held {
     }
 }
 
-impl NoRoom {
+impl BuffersFull {
     pub fn failure(self, plugin: &str) -> Failure {
         let fix = format!("to allow more, raise grants.{plugin}.limits.memory in the host config");
         Failure::retryable(format!("{self}: {fix}"))

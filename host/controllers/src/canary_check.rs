@@ -9,7 +9,7 @@ use wasm_ccm_plugins::set::Entry;
 use crate::desired_state::answers::Answers;
 use crate::desired_state::diff::Update;
 use crate::desired_state::resolve::Resolution;
-use crate::desired_state::shadow::{self, Options, Shadowed};
+use crate::desired_state::shadow::{self, Options, ShadowResult};
 use crate::leader::Leader;
 
 /// Checked at one time.
@@ -54,8 +54,11 @@ pub async fn check(canary: &Canary, leader: &Leader) -> Option<String> {
     let suspects = canary.take_suspects();
     let nodes = suspects.iter().filter_map(|name| leader.nodes.get(name));
     let nodes: Vec<_> = nodes.filter(|node| canary.selects(node)).take(MOST_SUSPECTS).collect();
+    if nodes.is_empty() {
+        return None;
+    }
     let plugins = leader.plugins.borrow().clone();
-    let stable = plugins.get(&canary.entry.name).filter(|_| !nodes.is_empty())?;
+    let stable = plugins.get(&canary.entry.name)?;
     let ask = async |entry: Entry| {
         let unasked = nodes.iter().map(|node| (node.clone(), Answers::default())).collect();
         shadow::collect(unasked, &plugins.with(entry), &Options::default()).await
@@ -63,7 +66,7 @@ pub async fn check(canary: &Canary, leader: &Leader) -> Option<String> {
     // The canary has to fail both before and after this, which no outage explains.
     let was = ask(Entry { canary: None, ..stable.clone() }).await;
     let is = ask(canary.entry.clone()).await;
-    is.into_iter().find_map(|(name, Shadowed { node, resolution, update, notes })| {
+    is.into_iter().find_map(|(name, ShadowResult { node, resolution, update, notes })| {
         if escapes(canary, &node, &resolution, &update) {
             return Some(format!(
                 "it changes a label of the node {name} that its canary selector reads; select \

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_base::settings::{Controller as Job, Settings};
-use wasm_ccm_base::work_queue::{Agenda, sleep_until};
+use wasm_ccm_base::work_queue::{WorkQueue, sleep_until};
 use wasm_ccm_kube::events::Recorder;
 use wasm_ccm_kube::node::Node;
 use wasm_ccm_kube::watch::Change;
@@ -30,7 +30,7 @@ use self::orphans::Orphans;
 use self::rollout::Rollout;
 use self::sync::Written;
 use crate::desired_state::dispatch::{Answer, Dispatcher, Question};
-use crate::desired_state::knowledge::{Knowledge, Known};
+use crate::desired_state::node_states::{NodeState, NodeStates};
 use crate::desired_state::resolve::Exceptions;
 use crate::ipam::{self, Ipam};
 use crate::leader::Leader;
@@ -40,12 +40,12 @@ const SOURCE: &str = "cloud-node-controller";
 
 struct Controller {
     leader: Leader,
-    knowledge: Knowledge,
+    node_states: NodeStates,
     plugins: Arc<PluginSet>,
     exceptions: Exceptions,
     writer: Writer,
     events: Recorder,
-    agenda: Agenda<Text>,
+    work_queue: WorkQueue<Text>,
     dispatcher: Dispatcher,
     writes: JoinSet<Written>,
     orphans: Orphans,
@@ -64,7 +64,7 @@ pub fn asks_providers(settings: &Settings) -> bool {
         || ipam::takes_offers(settings)
 }
 
-/// Runs for the whole term. `wakeups` belongs to the leader's [`Knowledge`], and `unsealed` is for
+/// Runs for the whole term. `wakeups` belongs to the leader's [`NodeStates`], and `unsealed` is for
 /// [`Exceptions`].
 pub async fn run(
     leader: Leader,
@@ -78,12 +78,12 @@ pub async fn run(
     let mut refresh = tokio::time::interval_at(Instant::now() + period, period);
     refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut controller = Controller {
-        knowledge: leader.knowledge.clone(),
+        node_states: leader.node_states.clone(),
         plugins: plugins.borrow_and_update().clone(),
         exceptions: Exceptions { unsealed, paused: leader.guard.paused(), ..Exceptions::default() },
         writer: leader.writer(),
         events: leader.term.events.clone(),
-        agenda: Agenda::default(),
+        work_queue: WorkQueue::default(),
         dispatcher: Dispatcher::live((period / 2).min(Duration::from_secs(10))),
         writes: JoinSet::new(),
         orphans: Orphans::default(),
@@ -140,14 +140,14 @@ pub async fn run(
 impl Controller {
     fn enqueue(&mut self, name: &Text) {
         if let Some(node) = self.leader.nodes.get(name)
-            && self.agenda.push(name.clone(), !node.is_initialized())
+            && self.work_queue.push(name.clone(), !node.is_initialized())
         {
             metrics::queued();
         }
     }
 
-    fn sweep(&mut self, mut prepare: impl FnMut(&mut Known)) {
-        let mut nodes = self.knowledge.lock();
+    fn sweep(&mut self, mut prepare: impl FnMut(&mut NodeState)) {
+        let mut nodes = self.node_states.lock();
         for known in nodes.values_mut() {
             (known.writes, known.next_write, known.checkpoint) = (0, None, None);
             prepare(known);
@@ -172,7 +172,7 @@ impl Controller {
     }
 
     fn answered(&mut self, question: &Question, answer: Answer) {
-        let mut nodes = self.knowledge.lock();
+        let mut nodes = self.node_states.lock();
         let known = nodes.get_mut(&question.node.name);
         let Some(known) = known.filter(|known| known.uid == question.node.uid) else { return };
         if known.answers.record(question, answer, Instant::now()) {
@@ -184,7 +184,7 @@ impl Controller {
 
     /// All Nodes at once, so that a provider can serve them from one list.
     fn refresh(&mut self) {
-        if self.agenda.depth() == 0 {
+        if self.work_queue.depth() == 0 {
             // Their keys have gone by now, and a kubelet can make up any number of names.
             self.exceptions.forgotten.clear();
         }
@@ -203,12 +203,12 @@ impl Controller {
             self.enqueue(&name);
         }
         let Change { old, new } = change;
-        let mut nodes = self.knowledge.lock();
+        let mut nodes = self.node_states.lock();
         let Some(new) = new else {
             if let Some(old) = old {
                 nodes.remove(&old.name);
                 self.rollout.reached(&old.name);
-                self.knowledge.announce(&old.name);
+                self.node_states.announce(&old.name);
             }
             return;
         };
@@ -224,7 +224,7 @@ impl Controller {
                 }
             }
             _ => {
-                let known = Known { uid: new.uid.clone(), ..Known::default() };
+                let known = NodeState { uid: new.uid.clone(), ..NodeState::default() };
                 nodes.insert(new.name.clone(), Box::new(known));
             }
         }
@@ -241,26 +241,26 @@ impl Controller {
             self.exceptions.forgotten.extend(forgotten);
             self.sweep(|_| {});
         }
-        while let Some(name) = self.agenda.pop_timer(now) {
+        while let Some(name) = self.work_queue.pop_timer(now) {
             self.enqueue(&name);
         }
         // A sweep gets half of the writers, which keeps the rest free for new nodes.
         let writers = self.leader.settings.concurrent_node_syncs.max(1);
         while self.writes.len() < writers
-            && let Some(name) = self.agenda.pop(self.writes.len() < writers.div_ceil(2))
+            && let Some(name) = self.work_queue.pop(self.writes.len() < writers.div_ceil(2))
         {
             if let Some(node) = self.leader.nodes.get(&name) {
                 self.sync(&node, Instant::now());
             }
             tokio::task::consume_budget().await;
         }
-        metrics::depth(self.agenda.depth());
+        metrics::depth(self.work_queue.depth());
         if self.rollout.finish(&self.leader.guard, now) {
             self.exceptions.unsealed.clear();
         }
         let paced = self.dispatcher.start_calls(Instant::now());
         let grace_ends = self.orphans.next_expiry(self.plugins.config.nodes.removal_grace);
-        [paced, grace_ends, self.agenda.next_timer(), self.rollout.deadline()]
+        [paced, grace_ends, self.work_queue.next_timer(), self.rollout.deadline()]
             .into_iter()
             .flatten()
             .min()

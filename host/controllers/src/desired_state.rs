@@ -5,13 +5,13 @@
 //! (calls)     (cache)    (pure)     (pure)  (guard)
 //! ```
 
-pub mod addresses;
+pub(crate) mod addresses;
 pub mod answers;
 pub mod change;
-pub mod diff;
+pub(crate) mod diff;
 pub(crate) mod dispatch;
 pub mod disruptions;
-pub mod knowledge;
+pub mod node_states;
 pub mod resolve;
 pub mod shadow;
 

@@ -67,7 +67,7 @@ pub struct Stored {
 
 /// What one plugin may not do to one Node now.
 #[derive(Debug, Default)]
-pub struct Ruling {
+pub struct GuardDecision {
     pub held: BTreeSet<Disruption>,
     /// Allowed once [`Guard::stored`] has changed.
     pub unstored: BTreeSet<Disruption>,
@@ -122,7 +122,13 @@ impl Guard {
 
     /// Reviews all that `plugin` wants for this Node in `scope`. Call it with nothing too, so that
     /// a hold ends, but not while the plugin cannot say what it wants.
-    pub fn review(&self, plugin: &Text, node: &Node, scope: Scope, wanted: &Wanted) -> Ruling {
+    pub fn review(
+        &self,
+        plugin: &Text,
+        node: &Node,
+        scope: Scope,
+        wanted: &Wanted,
+    ) -> GuardDecision {
         let share = share(&self.0.plugins.borrow().config, plugin);
         let state = &mut *self.0.state.lock();
         let Some(accounts) = &mut state.accounts else {
@@ -131,7 +137,7 @@ impl Guard {
                 (each.is_always_guarded() || !**explained) && share.of(each) < 100
             });
             let unstored = guarded.map(|(each, _)| each.clone()).collect();
-            return Ruling { unstored, ..Ruling::default() };
+            return GuardDecision { unstored, ..GuardDecision::default() };
         };
         let count_nodes = || self.0.nodes.list().iter().filter(|it| it.is_initialized()).count();
         let account = accounts.entry(plugin.clone()).or_default();
@@ -144,9 +150,10 @@ impl Guard {
         if decision.changed_account {
             self.0.changed.notify_one();
         }
-        match state.unstored.contains_key(&key) {
-            true => Ruling { held: decision.held, unstored: decision.counted },
-            false => Ruling { held: decision.held, ..Ruling::default() },
+        if state.unstored.contains_key(&key) {
+            GuardDecision { held: decision.held, unstored: decision.counted }
+        } else {
+            GuardDecision { held: decision.held, ..GuardDecision::default() }
         }
     }
 
@@ -157,7 +164,7 @@ impl Guard {
     }
 
     /// The plugins that have hit a Node or have a change held, whose every review matters.
-    pub fn marked_plugins(&self) -> Vec<Text> {
+    pub(crate) fn marked_plugins(&self) -> Vec<Text> {
         let state = self.0.state.lock();
         let marked = state.accounts.iter().flatten().filter(|(_, account)| account.has_marks());
         marked.map(|(plugin, _)| plugin.clone()).collect()
@@ -165,7 +172,7 @@ impl Guard {
 
     /// `nodes` are all the living Nodes that `plugin` would do this to now. Returns the names of
     /// those that must be spared, once what it allows is stored.
-    pub async fn review_all(
+    pub(crate) async fn review_all(
         &self,
         plugin: &Entry,
         disruption: Disruption,
@@ -189,7 +196,7 @@ impl Guard {
             let can_store = stored.borrow_and_update().problem.is_none();
             let (mut spared, mut waits) = (BTreeSet::new(), false);
             for node in nodes {
-                let Ruling { held, unstored } = self.review(name, node, scope, &wanted);
+                let GuardDecision { held, unstored } = self.review(name, node, scope, &wanted);
                 waits |= !unstored.is_empty();
                 if !held.is_empty() || !unstored.is_empty() {
                     spared.insert(node.name.clone());
@@ -202,7 +209,7 @@ impl Guard {
     }
 
     /// Ends what an edit of `plugin` explains of this disruption, after a complete pass.
-    pub fn settle_all(&self, plugin: &Entry, disruption: Disruption) {
+    pub(crate) fn settle_all(&self, plugin: &Entry, disruption: Disruption) {
         if let Some(fingerprint) = plugin.fingerprint() {
             self.settle(disruption.scope(), &plugin.name, fingerprint);
         }
@@ -214,7 +221,7 @@ impl Guard {
     }
 
     /// Every plugin that [`Self::settled`] knows.
-    pub fn settled_plugins(&self, scope: Scope) -> Vec<Text> {
+    pub(crate) fn settled_plugins(&self, scope: Scope) -> Vec<Text> {
         let state = self.0.state.lock();
         let known =
             state.accounts.iter().flatten().filter(|(_, it)| it.settled.contains_key(&scope));

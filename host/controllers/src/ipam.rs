@@ -7,7 +7,7 @@ mod monitor;
 pub mod plan;
 mod prefixes;
 mod record;
-pub mod source;
+pub(crate) mod source;
 pub mod survey;
 mod takeover;
 
@@ -62,7 +62,7 @@ enum Wait {
 }
 
 /// Whether ranges depend on what the providers say of each Node.
-pub fn takes_offers(settings: &Settings) -> bool {
+pub(crate) fn takes_offers(settings: &Settings) -> bool {
     settings.controllers.contains(&Controller::Ipam)
         && settings.ipam.allocator == AllocatorType::Cloud
 }
@@ -131,7 +131,7 @@ impl Ipam {
             made_room = true;
         }
         if let Some(new) = new {
-            made_room |= self.allocator.observe(&new.name, record::sighting(new));
+            made_room |= self.allocator.observe(&new.name, record::observed(new));
             woken.extend(self.ahead.take(&new.name));
             if !new.pod_cidrs.is_empty() {
                 self.waiting.remove(&new.name);
@@ -182,8 +182,8 @@ impl Ipam {
             self.allocator.describe(&node.name, addresses.collect());
         }
         if !node.pod_cidrs.is_empty() {
-            let claim = resolution.claim.as_ref().filter(|_| self.takes_offers())?;
-            return mismatch(node, &claim.machine.pod_offers);
+            let offers = &resolution.claim.as_ref()?.machine.pod_offers;
+            return if self.takes_offers() { mismatch(node, offers) } else { None };
         }
         // Writing addresses moves the version, and a range is reserved for one version.
         let outcome = match update.addresses {
@@ -270,12 +270,12 @@ impl Ipam {
         let Some(plan) = &self.plan else { return };
         let nodes = &self.leader.nodes;
         let survey = Survey::new(&nodes.list(), plan.as_ref().unwrap_or(&Plan::default()));
-        for oddity in self.monitor.publish(survey) {
-            let (Some(node), reason) = (nodes.get(&oddity.node), oddity.kind.into()) else {
+        for anomaly in self.monitor.publish(survey) {
+            let (Some(node), reason) = (nodes.get(&anomaly.node), anomaly.kind.into()) else {
                 continue;
             };
-            tracing::warn!(node = %node.name, reason, "{}", oddity.message);
-            self.leader.term.events.warning(SOURCE, &node.reference(), reason, &oddity.message);
+            tracing::warn!(node = %node.name, reason, "{}", anomaly.message);
+            self.leader.term.events.warning(SOURCE, &node.reference(), reason, &anomaly.message);
         }
     }
 }

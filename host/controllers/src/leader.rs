@@ -12,7 +12,7 @@ use wasm_ccm_kube::watch::Store;
 use wasm_ccm_plugins::set::PluginSet;
 
 use crate::desired_state::answers::Answers;
-use crate::desired_state::knowledge::Knowledge;
+use crate::desired_state::node_states::NodeStates;
 use crate::desired_state::resolve::Exceptions;
 use crate::desired_state::shadow;
 use crate::guard::Guard;
@@ -26,7 +26,7 @@ pub struct Leader {
     pub nodes: Store<Node>,
     /// Changes with every swap, and with the host config.
     pub plugins: watch::Receiver<Arc<PluginSet>>,
-    pub knowledge: Knowledge,
+    pub node_states: NodeStates,
     /// Current.
     pub ledger: Ledger,
     pub guard: Guard,
@@ -49,6 +49,6 @@ impl Leader {
 
     /// Each Node with what the plugins have said of it, for a shadow run.
     pub fn with_answers(&self, nodes: &[Arc<Node>]) -> Vec<(Arc<Node>, Answers)> {
-        nodes.iter().map(|node| (node.clone(), self.knowledge.answers(node))).collect()
+        nodes.iter().map(|node| (node.clone(), self.node_states.answers(node))).collect()
     }
 }

@@ -20,7 +20,7 @@ use wasm_ccm_kube::watch::Change;
 use wasm_ccm_plugins::set::PluginSet;
 
 use self::budget::Budget;
-use self::deletion::{Action, Case, Doom, Finding};
+use self::deletion::{Action, DeletionCause, MachineStatus, Suspicion};
 use crate::leader::Leader;
 
 /// The budget's entry in the ledger.
@@ -44,11 +44,11 @@ static HELD_BACK: LazyLock<GaugeVec> = LazyLock::new(|| {
 
 struct Tracked {
     uid: Text,
-    case: Case,
+    suspicion: Suspicion,
     /// In rounds; `None` for a Ready Node that raises no doubt.
     every: Option<u64>,
     asking: bool,
-    hold: Option<Hold>,
+    hold: Option<Postponed>,
     /// A provider that allows few uncached lookups says when it takes the next.
     confirm_from: Instant,
     /// Whether the budget has been charged for its deletion.
@@ -60,7 +60,7 @@ struct Tracked {
 
 /// Why a deletion that was due has not happened.
 #[derive(Clone, Copy, PartialEq)]
-enum Hold {
+enum Postponed {
     Budget,
     /// It could not be confirmed or recorded. A routine question would not show when that ends.
     Failure,
@@ -73,11 +73,11 @@ struct Controller {
     round: u64,
     /// Inquiries and writes.
     tasks: JoinSet<()>,
-    answers: mpsc::UnboundedSender<Answers>,
+    answers: mpsc::UnboundedSender<LookupRound>,
 }
 
-struct Answers {
-    findings: Vec<(Arc<Node>, Finding)>,
+struct LookupRound {
+    statuses: Vec<(Arc<Node>, MachineStatus)>,
     /// Whether the providers had no cached data, and were held against Ready Nodes.
     fresh: bool,
 }
@@ -118,20 +118,22 @@ pub async fn run(leader: Leader) {
 /// What would become of each Node that is not Ready, if nothing changed during its grace period.
 pub async fn preview(leader: &Leader, plugins: &PluginSet) -> Vec<(Text, String)> {
     let nodes = leader.nodes.list().into_iter().filter(|node| !node.ready).collect();
-    let mut findings = Vec::new();
-    lookup::ask(leader, plugins, nodes, Duration::ZERO, |more| findings.extend(more)).await;
-    findings.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
-    let change = |(node, finding): (Arc<Node>, Finding)| {
-        let change = match deletion::doom(&node, &finding, &plugins.config.lifecycle) {
-            Ok(doom) => format!("delete, once confirmed and within the budget: {}", doom.evidence),
-            Err(_) if deletion::shutdown_taint(&node, &finding) == Some(true) => {
+    let mut statuses = Vec::new();
+    lookup::ask(leader, plugins, nodes, Duration::ZERO, |more| statuses.extend(more)).await;
+    statuses.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+    let change = |(node, status): (Arc<Node>, MachineStatus)| {
+        let change = match deletion::cause(&node, &status, &plugins.config.lifecycle) {
+            Ok(cause) => {
+                format!("delete, once confirmed and within the budget: {}", cause.evidence)
+            }
+            Err(_) if deletion::shutdown_taint(&node, &status) == Some(true) => {
                 format!("add the taint {}", keys::SHUTDOWN_TAINT)
             }
             Err(_) => return None,
         };
         Some((node.name.clone(), change))
     };
-    findings.into_iter().filter_map(change).collect()
+    statuses.into_iter().filter_map(change).collect()
 }
 
 impl Controller {
@@ -145,20 +147,20 @@ impl Controller {
             (Some(old), Some(tracked))
                 if old.ready != node.ready || old.provider_id != node.provider_id =>
             {
-                tracked.case.restart(&node, now);
+                tracked.suspicion.restart(&node, now);
                 // One that is back may be back on another machine.
                 let doubted = !node.ready || self.leader.config().lifecycle.checks_ready_nodes();
                 (tracked.every, tracked.hold) = (doubted.then_some(1), None);
                 tracked.paid = false;
                 tracked.said.clear();
-                self.leader.knowledge.remark(&node, "lifecycle", None);
+                self.leader.node_states.remark(&node, "lifecycle", None);
             }
             (_, Some(_)) => {}
             (_, None) => {
                 let every = (!node.ready).then_some(1);
                 let tracked = Tracked {
                     uid: node.uid.clone(),
-                    case: Case::new(&node, now),
+                    suspicion: Suspicion::new(&node, now),
                     every,
                     asking: false,
                     hold: None,
@@ -177,7 +179,13 @@ impl Controller {
         if node.ready
             && node.has_taint(keys::SHUTDOWN_TAINT)
             && (deletion::was_described(node)
-                || self.leader.plugins.borrow().judges().iter().any(|judge| judge.selects(node)))
+                || self
+                    .leader
+                    .plugins
+                    .borrow()
+                    .lifecycle_providers()
+                    .iter()
+                    .any(|provider| provider.selects(node)))
         {
             self.set_shutdown_taint(node, false, "the Node is Ready".to_owned());
         }
@@ -203,58 +211,65 @@ impl Controller {
             let is_due = every.is_some_and(|every| round.is_multiple_of(every));
             let confirms = match tracked.hold {
                 _ if now < tracked.confirm_from => false,
-                None => tracked.case.awaits_confirmation(config, now),
-                Some(Hold::Budget) => affordable && tracked.case.awaits_confirmation(config, now),
-                Some(Hold::Failure) => is_due,
+                None => tracked.suspicion.awaits_confirmation(config, now),
+                Some(Postponed::Budget) => {
+                    affordable && tracked.suspicion.awaits_confirmation(config, now)
+                }
+                Some(Postponed::Failure) => is_due,
             };
-            if confirms || (is_due && tracked.hold != Some(Hold::Failure)) {
+            if confirms || (is_due && tracked.hold != Some(Postponed::Failure)) {
                 tracked.asking = true;
                 if confirms { &mut confirming } else { &mut routine }.push(node);
             }
         }
-        let held_back = self.tracked.values().filter(|it| it.hold == Some(Hold::Budget)).count();
+        let held_back =
+            self.tracked.values().filter(|it| it.hold == Some(Postponed::Budget)).count();
         HELD_BACK.with(&[]).set(held_back as f64);
         for (nodes, max_age) in [(routine, period), (confirming, Duration::ZERO)] {
             if !nodes.is_empty() {
                 let (leader, plugins) = (self.leader.clone(), plugins.clone());
                 let (answers, fresh) = (self.answers.clone(), max_age.is_zero());
                 self.tasks.spawn(async move {
-                    let deliver = |findings| _ = answers.send(Answers { findings, fresh });
+                    let deliver = |statuses| _ = answers.send(LookupRound { statuses, fresh });
                     lookup::ask(&leader, &plugins, nodes, max_age, deliver).await;
                 });
             }
         }
     }
 
-    async fn answered(&mut self, Answers { findings, fresh }: Answers) {
-        let doomed: Vec<_> = findings
-            .iter()
-            .filter_map(|(node, finding)| self.weigh(node, finding, fresh))
-            .collect();
-        if doomed.is_empty() {
+    async fn answered(&mut self, LookupRound { statuses, fresh }: LookupRound) {
+        let deletions: Vec<_> =
+            statuses.iter().filter_map(|(node, status)| self.weigh(node, status, fresh)).collect();
+        if deletions.is_empty() {
             return;
         }
         // Before any request is sent, so that no crash can leave a deletion uncounted.
         let recorded = self.record_budget().await;
-        for (node, doom) in doomed {
+        for (node, cause) in deletions {
             let Some(tracked) = self.tracked.get_mut(&node.name) else { continue };
             if let Err(error) = &recorded {
-                tracked.hold = Some(Hold::Failure);
+                tracked.hold = Some(Postponed::Failure);
                 let message = format!(
                     "{}, but the Node stays until its deletion can be counted against the \
                      budget: {error:#}",
-                    doom.evidence
+                    cause.evidence
                 );
                 tracked.report(&self.leader, &node, "DeletionNotRecorded", message);
             } else {
-                tracked.case.forget_evidence();
-                self.tasks.spawn(writes::delete(self.leader.clone(), node, doom));
+                tracked.suspicion.forget_evidence();
+                self.tasks.spawn(writes::delete(self.leader.clone(), node, cause));
             }
         }
     }
 
     /// Gives the Node back if it is to be deleted, and the budget has been charged for that.
-    fn weigh(&mut self, asked: &Node, finding: &Finding, fresh: bool) -> Option<(Arc<Node>, Doom)> {
+    #[tracing::instrument(name = "lifecycle", skip_all, fields(node = %asked.name))]
+    fn weigh(
+        &mut self,
+        asked: &Node,
+        status: &MachineStatus,
+        fresh: bool,
+    ) -> Option<(Arc<Node>, DeletionCause)> {
         let (config, now, count) = (self.leader.config(), Instant::now(), self.tracked.len());
         let tracked =
             self.tracked.get_mut(&asked.name).filter(|tracked| tracked.uid == asked.uid)?;
@@ -266,45 +281,45 @@ impl Controller {
         };
         let node = self.leader.nodes.get(&asked.name).filter(same)?;
 
-        let action = tracked.case.weigh(&node, finding, fresh, &config.lifecycle, now);
+        let action = tracked.suspicion.weigh(&node, status, fresh, &config.lifecycle, now);
         tracked.paid &= matches!(action, Action::Suspect(_) | Action::Delete(_));
-        let was_held_back = tracked.hold.take() == Some(Hold::Budget);
-        if fresh && let Finding::Unknown { failure, .. } = finding {
+        let was_held_back = tracked.hold.take() == Some(Postponed::Budget);
+        if fresh && let MachineStatus::Unknown { failure, .. } = status {
             let pause = Duration::from_millis(failure.retry_after_ms.unwrap_or(0).into());
             tracked.confirm_from = now + pause.min(LONGEST_PAUSE);
-            tracked.hold = (!node.ready).then_some(Hold::Failure);
+            tracked.hold = (!node.ready).then_some(Postponed::Failure);
         }
         let (reason, message) = match action {
             Action::Nothing => ("", String::new()),
             Action::Keep { reason, why } => (reason, why),
             Action::Suspect(_) if was_held_back => {
-                tracked.hold = Some(Hold::Budget);
+                tracked.hold = Some(Postponed::Budget);
                 ("DeletionBudgetExhausted", tracked.said.clone())
             }
-            Action::Suspect(doom) => (
+            Action::Suspect(cause) => (
                 "NodeDeletionPending",
                 format!(
                     "{}; the Node will be deleted if that is confirmed after its grace period",
-                    doom.evidence
+                    cause.evidence
                 ),
             ),
-            Action::Delete(doom) => {
+            Action::Delete(cause) => {
                 if self.budget.take_once(&mut tracked.paid, &config.lifecycle.budget, count, now) {
-                    return Some((node, doom));
+                    return Some((node, cause));
                 }
-                tracked.hold = Some(Hold::Budget);
+                tracked.hold = Some(Postponed::Budget);
                 let advice = "many machines vanished at once, so Nodes go only as the budget refills. If they \
                               are really gone, raise lifecycle.budget in the host config or delete them by hand";
-                ("DeletionBudgetExhausted", format!("{}, but {advice}", doom.evidence))
+                ("DeletionBudgetExhausted", format!("{}, but {advice}", cause.evidence))
             }
         };
         tracked.report(&self.leader, &node, reason, message);
         if tracked.said.is_empty() && !node.ready {
-            self.leader.knowledge.remark(&node, "lifecycle", finding.summary());
+            self.leader.node_states.remark(&node, "lifecycle", status.summary());
         }
-        if let Some(wanted) = deletion::shutdown_taint(&node, finding) {
+        if let Some(wanted) = deletion::shutdown_taint(&node, status) {
             tracked.every = tracked.every.map(|_| 1);
-            self.set_shutdown_taint(&node, wanted, finding.summary().unwrap_or_default());
+            self.set_shutdown_taint(&node, wanted, status.summary().unwrap_or_default());
         }
         None
     }
@@ -349,7 +364,7 @@ impl Tracked {
             tracing::warn!(node = %node.name, reason, "{message}");
             leader.term.events.warning(SOURCE, &node.reference(), reason, &message);
         }
-        leader.knowledge.remark(node, "lifecycle", remark);
+        leader.node_states.remark(node, "lifecycle", remark);
         self.said = message;
     }
 }

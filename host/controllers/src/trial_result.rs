@@ -3,14 +3,14 @@
 use wasm_ccm_contract::{Failure, FailureKind};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Finding {
+pub enum TrialResult {
     Passed,
     /// There is no telling yet, for this reason.
     Deferred(String),
     Refused(String),
 }
 
-impl Finding {
+impl TrialResult {
     /// A cloud's passing error proves nothing about the version; any other failure does.
     pub fn of_failure(subject: &str, failure: &Failure) -> Self {
         let problem = format!("it fails on {subject}: {}", failure.message);

@@ -40,21 +40,21 @@ struct Report {
     exports: Vec<&'static str>,
     imports: Vec<String>,
     env: Vec<String>,
-    setup: Option<Wishes>,
+    setup: Option<SetupReport>,
     config_error: Option<String>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Wishes {
-    endpoints: Vec<Wish>,
+struct SetupReport {
+    endpoints: Vec<EndpointReport>,
     batch_size: u32,
     concurrency: u32,
     warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Wish {
+struct EndpointReport {
     name: String,
     urls: Vec<String>,
     credentials: Vec<String>,
@@ -84,17 +84,17 @@ pub async fn run(Args { project, output }: Args) -> anyhow::Result<ExitCode> {
         exports: compiled.exports().names(),
         imports: compiled.imports(),
         env: description.env,
-        setup: started.as_ref().ok().map(|plugin| wishes(plugin.setup())),
+        setup: started.as_ref().ok().map(|plugin| setup_report(plugin.setup())),
         config_error: started.err().map(|error| error.to_string()),
     };
     output.print(&report, text)?;
     Ok(if report.config_error.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn wishes(setup: &Setup) -> Wishes {
-    let wish = |endpoint: &Endpoint| {
+fn setup_report(setup: &Setup) -> SetupReport {
+    let endpoint = |endpoint: &Endpoint| {
         let secrets = endpoint.credential.iter().flat_map(|credential| &credential.secrets);
-        Wish {
+        EndpointReport {
             name: printable(&endpoint.name),
             urls: endpoint.urls.iter().map(|url| printable(url)).collect(),
             credentials: secrets
@@ -103,8 +103,8 @@ fn wishes(setup: &Setup) -> Wishes {
                 .collect(),
         }
     };
-    Wishes {
-        endpoints: setup.endpoints.iter().map(wish).collect(),
+    SetupReport {
+        endpoints: setup.endpoints.iter().map(endpoint).collect(),
         batch_size: setup.batch_size,
         concurrency: setup.concurrency,
         warnings: setup.warnings.clone(),
@@ -135,9 +135,9 @@ fn text(report: &Report) -> String {
     ];
     if let Some(setup) = &report.setup {
         rows.push(("Batches", format!("of {}, {} at once", setup.batch_size, setup.concurrency)));
-        for wish in &setup.endpoints {
-            rows.push(("Endpoint", format!("{} {}", wish.name, wish.urls.join(", "))));
-            rows.push(("  Credentials", wish.credentials.join(", ")));
+        for endpoint in &setup.endpoints {
+            rows.push(("Endpoint", format!("{} {}", endpoint.name, endpoint.urls.join(", "))));
+            rows.push(("  Credentials", endpoint.credentials.join(", ")));
         }
         rows.extend(setup.warnings.iter().map(|warning| ("Warning", warning.clone())));
     }

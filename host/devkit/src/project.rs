@@ -95,7 +95,8 @@ impl Project {
         let whole = path.canonicalize().with_context(|| path.display().to_string())?;
         if !whole.is_dir() {
             // `team/plugin.wasm` is called `team`, and `team.wasm.gz` too.
-            let named = whole.parent().filter(|_| whole.ends_with(COMPONENT)).unwrap_or(&whole);
+            let named =
+                if whole.ends_with(COMPONENT) { whole.parent().unwrap_or(&whole) } else { &whole };
             let name = named.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
             return Ok(Self { name, ..bare });
         }

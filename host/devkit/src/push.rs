@@ -56,9 +56,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let connector = Connector::new(None, String::new());
     let pushing = oci::push(code.unpack()?.into(), &destination, login, plain_http, &connector);
     let pushed = progress::during(format!("Pushing {size} to {repository}"), pushing).await;
-    let source = pushed.map_err(|error| match error.is::<oci::Refused>() {
-        true => anyhow::anyhow!("{error:#}; run `docker login {}`", repository.registry()),
-        false => error,
+    let source = pushed.map_err(|error| {
+        if error.is::<oci::Refused>() {
+            anyhow::anyhow!("{error:#}; run `docker login {}`", repository.registry())
+        } else {
+            error
+        }
     });
     let source = source.with_context(|| format!("cannot push to {repository}"))?.to_string();
 

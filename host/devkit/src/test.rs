@@ -20,11 +20,11 @@ use wasm_ccm_contract::{Endpoint, Failure, Purpose, Query, Subject, Verdict};
 use wasm_ccm_contract::{LoadError, Transport};
 use wasm_ccm_egress::Connector;
 use wasm_ccm_kube::node::Node;
-use wasm_ccm_plugins::checked::machine::Verdict as CheckedVerdict;
+use wasm_ccm_plugins::checked::machine::Lookup;
 use wasm_ccm_plugins::checked::outcome::{Author, Outcome as CheckedOutcome};
 use wasm_ccm_sandbox::{Compiled, Inputs, Plugin, Sandbox};
 
-use self::answer::{Answer, Difference, Machine};
+use self::answer::{Difference, Machine, PluginOutput};
 use self::traffic::Traffic;
 use crate::project::{Project, ProjectArgs, read_yaml};
 
@@ -77,7 +77,7 @@ struct Case {
     role: Option<Role>,
     #[serde(default)]
     instance: Machine,
-    expect: Answer,
+    expect: PluginOutput,
 }
 
 #[derive(Serialize)]
@@ -88,7 +88,7 @@ struct CaseResult {
     differences: Vec<Difference>,
     /// Requests that the traffic file has no answer to.
     unanswered: Vec<String>,
-    actual: Answer,
+    actual: PluginOutput,
 }
 
 struct Runner {
@@ -195,7 +195,7 @@ impl Runner {
         }
     }
 
-    async fn ask(&self, plugin: &Plugin, case: &Case) -> anyhow::Result<Answer> {
+    async fn ask(&self, plugin: &Plugin, case: &Case) -> anyhow::Result<PluginOutput> {
         let usual = if plugin.exports().policy { Role::Policy } else { Role::Instances };
         let role = case.role.unwrap_or(usual);
         ensure!(self.grant.roles.contains(&role), "add {role} to the roles in grant.yaml");
@@ -214,7 +214,7 @@ impl Runner {
                     if role == Role::Lifecycle { Purpose::Lifecycle } else { Purpose::Describe };
                 let query = Query { purpose, alone: true, max_age_ms: 0, options: Vec::new() };
                 only(plugin.lookup(&query, &[node]).await).and_then(|verdict: Verdict| {
-                    CheckedVerdict::check(verdict.clone(), author)?;
+                    Lookup::check(verdict.clone(), author)?;
                     Ok(verdict.into())
                 })
             }
@@ -222,7 +222,7 @@ impl Runner {
                 bail!("a case is about a node, so its role is policy, instances or lifecycle")
             }
         };
-        Ok(answer.unwrap_or_else(Answer::from))
+        Ok(answer.unwrap_or_else(PluginOutput::from))
     }
 }
 
@@ -230,9 +230,9 @@ fn only<T>(answers: Result<Vec<T>, Failure>) -> Result<T, Failure> {
     answers?.pop().ok_or_else(|| Failure::permanent("the plugin gave no answer"))
 }
 
-fn not_granted(Denial { wish, field, entry, .. }: Denial) -> LoadError {
+fn not_granted(Denial { action, field, entry, .. }: Denial) -> LoadError {
     LoadError::Invalid(printable(&format!(
-        "{wish} is not granted: add {entry:?} to {field} in grant.yaml"
+        "{action} is not granted: add {entry:?} to {field} in grant.yaml"
     )))
 }
 

@@ -75,20 +75,20 @@ pub struct Token {
 }
 
 impl Credential {
-    pub fn grant(plugin: &str, wish: &Endpoint, grant: &Grant) -> Result<Self, LoadError> {
+    pub fn grant(plugin: &str, wanted: &Endpoint, grant: &Grant) -> Result<Self, LoadError> {
         let granted = GrantedUrls::new(plugin, grant)?;
         let urls: Vec<_> =
-            wish.urls.iter().map(|url| granted.admit(url)).collect::<Result<_, _>>()?;
-        let (kind, mut parts) = match &wish.credential {
+            wanted.urls.iter().map(|url| granted.admit(url)).collect::<Result<_, _>>()?;
+        let (kind, mut parts) = match &wanted.credential {
             None => (Kind::None, Vec::new()),
             Some(credential) => kind_and_parts(plugin, credential, grant, &granted)?,
         };
-        let insecure = match option(&wish.options, "insecure") {
+        let insecure = match option(&wanted.options, "insecure") {
             None | Some("false") => false,
             Some("true") => true,
             Some(_) => return Err(LoadError::Invalid("insecure must be true or false".into())),
         };
-        let ca = option(&wish.options, "ca")
+        let ca = option(&wanted.options, "ca")
             .map(|source| Part::grant(plugin, "ca", &[source.to_owned()], grant))
             .transpose()?;
         if matches!(kind, Kind::Talos) {
@@ -107,7 +107,7 @@ impl Credential {
         {
             return Err(LoadError::Denied(Denial {
                 plugin: plugin.into(),
-                wish: "sending a credential to a server that only the plugin vouches for".into(),
+                action: "sending a credential to a server that only the plugin vouches for".into(),
                 field: "credentials",
                 entry: INSECURE.into(),
             }));
@@ -126,7 +126,7 @@ impl Credential {
             return talos::link(connector, material, &self.urls, &self.granted);
         }
         let trust = if self.insecure {
-            Trust::Anyone
+            Trust::AcceptAnyCertificate
         } else if material.0.contains_key("ca") {
             Trust::from_pem(material.text("ca")?).map_err(|why| material.unusable("ca", why))?
         } else {
@@ -173,18 +173,18 @@ impl Credential {
 
 fn kind_and_parts(
     plugin: &str,
-    wish: &wasm_ccm_contract::Credential,
+    wanted: &wasm_ccm_contract::Credential,
     grant: &Grant,
     granted: &GrantedUrls,
 ) -> Result<(Kind, Vec<Part>), LoadError> {
-    let (kind, needed, optional): (_, &[&str], &[&str]) = match wish.kind.as_str() {
+    let (kind, needed, optional): (_, &[&str], &[&str]) = match wanted.kind.as_str() {
         "bearer" => (Kind::Bearer, &["token"], &[]),
         "basic" => (Kind::Basic, &["username", "password"], &[]),
         "proxmox-token" => (Kind::ProxmoxToken, &["id", "secret"], &[]),
         "proxmox-password" => (Kind::ProxmoxPassword, &["username", "password"], &[]),
         "talos" => (Kind::Talos, &["config"], &[]),
         "google" => {
-            let token_url = option(&wish.options, "token-url").map(|url| granted.admit(url));
+            let token_url = option(&wanted.options, "token-url").map(|url| granted.admit(url));
             (Kind::Google { token_url: token_url.transpose()? }, &["key"], &["token-body"])
         }
         other => {
@@ -194,14 +194,16 @@ fn kind_and_parts(
             )));
         }
     };
-    let count = |name: &&str| wish.secrets.iter().filter(|secret| secret.name == *name).count();
+    let count = |name: &&str| wanted.secrets.iter().filter(|secret| secret.name == *name).count();
     let known = needed.len() + optional.iter().filter(|name| count(name) == 1).count();
-    if needed.iter().any(|name| count(name) != 1) || wish.secrets.len() != known {
-        let (kind, needed) = (&wish.kind, needed.join(" and "));
+    if needed.iter().any(|name| count(name) != 1) || wanted.secrets.len() != known {
+        let (kind, needed) = (&wanted.kind, needed.join(" and "));
         return Err(LoadError::Invalid(format!("a {kind} credential has the secrets {needed}")));
     }
-    let parts =
-        wish.secrets.iter().map(|secret| Part::grant(plugin, &secret.name, &secret.sources, grant));
+    let parts = wanted
+        .secrets
+        .iter()
+        .map(|secret| Part::grant(plugin, &secret.name, &secret.sources, grant));
     let parts: Vec<_> = parts.collect::<Result<_, _>>()?;
     // It is posted as it is, so a granted key file or talosconfig would leave the host as one.
     if parts.iter().any(|part| part.name == "token-body" && part.is_operators()) {

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use url::{Origin, Url};
-use wasm_ccm_contract::buffers::{Buffers, NoRoom};
+use wasm_ccm_contract::buffers::{Buffers, BuffersFull};
 
 use crate::tls::Tls;
 use crate::{Connector, proxy};
@@ -86,7 +86,7 @@ pub enum ExchangeError {
     #[error("the reply is larger than {0} bytes")]
     TooLarge(usize),
     #[error(transparent)]
-    NoRoom(#[from] NoRoom),
+    BuffersFull(#[from] BuffersFull),
 }
 
 type ClientKey = (Origin, Option<IpAddr>, Protocol);

@@ -34,7 +34,7 @@ pub async fn pull(
     if entries.is_empty() {
         return Err(LoadError::Denied(Denial {
             plugin: plugin.into(),
-            wish: format!("pulling from {repository}"),
+            action: format!("pulling from {repository}"),
             field: "registries",
             entry: repository.to_string(),
         }));

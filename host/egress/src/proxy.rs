@@ -58,7 +58,10 @@ fn excepts(rule: &str, url: &Url) -> bool {
         Some((name, listed)) => (name, listed.parse().ok() == port),
         None => (rule.as_str(), true),
     };
-    let Some(host) = url.domain().filter(|_| same_port && !name.is_empty()) else { return false };
+    if !same_port || name.is_empty() {
+        return false;
+    }
+    let Some(host) = url.domain() else { return false };
     match name.strip_prefix("*.").or_else(|| name.strip_prefix('.')) {
         Some(parent) => host.ends_with(&format!(".{parent}")),
         None => host == name || host.ends_with(&format!(".{name}")),

@@ -38,19 +38,19 @@ pub async fn skip(seconds: u64) {
 pub type Body = UnsyncBoxBody<Bytes, Infallible>;
 pub type Seen = Arc<Request<String>>;
 
-pub enum Answer {
+pub enum Behavior {
     Reply(Response<Body>),
     Hang,
     HangUp,
 }
 
-pub fn reply(status: u16, headers: &[(&'static str, &str)], body: impl Into<Bytes>) -> Answer {
+pub fn reply(status: u16, headers: &[(&'static str, &str)], body: impl Into<Bytes>) -> Behavior {
     let mut response = Response::new(Full::new(body.into()).boxed_unsync());
     *response.status_mut() = status.try_into().unwrap();
     for &(name, value) in headers {
         response.headers_mut().append(name, value.parse().unwrap());
     }
-    Answer::Reply(response)
+    Behavior::Reply(response)
 }
 
 pub fn header<'a>(request: &'a Request<String>, name: &str) -> &'a str {
@@ -65,17 +65,17 @@ pub struct Server {
     seen: Arc<Mutex<Vec<Seen>>>,
 }
 
-type Handler = Arc<dyn Fn(&Request<String>) -> Answer + Send + Sync>;
+type Handler = Arc<dyn Fn(&Request<String>) -> Behavior + Send + Sync>;
 
 impl Server {
     pub async fn start(
-        handle: impl Fn(&Request<String>) -> Answer + Send + Sync + 'static,
+        handle: impl Fn(&Request<String>) -> Behavior + Send + Sync + 'static,
     ) -> Self {
         Self::listen(Arc::new(handle), false).await
     }
 
     pub async fn with_tls(
-        handle: impl Fn(&Request<String>) -> Answer + Send + Sync + 'static,
+        handle: impl Fn(&Request<String>) -> Behavior + Send + Sync + 'static,
     ) -> Self {
         Self::listen(Arc::new(handle), true).await
     }
@@ -128,9 +128,9 @@ async fn serve(
                 Arc::new(Request::from_parts(head, String::from_utf8_lossy(&body).into()));
             seen.lock().push(request.clone());
             match handle(&request) {
-                Answer::Reply(response) => Ok(response),
-                Answer::Hang => std::future::pending().await,
-                Answer::HangUp => Err("hung up"),
+                Behavior::Reply(response) => Ok(response),
+                Behavior::Hang => std::future::pending().await,
+                Behavior::HangUp => Err("hung up"),
             }
         }
     });

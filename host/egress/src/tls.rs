@@ -23,7 +23,7 @@ pub enum Trust {
     #[default]
     Public,
     Only(Arc<RootCertStore>),
-    Anyone,
+    AcceptAnyCertificate,
 }
 
 impl Trust {
@@ -51,7 +51,9 @@ impl Tls {
             _ if !shakes_hands => builder.with_root_certificates(RootCertStore::empty()),
             Trust::Public => builder.with_root_certificates(PUBLIC_ROOTS.clone()),
             Trust::Only(roots) => builder.with_root_certificates(roots.clone()),
-            Trust::Anyone => builder.dangerous().with_custom_certificate_verifier(Arc::new(Anyone)),
+            Trust::AcceptAnyCertificate => {
+                builder.dangerous().with_custom_certificate_verifier(Arc::new(AcceptAnyCertificate))
+            }
         };
         Ok(match self.identity.clone() {
             Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
@@ -61,9 +63,9 @@ impl Tls {
 }
 
 #[derive(Debug)]
-struct Anyone;
+struct AcceptAnyCertificate;
 
-impl ServerCertVerifier for Anyone {
+impl ServerCertVerifier for AcceptAnyCertificate {
     fn verify_server_cert(
         &self,
         _: &CertificateDer<'_>,

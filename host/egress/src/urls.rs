@@ -33,8 +33,8 @@ impl GrantedUrls {
             return Ok(url);
         }
         let entry = url.as_str().trim_end_matches('/').to_owned();
-        let wish = format!("the URL {entry}");
-        Err(Denial { plugin: self.plugin.clone(), wish, field: "urls", entry }.into())
+        let action = format!("the URL {entry}");
+        Err(Denial { plugin: self.plugin.clone(), action, field: "urls", entry }.into())
     }
 }
 

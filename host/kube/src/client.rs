@@ -72,7 +72,7 @@ pub fn fenced(client: &kube::Client, fence: Fence) -> kube::Client {
 }
 
 /// Whether the fence stopped this request. One that it cancelled may still have been stored.
-pub fn is_fenced(error: &kube::Error) -> bool {
+pub(crate) fn is_fenced(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Service(cause) if cause.is::<Fenced>())
 }
 
@@ -95,7 +95,7 @@ pub fn describe(error: &kube::Error) -> String {
     })
 }
 
-type Reply = Response<Either<Full<Bytes>, Incoming>>;
+type ApiResponse = Response<Either<Full<Bytes>, Incoming>>;
 
 struct Api {
     host: String,
@@ -104,7 +104,7 @@ struct Api {
 }
 
 impl Api {
-    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Reply, BoxError> {
+    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<ApiResponse, BoxError> {
         let (head, body) = request.into_parts();
         let body = body.collect_bytes().await?;
         let _turn = self.pacing.turn(Lane::of(&head.uri), &head.method).await;
@@ -130,7 +130,7 @@ impl Api {
         }
     }
 
-    async fn attempt(&self, head: &Parts, body: Bytes) -> Result<Reply, BoxError> {
+    async fn attempt(&self, head: &Parts, body: Bytes) -> Result<ApiResponse, BoxError> {
         let reply = self.connection.send(Request::from_parts(head.clone(), body.into())).await?;
         let is_watch = head.uri.query().is_some_and(|q| q.split('&').any(|p| p == "watch=true"));
         if is_watch && reply.status().is_success() {
@@ -150,7 +150,7 @@ impl Api {
 }
 
 /// How long to leave a server alone that says it is busy.
-fn retry_delay(reply: &Reply) -> Option<Duration> {
+fn retry_delay(reply: &ApiResponse) -> Option<Duration> {
     let (status, asked) = (reply.status(), reply.headers().get(header::RETRY_AFTER));
     let is_busy =
         status == StatusCode::TOO_MANY_REQUESTS || (status.is_server_error() && asked.is_some());

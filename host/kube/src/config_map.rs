@@ -50,7 +50,7 @@ pub fn watch_labelled(
     watch::watch(client, query, health)
 }
 
-pub fn watch_one(
+pub(crate) fn watch_one(
     client: kube::Client,
     namespace: &str,
     name: &str,

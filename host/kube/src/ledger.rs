@@ -187,9 +187,10 @@ impl Ledger {
             let value = value(&lease)?;
             lease.metadata.annotations.get_or_insert_default().insert(annotation(section), value);
             // With its version, so that a late write of an earlier leader cannot land on ours.
-            let written = match exists {
-                true => api.replace(&self.name(), &params, &lease).await,
-                false => api.create(&params, &self.new_lease(lease.metadata.annotations)).await,
+            let written = if exists {
+                api.replace(&self.name(), &params, &lease).await
+            } else {
+                api.create(&params, &self.new_lease(lease.metadata.annotations)).await
             };
             let refetched = match written {
                 Ok(lease) => {

@@ -14,6 +14,7 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 use wasm_ccm_base::health::Health;
 use wasm_ccm_base::intern::{Text, TextMap};
+use wasm_ccm_contract as contract;
 
 use self::managed::{Kind, Managed};
 use crate::watch::{self, Store, Watched};
@@ -190,21 +191,21 @@ impl Node {
     }
 
     /// The Node as `plugin` is shown it.
-    pub fn to_contract(&self, plugin: &str) -> wasm_ccm_contract::Node {
+    pub fn to_contract(&self, plugin: &str) -> contract::Node {
         let shown = |map: &TextMap| {
             let pairs = map.iter().filter(|(key, _)| !keys::is_record(key));
             pairs.map(|(key, value)| (String::from(&**key), String::from(&**value))).collect()
         };
-        let taint = |taint: &Taint| wasm_ccm_contract::Taint {
+        let taint = |taint: &Taint| contract::Taint {
             key: taint.key.to_string(),
             value: taint.value.to_string(),
             effect: match taint.effect {
-                Effect::NoSchedule => wasm_ccm_contract::Effect::NoSchedule,
-                Effect::PreferNoSchedule => wasm_ccm_contract::Effect::PreferNoSchedule,
-                Effect::NoExecute => wasm_ccm_contract::Effect::NoExecute,
+                Effect::NoSchedule => contract::Effect::NoSchedule,
+                Effect::PreferNoSchedule => contract::Effect::PreferNoSchedule,
+                Effect::NoExecute => contract::Effect::NoExecute,
             },
         };
-        wasm_ccm_contract::Node {
+        contract::Node {
             name: self.name.to_string(),
             uid: self.uid.to_string(),
             created_ms: self.created_ms,
@@ -231,7 +232,7 @@ impl Node {
 
     /// The instance ID that `plugin` first reported. Initializing a Node again starts afresh.
     pub fn recorded_instance(&self, plugin: &str) -> Option<Text> {
-        self.managed().plugins.remove(plugin)?.instance.filter(|_| self.is_initialized())
+        if self.is_initialized() { self.managed().plugins.remove(plugin)?.instance } else { None }
     }
 }
 
@@ -266,18 +267,18 @@ impl Address {
     }
 
     pub fn ip(&self) -> Option<IpAddr> {
-        self.value.parse().ok().filter(|_| self.kind.is_ip())
+        if self.kind.is_ip() { self.value.parse().ok() } else { None }
     }
 
-    pub fn to_contract(&self, verified: bool) -> wasm_ccm_contract::Address {
+    pub fn to_contract(&self, verified: bool) -> contract::Address {
         let kind = match self.kind {
-            AddressKind::Hostname => wasm_ccm_contract::AddressKind::Hostname,
-            AddressKind::InternalIP => wasm_ccm_contract::AddressKind::InternalIp,
-            AddressKind::ExternalIP => wasm_ccm_contract::AddressKind::ExternalIp,
-            AddressKind::InternalDNS => wasm_ccm_contract::AddressKind::InternalDns,
-            AddressKind::ExternalDNS => wasm_ccm_contract::AddressKind::ExternalDns,
+            AddressKind::Hostname => contract::AddressKind::Hostname,
+            AddressKind::InternalIP => contract::AddressKind::InternalIp,
+            AddressKind::ExternalIP => contract::AddressKind::ExternalIp,
+            AddressKind::InternalDNS => contract::AddressKind::InternalDns,
+            AddressKind::ExternalDNS => contract::AddressKind::ExternalDns,
         };
-        wasm_ccm_contract::Address { kind, value: self.value.to_string(), verified }
+        contract::Address { kind, value: self.value.to_string(), verified }
     }
 }
 

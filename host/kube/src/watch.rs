@@ -115,7 +115,7 @@ impl<T: Watched> Store<T> {
     }
 
     /// Whether a whole list has been read. It stays true; see [`Self::last_error`] for staleness.
-    pub fn is_synced(&self) -> bool {
+    pub(crate) fn is_synced(&self) -> bool {
         *self.shared.synced.borrow()
     }
 

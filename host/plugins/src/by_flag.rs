@@ -73,7 +73,8 @@ fn has_transformations(config: &str) -> bool {
     )
 }
 
-/// Whoever edits the file may set the host's flags too.
+/// Covers every key, since whoever edits the file may set the host's flags too. A grant that
+/// followed the file would take keys from the last good rules while a broken edit is refused.
 fn rules_grant() -> Grant {
     let Grant { labels, annotations, taints, overrides, .. } = Grant::unrestricted();
     Grant { labels, annotations, taints, overrides, ..Grant::default() }

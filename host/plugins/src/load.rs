@@ -191,8 +191,8 @@ fn check_trust(
     } else if was_trusted {
         Ok(Trust::Former)
     } else {
-        let (plugin, wish) = (name.to_owned(), format!("running the code {identity}"));
-        Err(Denial { plugin, wish, field: "trust", entry: identity }.into())
+        let (plugin, action) = (name.to_owned(), format!("running the code {identity}"));
+        Err(Denial { plugin, action, field: "trust", entry: identity }.into())
     }
 }
 
@@ -210,7 +210,7 @@ fn roles(
     };
     let denied = |role: Role| Denial {
         plugin: name.to_owned(),
-        wish: format!("the role {role}"),
+        action: format!("the role {role}"),
         field: "roles",
         entry: role.to_string(),
     };

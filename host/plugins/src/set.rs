@@ -13,12 +13,12 @@ use tokio::time::Instant;
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_config::HostConfig;
 use wasm_ccm_config::grant::{Grant, Override, Role};
-use wasm_ccm_contract::Failure;
+use wasm_ccm_contract::{self as contract, Failure};
 use wasm_ccm_kube::install::Install;
 use wasm_ccm_kube::node::Node;
 
 pub use self::canary::Canary;
-use crate::checked::machine::{Machine, Verdict};
+use crate::checked::machine::{Lookup, Machine};
 use crate::checked::outcome::{Author, Outcome};
 use crate::manifest::Manifest;
 
@@ -99,10 +99,10 @@ impl PluginSet {
 
     /// The lifecycle providers in the order in which they are asked. Those that do not describe
     /// nodes come first, since that is what they were added for.
-    pub fn judges(&self) -> Vec<&Entry> {
-        let mut judges: Vec<&Entry> = self.with_role(Role::Lifecycle).collect();
-        judges.sort_by_key(|judge| judge.has(Role::Instances));
-        judges
+    pub fn lifecycle_providers(&self) -> Vec<&Entry> {
+        let mut lifecycle_providers: Vec<&Entry> = self.with_role(Role::Lifecycle).collect();
+        lifecycle_providers.sort_by_key(|provider| provider.has(Role::Instances));
+        lifecycle_providers
     }
 
     /// Whether no other provider could claim a node.
@@ -246,12 +246,12 @@ impl Running {
     /// One call, with checked output. The outer error is of the call as a whole.
     pub async fn lookup(
         &self,
-        query: &wasm_ccm_contract::Query,
+        query: &contract::Query,
         nodes: impl Iterator<Item = &Node>,
-    ) -> Result<Vec<Result<Verdict, Failure>>, Failure> {
+    ) -> Result<Vec<Result<Lookup, Failure>>, Failure> {
         let nodes: Vec<_> = nodes.map(|node| node.to_contract(&self.name)).collect();
         let verdicts = self.plugin.lookup(query, &nodes).await?;
-        Ok(verdicts.into_iter().map(|verdict| Verdict::check(verdict, self.author())).collect())
+        Ok(verdicts.into_iter().map(|verdict| Lookup::check(verdict, self.author())).collect())
     }
 
     /// One call, with checked output. The outer error is of the call as a whole.
@@ -259,7 +259,7 @@ impl Running {
         &self,
         subjects: &[(&Node, &Machine)],
     ) -> Result<Vec<Result<Arc<Outcome>, Failure>>, Failure> {
-        let subject = |(node, machine): &(&Node, &Machine)| wasm_ccm_contract::Subject {
+        let subject = |(node, machine): &(&Node, &Machine)| contract::Subject {
             node: node.to_contract(&self.name),
             instance: machine.to_contract(),
         };

@@ -5,6 +5,6 @@ pub mod registry;
 pub mod saved;
 mod slot;
 pub mod sources;
-pub mod status;
+mod status;
 mod supervisor;
 pub mod trial;

@@ -19,7 +19,7 @@ use wasm_ccm_plugins::set::{Entry, PluginSet};
 use wasm_ccm_plugins::version::Version;
 
 use crate::saved::Saved;
-use crate::slot::{FIRST_LOAD, Surroundings};
+use crate::slot::{FIRST_LOAD, SlotContext};
 use crate::sources::Sources;
 use crate::supervisor;
 
@@ -58,14 +58,14 @@ impl Registry {
             leader: watch::Sender::new(None),
             stores: sources.maps.clone().zip(saved.clone()),
         };
-        let around = Surroundings {
+        let context = SlotContext {
             loader: registry.loader.clone(),
             ledger: registry.ledger.clone(),
             saved,
             set: registry.set.clone(),
             leader: registry.leader.subscribe(),
         };
-        supervisor::start(sources, around, preloaded);
+        supervisor::start(sources, context, preloaded);
         Ok(registry)
     }
 

@@ -115,7 +115,7 @@ impl Saved {
 
     /// Whether the plugin last ran under a host that sealed no records on Nodes. Such a host did
     /// not name its install either.
-    pub fn is_from_before_seals(&self, plugin: &str) -> bool {
+    pub(crate) fn is_from_before_seals(&self, plugin: &str) -> bool {
         self.status_map(plugin).is_some_and(|map| annotation(&map, INSTALL).is_none())
     }
 
@@ -128,13 +128,13 @@ impl Saved {
     }
 
     /// The digest of the version that the operator has gone back to from `wanted`.
-    pub fn rollback_target(&self, plugin: &str, wanted: &str) -> Option<String> {
+    pub(crate) fn rollback_target(&self, plugin: &str, wanted: &str) -> Option<String> {
         let map = self.status_map(plugin)?;
         let (from, to) = annotation(&map, ROLLBACK_ANNOTATION)?.split_once(' ')?;
         (from == wanted).then(|| to.to_owned())
     }
 
-    pub fn is_promoted(&self, plugin: &str, digest: &str) -> bool {
+    pub(crate) fn is_promoted(&self, plugin: &str, digest: &str) -> bool {
         self.status_map(plugin)
             .is_some_and(|it| annotation(&it, PROMOTE_ANNOTATION) == Some(digest))
     }

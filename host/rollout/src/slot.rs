@@ -1,9 +1,10 @@
 //! The life of one plugin name: which version runs, and whether the next one may.
 //!
-//! Each name has a task of its own, so a slow pull or compile holds up no other plugin.
+//! [`version_state`] has the way of one version. Each name has a task of its own, so a slow pull or compile holds up no other plugin.
 
 mod canary;
 mod report;
+mod version_state;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,24 +17,20 @@ use wasm_ccm_config::grant::Grant;
 use wasm_ccm_contract::LoadError;
 use wasm_ccm_controllers::guard;
 use wasm_ccm_controllers::leader::Leader;
-use wasm_ccm_controllers::trial_result::Finding;
 use wasm_ccm_kube::ledger::Ledger;
 use wasm_ccm_plugins::load::{Loaded, Loader, Trust};
 use wasm_ccm_plugins::set::Canary;
 use wasm_ccm_plugins::set::{Entry, PluginSet};
-use wasm_ccm_plugins::version::{FORCE_ANNOTATION, Version};
+use wasm_ccm_plugins::version::Version;
 
 use crate::metrics::{self, Series};
-use crate::saved::{Interrupted, Saved, State, Status};
+use crate::saved::{Saved, State, Status};
 use crate::status::CanaryStatus;
-use crate::trial;
 
 /// How long new nodes wait for the first load of a plugin that they could open without.
 pub const FIRST_LOAD: Duration = Duration::from_secs(10);
 /// How often the state is brought up to date when nothing prompts it.
 const TICK: Duration = Duration::from_secs(2);
-/// A version that failed its trial gets another, since the nodes may have changed.
-const NEXT_TRIAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Wanted {
@@ -43,7 +40,7 @@ pub struct Wanted {
 
 /// What all slots share.
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct SlotContext {
     pub loader: Loader,
     pub ledger: Ledger,
     pub saved: Option<Saved>,
@@ -52,7 +49,7 @@ pub struct Surroundings {
 }
 
 pub struct Slot {
-    around: Surroundings,
+    context: SlotContext,
     wanted: Wanted,
     /// The operator's own flags need no trial at start, and their file is not saved: it may hold secrets.
     by_flag: bool,
@@ -68,20 +65,21 @@ pub struct Slot {
     canary_status: Option<CanaryStatus>,
     canary: Option<Arc<Canary>>,
     /// Why `good` does not run.
-    stopped: Option<Setback>,
+    stopped: Option<Blocker>,
     /// Why the version that should run has not been accepted.
-    held_back: Option<Setback>,
+    held_back: Option<Blocker>,
     /// Whether this replica led at the last look. Only a leader trusts itself over the cluster.
     led: bool,
     backoff: Backoff,
     series: Series,
     save_problem: Option<String>,
     /// What the operator has been told, so that each is said once.
-    told_held: Option<guard::Hold>,
-    told_shared: bool,
+    reported_hold: Option<guard::Hold>,
+    reported_other_install: bool,
 }
 
-struct Setback {
+/// Why a version does not run, and when to try it again.
+struct Blocker {
     digest: Arc<str>,
     state: State,
     problem: String,
@@ -90,7 +88,7 @@ struct Setback {
     grant: Arc<Grant>,
 }
 
-impl Setback {
+impl Blocker {
     fn blocks(&self, version: &Version) -> bool {
         self.digest == version.digest && self.retry_at.is_none_or(|at| Instant::now() < at)
     }
@@ -99,7 +97,7 @@ impl Setback {
 impl Slot {
     /// `running` is given for a plugin named by flag that has been loaded already.
     pub fn new(
-        around: Surroundings,
+        context: SlotContext,
         wanted: Wanted,
         by_flag: bool,
         running: Option<Loaded>,
@@ -107,7 +105,7 @@ impl Slot {
     ) -> Self {
         Self {
             good: running.as_ref().map(|loaded| loaded.version.clone()),
-            around,
+            context,
             wanted,
             by_flag,
             removed,
@@ -122,14 +120,14 @@ impl Slot {
             backoff: Backoff::new(Duration::from_millis(500), Duration::from_secs(30)),
             series: Series::default(),
             save_problem: None,
-            told_held: None,
-            told_shared: false,
+            reported_hold: None,
+            reported_other_install: false,
         }
     }
 
-    /// `poke` says that what is saved for this name has changed.
-    pub async fn run(mut self, mut changes: watch::Receiver<Wanted>, poke: Arc<Notify>) {
-        let mut leader = self.around.leader.clone();
+    /// `saved_changed` says that what is saved for this name has changed.
+    pub async fn run(mut self, mut changes: watch::Receiver<Wanted>, saved_changed: Arc<Notify>) {
+        let mut leader = self.context.leader.clone();
         loop {
             leader.mark_unchanged();
             let round = async {
@@ -137,17 +135,17 @@ impl Slot {
                 self.publish();
                 self.record_trust();
                 let _ = self.save(self.status(), self.good.clone()).await;
-                self.tell_news();
+                self.report_changes();
                 let retries = [&self.stopped, &self.held_back]
                     .into_iter()
                     .flatten()
-                    .filter_map(|setback| setback.retry_at);
+                    .filter_map(|blocker| blocker.retry_at);
                 let next = retries
                     .filter(|at| *at > Instant::now())
                     .fold(Instant::now() + TICK, Instant::min);
                 tokio::select! {
                     () = tokio::time::sleep_until(next) => {}
-                    () = poke.notified() => {}
+                    () = saved_changed.notified() => {}
                     Ok(()) = leader.changed() => {}
                 }
             };
@@ -164,8 +162,8 @@ impl Slot {
 
     fn want(&mut self, wanted: Wanted) {
         // Whatever changed, a force annotation too, earns every version another try.
-        for setback in [&mut self.stopped, &mut self.held_back].into_iter().flatten() {
-            setback.retry_at = Some(Instant::now());
+        for blocker in [&mut self.stopped, &mut self.held_back].into_iter().flatten() {
+            blocker.retry_at = Some(Instant::now());
         }
         self.backoff.reset();
         self.wanted = wanted;
@@ -176,7 +174,12 @@ impl Slot {
     }
 
     fn leader(&self) -> Option<Leader> {
-        self.around.leader.borrow().clone().filter(|leader| leader.term.fence.check().is_ok())
+        self.context.leader.borrow().clone().filter(|leader| leader.term.fence.check().is_ok())
+    }
+
+    /// The leader, once this slot has read what its predecessor saved.
+    fn caught_up_leader(&self) -> Option<Leader> {
+        if self.led { self.leader() } else { None }
     }
 
     /// May be cancelled at any `await`: every step is redone from the fields.
@@ -185,85 +188,14 @@ impl Slot {
         self.follow_cluster();
         // What was found as a standby had no Event, and will not be found again.
         if self.led && !led {
-            self.stopped.iter().for_each(|setback| self.tell_stopped(setback));
-            self.held_back.iter().for_each(|setback| self.tell_held_back(setback));
+            self.stopped.iter().for_each(|blocker| self.report_stopped(blocker));
+            self.held_back.iter().for_each(|blocker| self.report_held_back(blocker));
         }
         self.run_good().await;
         self.publish();
 
         let target = self.rollback_target().unwrap_or_else(|| self.wanted.version.clone());
-        let is_outdated = self.held_back.take_if(|it| it.digest != target.digest).is_some();
-        if self.good.as_ref().is_some_and(|good| good.digest == target.digest) {
-            (self.held_back, self.candidate) = (None, None);
-            return self.end_canary();
-        }
-        if self.is_canary(&target) {
-            self.keep_canary(&target).await;
-        } else if self.canary.as_ref().is_some_and(|it| it.entry.grant != self.wanted.grant) {
-            // An earlier canary otherwise serves until this version's verdict, to spare its Nodes a detour.
-            self.end_canary();
-        }
-        if let Some(setback) = self.canary_setback(&target) {
-            self.canary = None;
-            return self.hold_back(setback);
-        }
-        let is_promoted =
-            self.around.saved.iter().any(|it| it.is_promoted(self.name(), &target.digest));
-        if (self.is_canary(&target) && !is_promoted)
-            || self.held_back.as_ref().is_some_and(|setback| setback.blocks(&target))
-        {
-            return;
-        }
-        // Whoever waits must not take the last refusal for the verdict on what comes now.
-        if is_outdated || self.held_back.as_ref().is_some_and(|it| it.grant != self.wanted.grant) {
-            let loading = Status { state: State::Loading, error: None, ..self.status() };
-            let _ = self.save(loading, self.good.clone()).await;
-        }
-        let candidate = match self.load(&target).await {
-            Ok(candidate) => self.candidate.insert(candidate).clone(),
-            Err(error) => {
-                let setback = self.setback(&target, error);
-                return self.hold_back(setback);
-            }
-        };
-        // A standby keeps the candidate warm, and runs it once the leader has saved it.
-        let Some(leader) = self.leader().filter(|_| self.led) else { return };
-        let rolls_back = target.digest != self.wanted.version.digest;
-        let canary =
-            if rolls_back || is_promoted { None } else { candidate.entry.manifest.canary.clone() };
-        // Rules that appear in the file later are a change like any other.
-        let is_first_provider =
-            self.by_flag && self.good.is_none() && candidate.entry.is_provider();
-        let finding = if rolls_back || target.is_forced() || is_first_provider {
-            Ok(Finding::Passed)
-        } else {
-            leader.term.fence.guard(trial::run(&leader, &candidate.entry, canary.as_ref())).await
-        };
-        let (state, problem, wait) = match finding {
-            Ok(Finding::Passed) => match self.accept(candidate, canary.is_some()).await {
-                Ok(()) => return,
-                Err(problem) => (
-                    State::Deferred,
-                    format!("it cannot be saved: {problem}"),
-                    self.backoff.next_delay(),
-                ),
-            },
-            Ok(Finding::Deferred(problem)) => (State::Deferred, problem, self.backoff.next_delay()),
-            Ok(Finding::Refused(problem)) => (State::Refused, problem, NEXT_TRIAL),
-            Err(_) => return,
-        };
-        let fix = match self.by_flag {
-            true => "restart the host".to_owned(),
-            false => format!("annotate its ConfigMap with {FORCE_ANNOTATION}={}", target.short()),
-        };
-        let problem = format!("{problem}; to run it anyway, {fix}");
-        self.hold_back(Setback {
-            digest: target.digest,
-            state,
-            problem,
-            retry_at: Some(Instant::now() + wait),
-            grant: self.wanted.grant.clone(),
-        });
+        self.advance(&target).await;
     }
 
     /// Takes over what the leader, or an earlier one, has accepted.
@@ -271,8 +203,10 @@ impl Slot {
         let leads = self.leader().is_some();
         let led = std::mem::replace(&mut self.led, leads);
         // What is saved under the name of a plugin that now comes by flag is another install's.
-        let follows = !(self.by_flag || (led && leads));
-        let Some(saved) = self.around.saved.as_ref().filter(|_| follows) else { return };
+        if self.by_flag || (led && leads) {
+            return;
+        }
+        let Some(saved) = &self.context.saved else { return };
         let Some(Status { current, previous, canary, .. }) = saved.status(self.name()) else {
             return;
         };
@@ -281,9 +215,10 @@ impl Slot {
         self.canary_status = canary;
         let Some(current) = current else { return };
         if self.good.as_ref().is_none_or(|good| *good.digest != *current) {
-            let version = match *self.wanted.version.digest == *current {
-                true => Some(self.wanted.version.clone()),
-                false => saved.version(self.name(), &current),
+            let version = if *self.wanted.version.digest == *current {
+                Some(self.wanted.version.clone())
+            } else {
+                saved.version(self.name(), &current)
             };
             self.good = version.or(self.good.take());
         }
@@ -291,7 +226,7 @@ impl Slot {
     }
 
     fn rollback_target(&self) -> Option<Version> {
-        let saved = self.around.saved.as_ref()?;
+        let saved = self.context.saved.as_ref()?;
         saved
             .version(self.name(), &saved.rollback_target(self.name(), &self.wanted.version.digest)?)
     }
@@ -300,19 +235,19 @@ impl Slot {
     async fn run_good(&mut self) {
         let Some(good) = self.good.clone() else { return };
         if self.running.as_ref().is_some_and(|running| running.is(&good, &self.wanted.grant))
-            || self.stopped.as_ref().is_some_and(|setback| setback.blocks(&good))
+            || self.stopped.as_ref().is_some_and(|blocker| blocker.blocks(&good))
         {
             return;
         }
         match self.load(&good).await {
             Ok(loaded) => (self.running, self.stopped) = (Some(loaded), None),
             Err(error) => {
-                let setback = self.setback(&good, error);
-                if self.stopped.as_ref().is_none_or(|known| known.problem != setback.problem) {
-                    self.tell_stopped(&setback);
+                let blocker = self.blocker(&good, error);
+                if self.stopped.as_ref().is_none_or(|known| known.problem != blocker.problem) {
+                    self.report_stopped(&blocker);
                 }
                 self.running.take_if(|running| running.entry.grant != self.wanted.grant);
-                self.stopped = Some(setback);
+                self.stopped = Some(blocker);
             }
         }
     }
@@ -324,7 +259,7 @@ impl Slot {
             None => {
                 let was_trusted = self.trusted().contains(&version.digest.to_string());
                 let (grant, running) = (&self.wanted.grant, self.running.as_ref());
-                self.around.loader.load_as(version, grant, running, was_trusted).await
+                self.context.loader.load_as(version, grant, running, was_trusted).await
             }
         }
     }
@@ -334,12 +269,12 @@ impl Slot {
         match self.leader() {
             _ if self.by_flag || self.wanted.grant.trust.is_empty() => Vec::new(),
             Some(leader) => leader.guard.trusted(self.name()),
-            None => guard::trusted(&self.around.ledger, self.name()),
+            None => guard::trusted(&self.context.ledger, self.name()),
         }
     }
 
     fn record_trust(&self) {
-        let Some(leader) = self.leader().filter(|_| self.led) else { return };
+        let Some(leader) = self.caught_up_leader() else { return };
         let (mut trusted, good) = (self.trusted(), self.good.as_ref());
         let pinned = self.running.as_ref().filter(|running| running.trust == Trust::Pinned);
         trusted.extend(pinned.map(|running| running.version.digest.to_string()));
@@ -347,14 +282,14 @@ impl Slot {
         leader.guard.set_trusted(self.name(), kept.filter(|it| trusted.contains(it)).collect());
     }
 
-    fn setback(&mut self, version: &Version, error: LoadError) -> Setback {
+    fn blocker(&mut self, version: &Version, error: LoadError) -> Blocker {
         let (state, retry_at) = match error {
             LoadError::Unavailable(_) => {
                 (State::Deferred, Some(Instant::now() + self.backoff.next_delay()))
             }
             LoadError::Denied(_) | LoadError::Invalid(_) => (State::Refused, None),
         };
-        Setback {
+        Blocker {
             digest: version.digest.clone(),
             state,
             problem: wasm_ccm_base::text::printable(&error.to_string()),
@@ -363,76 +298,42 @@ impl Slot {
         }
     }
 
-    fn hold_back(&mut self, setback: Setback) {
-        if self.canary_status.as_ref().is_some_and(|canary| *canary.version != *setback.digest) {
+    fn hold_back(&mut self, blocker: Blocker) {
+        if self.canary_status.as_ref().is_some_and(|canary| *canary.version != *blocker.digest) {
             self.end_canary();
         }
-        if self.held_back.as_ref().is_none_or(|known| known.problem != setback.problem) {
-            self.tell_held_back(&setback);
-            metrics::swap(self.name(), setback.state.name());
+        if self.held_back.as_ref().is_none_or(|known| known.problem != blocker.problem) {
+            self.report_held_back(&blocker);
+            metrics::swap(self.name(), blocker.state.name());
         }
-        self.held_back = Some(setback);
-    }
-
-    async fn accept(&mut self, candidate: Loaded, as_canary: bool) -> Result<(), Interrupted> {
-        if as_canary {
-            return self.accept_canary(&candidate).await;
-        }
-        let previous = self.good.as_ref().map(|good| good.digest.to_string());
-        // Saved first, so that a successor does not undo what this version is about to write.
-        let saved = Status {
-            current: Some(candidate.version.digest.to_string()),
-            previous: previous.clone(),
-            ..self.status()
-        };
-        let saved = Status { state: State::Loading, error: None, canary: None, ..saved };
-        let written = self.save(saved, Some(candidate.version.clone())).await;
-        // Where saving is forbidden, swaps must still work.
-        if let Some(interrupted) = written.err().and_then(|error| error.downcast().ok())
-            && !(self.by_flag || self.running.is_none() || candidate.version.is_forced())
-        {
-            return Err(interrupted);
-        }
-        metrics::swap(self.name(), "accepted");
-        let loaded = format!(
-            "version {} ({}) is running",
-            candidate.version.short(),
-            candidate.entry.manifest.source
-        );
-        self.tell(true, "PluginLoaded", &loaded);
-        candidate.warnings().iter().for_each(|warning| self.tell(false, "PluginWarning", warning));
-        (self.previous, self.good) = (previous, Some(candidate.version.clone()));
-        (self.running, self.candidate, self.stopped, self.held_back) =
-            (Some(candidate), None, None, None);
-        self.end_canary();
-        Ok(())
+        self.held_back = Some(blocker);
     }
 
     /// Hands the controllers what runs now.
     fn publish(&mut self) {
-        let setback = self.held_back.as_ref().or(self.stopped.as_ref());
-        self.around.set.send_if_modified(|set| {
-            let Some(old) = set.get(self.name()).filter(|_| !self.removed.is_cancelled()) else {
+        let blocker = self.held_back.as_ref().or(self.stopped.as_ref());
+        self.context.set.send_if_modified(|set| {
+            if self.removed.is_cancelled() {
                 return false;
-            };
+            }
+            let Some(old) = set.get(self.name()) else { return false };
             // Nodes wait while the leader may have run something newer, which this would undo: a
             // canary that is not loaded here yet, or a newer file, of which a standby cannot learn.
             let is_behind = (self.by_flag && self.candidate.is_some())
                 || (self.canary.is_none() && self.is_canary(&self.wanted.version));
+            let may_yet_load = blocker.is_none_or(|blocker| blocker.state == State::Deferred);
             let mut entry = match &self.running {
-                Some(running) if is_behind && setback.is_none() => Entry {
+                Some(running) if is_behind && blocker.is_none() => Entry {
                     loading_until: old.loading_until.or(Some(Instant::now() + FIRST_LOAD)),
                     ..running.entry.clone()
                 },
                 Some(running) => running.entry.clone(),
                 None => Entry {
-                    loading_until: old
-                        .loading_until
-                        .filter(|_| setback.is_none_or(|setback| setback.state == State::Deferred)),
+                    loading_until: if may_yet_load { old.loading_until } else { None },
                     ..not_running(
                         &self.wanted,
                         self.good.as_ref(),
-                        setback.map(|setback| setback.problem.clone()),
+                        blocker.map(|blocker| blocker.problem.clone()),
                     )
                 },
             };

@@ -89,7 +89,7 @@ impl Sources {
     }
 
     /// A wrong `--cloud-config` stops the host, as any wrong flag does.
-    pub async fn load_flags(&self, loader: &Loader) -> anyhow::Result<Vec<Loaded>> {
+    pub(crate) async fn load_flags(&self, loader: &Loader) -> anyhow::Result<Vec<Loaded>> {
         let mut plugins = Vec::new();
         for Wanted { version, grant } in self.by_flag(false) {
             let plugin = &version.map.metadata.name;
@@ -142,7 +142,7 @@ impl Sources {
 }
 
 /// A required plugin holds new nodes back even before its ConfigMap exists.
-pub fn add_missing_required(set: &mut PluginSet) {
+pub(crate) fn add_missing_required(set: &mut PluginSet) {
     for (name, grant) in &set.config.clone().grants {
         if set.get(name).is_some() {
             continue;

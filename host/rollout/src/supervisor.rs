@@ -15,18 +15,18 @@ use wasm_ccm_plugins::set::{Entry, PluginSet};
 use wasm_ccm_plugins::version::Version;
 
 use crate::saved::{self, Saved};
-use crate::slot::{self, FIRST_LOAD, Slot, Surroundings, Wanted};
+use crate::slot::{self, FIRST_LOAD, Slot, SlotContext, Wanted};
 use crate::sources::{Sources, add_missing_required};
 
 /// Returns once every wanted plugin has its entry. `preloaded` are those named by flag.
-pub fn start(sources: Sources, around: Surroundings, preloaded: Vec<Loaded>) {
+pub fn start(sources: Sources, context: SlotContext, preloaded: Vec<Loaded>) {
     let plugins = changes(sources.maps.iter());
-    let saved = changes(around.saved.iter().flat_map(Saved::stores));
-    let mut keeper =
-        Keeper { sources, around, slots: BTreeMap::new(), preloaded, has_started: false };
-    keeper.reconcile();
-    keeper.has_started = true;
-    tokio::spawn(keeper.run(plugins, saved));
+    let saved = changes(context.saved.iter().flat_map(Saved::stores));
+    let mut supervisor =
+        Supervisor { sources, context, slots: BTreeMap::new(), preloaded, has_started: false };
+    supervisor.reconcile();
+    supervisor.has_started = true;
+    tokio::spawn(supervisor.run(plugins, saved));
 }
 
 type Changes = futures::stream::BoxStream<'static, Change<ConfigMap>>;
@@ -39,9 +39,9 @@ fn changes<'a>(stores: impl Iterator<Item = &'a Store<ConfigMap>>) -> Changes {
     futures::stream::select_all(stores.map(stream)).boxed()
 }
 
-struct Keeper {
+struct Supervisor {
     sources: Sources,
-    around: Surroundings,
+    context: SlotContext,
     slots: BTreeMap<String, SlotHandle>,
     preloaded: Vec<Loaded>,
     has_started: bool,
@@ -50,15 +50,15 @@ struct Keeper {
 /// Dropping it ends the slot.
 struct SlotHandle {
     wanted: watch::Sender<Wanted>,
-    poke: Arc<Notify>,
+    saved_changed: Arc<Notify>,
     by_flag: bool,
     _removed: DropGuard,
 }
 
-impl Keeper {
+impl Supervisor {
     async fn run(mut self, plugins: Changes, mut saved: Changes) {
         let mut plugins = plugins.ready_chunks(1024);
-        let mut leader = self.around.leader.clone();
+        let mut leader = self.context.leader.clone();
         loop {
             tokio::select! {
                 Some(changes) = plugins.next() => {
@@ -69,7 +69,7 @@ impl Keeper {
                 }
                 Some(Change { old, new }) = saved.next() => {
                     let plugin = new.as_deref().or(old.as_deref()).and_then(saved::plugin_of);
-                    plugin.and_then(|name| self.slots.get(name)).inspect(|slot| slot.poke.notify_one());
+                    plugin.and_then(|name| self.slots.get(name)).inspect(|slot| slot.saved_changed.notify_one());
                     continue;
                 }
                 Ok(()) = self.sources.config.changed() => {}
@@ -117,14 +117,14 @@ impl Keeper {
                 }
             }
         }
-        self.around.set.send_if_modified(|shared| {
+        self.context.set.send_if_modified(|shared| {
             let mut set = PluginSet::clone(shared);
             (set.config, set.install) = (config, self.sources.install.clone());
             set.retain(|entry| self.slots.contains_key(&*entry.name));
             for (name, wanted, by_flag, loaded) in &added {
                 // The wanted version may be a refused one, whose selector and order must not count.
                 let good = || {
-                    let saved = self.around.saved.as_ref().filter(|_| !by_flag)?;
+                    let saved = if *by_flag { return None } else { self.context.saved.as_ref()? };
                     saved.version(name, &saved.status(name)?.current?)
                 };
                 let loading = || {
@@ -151,26 +151,27 @@ impl Keeper {
     }
 
     fn start_slot(&self, wanted: Wanted, by_flag: bool, loaded: Option<Loaded>) -> SlotHandle {
-        let mut around = self.around.clone();
+        let mut context = self.context.clone();
         if by_flag {
-            around.loader = around.loader.for_flags();
+            context.loader = context.loader.for_flags();
         }
-        let (poke, removed) = (Arc::new(Notify::new()), CancellationToken::new());
+        let (saved_changed, removed) = (Arc::new(Notify::new()), CancellationToken::new());
         let (sender, changes) = watch::channel(wanted.clone());
         tokio::spawn(
-            Slot::new(around, wanted, by_flag, loaded, removed.clone()).run(changes, poke.clone()),
+            Slot::new(context, wanted, by_flag, loaded, removed.clone())
+                .run(changes, saved_changed.clone()),
         );
-        SlotHandle { wanted: sender, poke, by_flag, _removed: removed.drop_guard() }
+        SlotHandle { wanted: sender, saved_changed, by_flag, _removed: removed.drop_guard() }
     }
 
     /// The garbage collector does this too, but it may not run yet.
     fn forget_deleted(&self) {
         let (Some(saved), Some(leader)) =
-            (self.around.saved.clone(), self.around.leader.borrow().clone())
+            (self.context.saved.clone(), self.context.leader.borrow().clone())
         else {
             return;
         };
-        let plugins = self.around.set.subscribe();
+        let plugins = self.context.set.subscribe();
         tokio::spawn(async move {
             let deleted = |map: &ConfigMap| {
                 saved::plugin_of(map).is_some_and(|name| plugins.borrow().get(name).is_none())

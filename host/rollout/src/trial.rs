@@ -7,9 +7,9 @@ mod provider;
 use wasm_ccm_base::selector::Selector;
 use wasm_ccm_config::grant::Role;
 use wasm_ccm_contract::Failure;
-use wasm_ccm_controllers::desired_state::shadow::Shadowed;
+use wasm_ccm_controllers::desired_state::shadow::ShadowResult;
 use wasm_ccm_controllers::leader::Leader;
-use wasm_ccm_controllers::trial_result::Finding;
+use wasm_ccm_controllers::trial_result::TrialResult;
 use wasm_ccm_kube::node::managed::Kind;
 use wasm_ccm_kube::node::{Effect, Node, Taint};
 use wasm_ccm_plugins::set::{Entry, PluginSet};
@@ -22,21 +22,21 @@ struct Trial<'a> {
 }
 
 /// Writes nothing, to the cluster or to a cloud. A canary is tried only on its own Nodes.
-pub async fn run(leader: &Leader, candidate: &Entry, canary: Option<&Selector>) -> Finding {
+pub async fn run(leader: &Leader, candidate: &Entry, canary: Option<&Selector>) -> TrialResult {
     let trial = Trial { leader, candidate, canary };
     let was_provider = leader.plugins.borrow().get(&candidate.name).is_some_and(Entry::is_provider);
-    let mut finding = Finding::Passed;
+    let mut result = TrialResult::Passed;
     if candidate.is_provider() || was_provider {
-        finding = provider::run(&trial).await;
+        result = provider::run(&trial).await;
         // The two versions ask at different moments, and the cloud may have changed in between.
-        if matches!(finding, Finding::Refused(_)) {
-            finding = provider::run(&trial).await;
+        if matches!(result, TrialResult::Refused(_)) {
+            result = provider::run(&trial).await;
         }
     }
-    if finding == Finding::Passed && candidate.has(Role::Policy) {
-        finding = policy::run(&trial).await;
+    if result == TrialResult::Passed && candidate.has(Role::Policy) {
+        result = policy::run(&trial).await;
     }
-    finding
+    result
 }
 
 impl Trial<'_> {
@@ -54,7 +54,7 @@ impl Trial<'_> {
     }
 }
 
-fn failure_of<'a>(shadowed: &'a Shadowed, plugin: &Entry) -> Option<&'a Failure> {
+fn failure_of<'a>(shadowed: &'a ShadowResult, plugin: &Entry) -> Option<&'a Failure> {
     shadowed
         .resolution
         .failures
@@ -64,7 +64,7 @@ fn failure_of<'a>(shadowed: &'a Shadowed, plugin: &Entry) -> Option<&'a Failure>
 }
 
 /// The `NoExecute` taints that a Node would get, or one that joins like it, and that it lacks.
-fn no_execute(leader: &Leader, Shadowed { node, update, .. }: &Shadowed) -> Vec<Taint> {
+fn no_execute(leader: &Leader, ShadowResult { node, update, .. }: &ShadowResult) -> Vec<Taint> {
     let actual = leader.nodes.get(&node.name);
     let lacks =
         |identity, value| actual.iter().all(|it| it.value(Kind::Taint, identity) != Some(value));
@@ -79,7 +79,7 @@ fn no_execute(leader: &Leader, Shadowed { node, update, .. }: &Shadowed) -> Vec<
 
 /// Each list has one taint for each of the `tried` open Nodes that would lose its pods, now or if
 /// it joined again.
-fn evictions(trial: &Trial, now: &[Taint], at_join: &[Taint], tried: usize) -> Finding {
+fn evictions(trial: &Trial, now: &[Taint], at_join: &[Taint], tried: usize) -> TrialResult {
     let name = &trial.candidate.name;
     let (limit, setting) = match trial.candidate.grant.max_disrupted_percent {
         Some(own) => (own, format!("grants.{name}.maxDisruptedPercent")),
@@ -88,15 +88,15 @@ fn evictions(trial: &Trial, now: &[Taint], at_join: &[Taint], tried: usize) -> F
             (config.swap.max_no_execute_percent, "swap.maxNoExecutePercent".to_owned())
         }
     };
-    let finding = |taints: &[Taint], harm: &str| match taints.first() {
+    let result = |taints: &[Taint], harm: &str| match taints.first() {
         Some(taint) if taints.len() * 100 > tried * usize::from(limit) => {
-            Finding::Refused(format!(
+            TrialResult::Refused(format!(
                 "it would {harm} {} of {tried} nodes with the taint {taint}, more than the {limit}% of \
              {setting}",
                 taints.len()
             ))
         }
-        _ => Finding::Passed,
+        _ => TrialResult::Passed,
     };
-    finding(now, "evict pods from").and(finding(at_join, "keep pods off new nodes that are like"))
+    result(now, "evict pods from").and(result(at_join, "keep pods off new nodes that are like"))
 }

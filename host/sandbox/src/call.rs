@@ -22,7 +22,7 @@ use wasmtime::{Store, Trap, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use self::compiled::{Compiled, Interfaces};
-use self::requests::Reach;
+use self::requests::Egress;
 use crate::environment::Variables;
 use crate::exceeded::Exceeded;
 use crate::lists::{Pages, Pauses};
@@ -68,7 +68,7 @@ pub struct Version {
 /// The host's side of one instance.
 pub struct Call {
     pub version: Arc<Version>,
-    pub reach: Option<Reach>,
+    pub egress: Option<Egress>,
     pub stopwatch: Arc<Stopwatch>,
     pub caller: Caller,
     pub requests: usize,
@@ -132,14 +132,15 @@ impl Version {
     pub async fn call<T: Send + 'static>(
         self: &Arc<Self>,
         function: &'static str,
-        reach: Option<Reach>,
+        egress: Option<Egress>,
         body: impl Body<T>,
     ) -> Result<T, Failure> {
-        let fence = match &reach {
-            Some(Reach { access: Access::Write(fence), .. }) => Some(fence.clone()),
+        let fence = match &egress {
+            Some(Egress { access: Access::Write(fence), .. }) => Some(fence.clone()),
             _ => None,
         };
-        let run = wasm_ccm_base::health::panics::contained(self.clone().run(function, reach, body));
+        let run =
+            wasm_ccm_base::health::panics::contained(self.clone().run(function, egress, body));
         let task = tokio::spawn(async move {
             let Some(fence) = fence else { return run.await };
             fence.guard(run).await.map_err(|fenced| Failure::retryable(fenced.to_string()))?
@@ -152,13 +153,13 @@ impl Version {
     async fn run<T>(
         self: Arc<Self>,
         function: &'static str,
-        reach: Option<Reach>,
+        egress: Option<Egress>,
         body: impl Body<T>,
     ) -> Result<T, Failure> {
         let linked = &self.compiled.0;
         // The functions that reach no endpoint are those that are called once for each version.
-        let priority = if reach.is_some() { Priority::Serving } else { Priority::Loading };
-        let mut store = self.new_store(reach);
+        let priority = if egress.is_some() { Priority::Serving } else { Priority::Loading };
+        let mut store = self.new_store(egress);
         let stopwatch = store.data().stopwatch.clone();
         let work = async {
             let instance = linked.template.instantiate_async(&mut store).await?;
@@ -171,7 +172,7 @@ impl Version {
         }
     }
 
-    fn new_store(self: &Arc<Self>, reach: Option<Reach>) -> Store<Call> {
+    fn new_store(self: &Arc<Self>, egress: Option<Egress>) -> Store<Call> {
         let log = CallLog::new(self.log.clone());
         let wasi = WasiCtx::builder()
             .stdout(log.clone())
@@ -186,8 +187,8 @@ impl Version {
         let call = Call {
             version: self.clone(),
             stopwatch: Stopwatch::new(self.limits.deadline),
-            caller: Caller::new(reach.as_ref().map(|reach| reach.cache).unwrap_or_default()),
-            reach,
+            caller: Caller::new(egress.as_ref().map(|egress| egress.cache).unwrap_or_default()),
+            egress,
             requests: 0,
             pages: Pages::default(),
             last_replies: Vec::new(),
@@ -242,7 +243,7 @@ impl Version {
         if matches!(limit, Exceeded::Deadline) {
             return Failure::retryable(message);
         }
-        let items = call.reach.as_ref().map_or(0, |reach| reach.items);
+        let items = call.egress.as_ref().map_or(0, |egress| egress.items);
         match self.paused_lists.pause(&call.pages, items) {
             Some(wait) => Failure::permanent(message).after(wait),
             None => Failure::permanent(message),

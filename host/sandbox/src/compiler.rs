@@ -16,7 +16,7 @@ use wasm_ccm_base::text::printable;
 use wasm_ccm_config::units::size_text;
 use wasm_ccm_contract::{Code, LoadError};
 
-use self::shares::{Room, Shares};
+use self::shares::{MemoryLimits, Shares};
 use crate::{disk, wasmtime_config};
 
 /// The child's first argument. The others are its limits: bytes of memory, and seconds of CPU.
@@ -57,7 +57,7 @@ impl Compiler {
         Self { memory, ..self }
     }
 
-    pub fn this_program() -> anyhow::Result<Self> {
+    pub(crate) fn this_program() -> anyhow::Result<Self> {
         // This path still leads to the running version after an upgrade has replaced the file.
         if cfg!(target_os = "linux") {
             return Ok(Self::new("/proc/self/exe"));
@@ -96,9 +96,9 @@ impl Compiler {
         }
     }
 
-    fn room(&self) -> Room {
+    fn room(&self) -> MemoryLimits {
         let for_all = self.memory.saturating_mul(2).min(spare_memory().unwrap_or(usize::MAX));
-        Room { for_all, for_one: self.memory.min(for_all) }
+        MemoryLimits { for_all, for_one: self.memory.min(for_all) }
     }
 
     async fn spawn(&self, code: &Code, memory: usize) -> io::Result<(File, Output)> {

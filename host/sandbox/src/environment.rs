@@ -23,7 +23,7 @@ pub fn granted(
         None => Ok(variables),
         Some(name) => Err(LoadError::Denied(Denial {
             plugin: plugin.to_owned(),
-            wish: format!("the environment variable {name:?}"),
+            action: format!("the environment variable {name:?}"),
             field: "env",
             entry: name.clone(),
         })),

@@ -13,10 +13,10 @@ use wasm_ccm_contract::{
 
 use crate::bindings::Convert;
 use crate::call::Inputs;
-use crate::call::requests::Reach;
+use crate::call::requests::Egress;
 use crate::call::{Body, Version};
 use crate::environment::{self, Variables};
-use crate::sanitize::Tidy;
+use crate::sanitize::Sanitize;
 use crate::shared::CacheView;
 use crate::{Compiled, Exports};
 
@@ -97,7 +97,7 @@ impl Plugin {
             })
         });
         let mut answer = version.call("configure", None, configure).await.map_err(load_error)?;
-        answer.tidy();
+        answer.sanitize();
         let setup = answer.map_err(LoadError::Invalid)?;
         at_most(ENDPOINT_LIMIT, setup.endpoints.len(), "endpoints")?;
         environment::check_endpoints(&version.variables, &setup.endpoints)?;
@@ -121,7 +121,7 @@ impl Plugin {
         let version = Version::new(compiled, inputs, Variables::new());
         let mut description = version.call("describe", None, describe).await.map_err(load_error)?;
         at_most(VARIABLE_LIMIT, description.env.len(), "environment variables")?;
-        description.tidy();
+        description.sanitize();
         Ok(description)
     }
 
@@ -154,7 +154,7 @@ impl Plugin {
         };
         let (count, query, nodes) = (nodes.len(), query.clone(), nodes.to_vec());
         let call = export!(instances.call_lookup(query, nodes));
-        self.ask_each("lookup", Reach { cache, ..self.reach(Access::Read) }, call, count).await
+        self.ask_each("lookup", Egress { cache, ..self.egress(Access::Read) }, call, count).await
     }
 
     pub async fn evaluate(
@@ -163,14 +163,14 @@ impl Plugin {
     ) -> Result<Vec<Result<Outcome, Failure>>, Failure> {
         let (count, subjects) = (subjects.len(), subjects.to_vec());
         let call = export!(policy.call_evaluate(subjects));
-        self.ask_each("evaluate", self.reach(Access::Read), call, count).await
+        self.ask_each("evaluate", self.egress(Access::Read), call, count).await
     }
 
     pub async fn list_routes(&self, nodes: &[Node]) -> Result<RouteTable, Failure> {
-        let (reach, nodes) =
-            (Reach { items: nodes.len(), ..self.reach(Access::Read) }, nodes.to_vec());
+        let (egress, nodes) =
+            (Egress { items: nodes.len(), ..self.egress(Access::Read) }, nodes.to_vec());
         let call = export!(routes.call_list_routes(nodes));
-        self.ask("list-routes", Some(reach), call, |answer| answer).await
+        self.ask("list-routes", Some(egress), call, |answer| answer).await
     }
 
     pub async fn create_routes(
@@ -180,7 +180,7 @@ impl Plugin {
     ) -> Result<Vec<Result<Progress, Failure>>, Failure> {
         let (count, wanted) = (routes.len(), routes.to_vec());
         let call = export!(routes.call_create_routes(wanted));
-        self.ask_each("create-routes", self.reach(access), call, count).await
+        self.ask_each("create-routes", self.egress(access), call, count).await
     }
 
     pub async fn delete_routes(
@@ -190,7 +190,7 @@ impl Plugin {
     ) -> Result<Vec<Result<Progress, Failure>>, Failure> {
         let (count, unwanted) = (routes.len(), routes.to_vec());
         let call = export!(routes.call_delete_routes(unwanted));
-        self.ask_each("delete-routes", self.reach(access), call, count).await
+        self.ask_each("delete-routes", self.egress(access), call, count).await
     }
 
     pub async fn balancer_needs(&self) -> Result<Needs, Failure> {
@@ -203,10 +203,10 @@ impl Plugin {
         backends: &[Node],
         access: Access,
     ) -> Result<Ensured, Failure> {
-        let reach = Reach { items: backends.len(), ..self.reach(access) };
+        let egress = Egress { items: backends.len(), ..self.egress(access) };
         let (service, backends) = (service.clone(), backends.to_vec());
         let call = export!(load_balancers.call_ensure(service, backends));
-        self.ask("ensure", Some(reach), call, |answer| answer).await
+        self.ask("ensure", Some(egress), call, |answer| answer).await
     }
 
     pub async fn delete_balancer(
@@ -216,34 +216,34 @@ impl Plugin {
     ) -> Result<Progress, Failure> {
         let service = service.clone();
         let call = export!(load_balancers.call_delete(service));
-        self.ask("delete", Some(self.reach(access)), call, |answer| answer).await
+        self.ask("delete", Some(self.egress(access)), call, |answer| answer).await
     }
 
     pub async fn cluster_ranges(&self) -> Result<Ranges, Failure> {
         let call = export!(cluster_ranges.call_get_ranges());
-        self.ask("get-ranges", Some(self.reach(Access::Read)), call, |answer| answer).await
+        self.ask("get-ranges", Some(self.egress(Access::Read)), call, |answer| answer).await
     }
 
     pub async fn check(&self) -> Result<String, Failure> {
         let call = export!(diagnostics.call_check());
-        self.ask("check", Some(self.reach(Access::Read)), call, |answer| answer).await
+        self.ask("check", Some(self.egress(Access::Read)), call, |answer| answer).await
     }
 
-    fn reach(&self, access: Access) -> Reach {
+    fn egress(&self, access: Access) -> Egress {
         let (transport, cache) = (self.transport.clone(), CacheView::Everything);
-        Reach { transport, access, cache, items: 1, record: Arc::default() }
+        Egress { transport, access, cache, items: 1, record: Arc::default() }
     }
 
     /// A failure of the whole batch says whether the call spent requests on the way.
-    async fn ask_each<T: Tidy + Send + 'static>(
+    async fn ask_each<T: Sanitize + Send + 'static>(
         &self,
         function: &'static str,
-        reach: Reach,
+        egress: Egress,
         call: impl Body<Vec<T>>,
         items: usize,
     ) -> Result<Vec<T>, Failure> {
-        let record = reach.record.clone();
-        match self.ask(function, Some(Reach { items, ..reach }), call, one_each(items)).await {
+        let record = egress.record.clone();
+        match self.ask(function, Some(Egress { items, ..egress }), call, one_each(items)).await {
             Err(failure) if failure.may_retry_at_once() && record.spent_requests() => {
                 Err(failure.after(LEAST_WAIT))
             }
@@ -251,17 +251,17 @@ impl Plugin {
         }
     }
 
-    async fn ask<Answer: Send + 'static, T: Tidy>(
+    async fn ask<Answer: Send + 'static, T: Sanitize>(
         &self,
         function: &'static str,
-        reach: Option<Reach>,
+        egress: Option<Egress>,
         call: impl Body<Answer>,
         accept: impl FnOnce(Answer) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let started = Instant::now();
-        let record = reach.as_ref().map(|reach| reach.record.clone());
-        let mut result = self.version.call(function, reach, call).await.and_then(accept);
-        result.tidy();
+        let record = egress.as_ref().map(|egress| egress.record.clone());
+        let mut result = self.version.call(function, egress, call).await.and_then(accept);
+        result.sanitize();
         // A plugin may have put the host's failure into words of its own.
         if record.is_some_and(|record| record.only_lacked_credential()) {
             for failure in result.failures() {

@@ -15,8 +15,8 @@ const BATCH_LIMIT: u32 = 1000;
 const CONCURRENCY_LIMIT: u32 = 64;
 
 /// Keys, values and addresses stay as they are: the controllers refuse wrong ones.
-pub trait Tidy {
-    fn tidy(&mut self);
+pub trait Sanitize {
+    fn sanitize(&mut self);
 
     /// The parts of the answer that are failures.
     fn failures(&mut self) -> Vec<&mut Failure> {
@@ -24,15 +24,15 @@ pub trait Tidy {
     }
 }
 
-impl Tidy for String {
-    fn tidy(&mut self) {
+impl Sanitize for String {
+    fn sanitize(&mut self) {
         *self = printable(self);
     }
 }
 
-impl<T: Tidy> Tidy for Vec<T> {
-    fn tidy(&mut self) {
-        self.iter_mut().for_each(T::tidy);
+impl<T: Sanitize> Sanitize for Vec<T> {
+    fn sanitize(&mut self) {
+        self.iter_mut().for_each(T::sanitize);
     }
 
     fn failures(&mut self) -> Vec<&mut Failure> {
@@ -40,11 +40,11 @@ impl<T: Tidy> Tidy for Vec<T> {
     }
 }
 
-impl<T: Tidy, E: Tidy> Tidy for Result<T, E> {
-    fn tidy(&mut self) {
+impl<T: Sanitize, E: Sanitize> Sanitize for Result<T, E> {
+    fn sanitize(&mut self) {
         match self {
-            Ok(value) => value.tidy(),
-            Err(error) => error.tidy(),
+            Ok(value) => value.sanitize(),
+            Err(error) => error.sanitize(),
         }
     }
 
@@ -53,14 +53,14 @@ impl<T: Tidy, E: Tidy> Tidy for Result<T, E> {
     }
 }
 
-fn tidy_warnings(warnings: &mut Vec<String>) {
+fn sanitize_warnings(warnings: &mut Vec<String>) {
     warnings.truncate(WARNING_LIMIT);
-    warnings.tidy();
+    warnings.sanitize();
 }
 
-impl Tidy for Failure {
-    fn tidy(&mut self) {
-        self.message.tidy();
+impl Sanitize for Failure {
+    fn sanitize(&mut self) {
+        self.message.sanitize();
         self.retry_after_ms = self.retry_after_ms.map(|delay| delay.min(DELAY_LIMIT_MS));
     }
 
@@ -69,34 +69,34 @@ impl Tidy for Failure {
     }
 }
 
-impl Tidy for Description {
-    fn tidy(&mut self) {
-        self.name.tidy();
-        self.version.tidy();
-        self.summary.tidy();
-        self.env.tidy();
+impl Sanitize for Description {
+    fn sanitize(&mut self) {
+        self.name.sanitize();
+        self.version.sanitize();
+        self.summary.sanitize();
+        self.env.sanitize();
     }
 }
 
-impl Tidy for Setup {
-    fn tidy(&mut self) {
+impl Sanitize for Setup {
+    fn sanitize(&mut self) {
         self.batch_size = self.batch_size.clamp(1, BATCH_LIMIT);
         self.concurrency = self.concurrency.clamp(1, CONCURRENCY_LIMIT);
-        tidy_warnings(&mut self.warnings);
+        sanitize_warnings(&mut self.warnings);
     }
 }
 
-impl Tidy for Verdict {
-    fn tidy(&mut self) {
+impl Sanitize for Verdict {
+    fn sanitize(&mut self) {
         match self {
             Verdict::Found(instance) => {
-                instance.evicted.iter_mut().for_each(String::tidy);
-                tidy_warnings(&mut instance.warnings);
+                instance.evicted.iter_mut().for_each(String::sanitize);
+                sanitize_warnings(&mut instance.warnings);
             }
-            Verdict::Gone(evidence) => evidence.tidy(),
-            Verdict::Absent(absence) => absence.detail.tidy(),
+            Verdict::Gone(evidence) => evidence.sanitize(),
+            Verdict::Absent(absence) => absence.detail.sanitize(),
             Verdict::NotMine => {}
-            Verdict::Failed(failure) => failure.tidy(),
+            Verdict::Failed(failure) => failure.sanitize(),
         }
     }
 
@@ -108,51 +108,51 @@ impl Tidy for Verdict {
     }
 }
 
-impl Tidy for Outcome {
-    fn tidy(&mut self) {
-        tidy_warnings(&mut self.warnings);
+impl Sanitize for Outcome {
+    fn sanitize(&mut self) {
+        sanitize_warnings(&mut self.warnings);
     }
 }
 
-impl Tidy for Pending {
-    fn tidy(&mut self) {
-        self.detail.tidy();
+impl Sanitize for Pending {
+    fn sanitize(&mut self) {
+        self.detail.sanitize();
         self.retry_after_ms = self.retry_after_ms.min(DELAY_LIMIT_MS);
     }
 }
 
-impl Tidy for Progress {
-    fn tidy(&mut self) {
+impl Sanitize for Progress {
+    fn sanitize(&mut self) {
         if let Progress::Pending(pending) = self {
-            pending.tidy();
+            pending.sanitize();
         }
     }
 }
 
-impl Tidy for Ensured {
-    fn tidy(&mut self) {
+impl Sanitize for Ensured {
+    fn sanitize(&mut self) {
         match self {
             Ensured::Ready(balancer) => {
                 balancer.warnings.truncate(BALANCER_WARNING_LIMIT);
                 for warning in &mut balancer.warnings {
-                    warning.reason.tidy();
-                    warning.message.tidy();
+                    warning.reason.sanitize();
+                    warning.message.sanitize();
                 }
             }
-            Ensured::Pending(pending) => pending.tidy(),
-            Ensured::NotMine(reason) => reason.tidy(),
+            Ensured::Pending(pending) => pending.sanitize(),
+            Ensured::NotMine(reason) => reason.sanitize(),
         }
     }
 }
 
-impl Tidy for RouteTable {
-    fn tidy(&mut self) {}
+impl Sanitize for RouteTable {
+    fn sanitize(&mut self) {}
 }
 
-impl Tidy for Needs {
-    fn tidy(&mut self) {}
+impl Sanitize for Needs {
+    fn sanitize(&mut self) {}
 }
 
-impl Tidy for Ranges {
-    fn tidy(&mut self) {}
+impl Sanitize for Ranges {
+    fn sanitize(&mut self) {}
 }

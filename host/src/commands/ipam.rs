@@ -10,7 +10,7 @@ use wasm_ccm_base::output::Output;
 use wasm_ccm_base::settings::{AllocatorType, IpamSettings};
 use wasm_ccm_base::text;
 use wasm_ccm_controllers::ipam::plan::Plan;
-use wasm_ccm_controllers::ipam::survey::{Holder, OddityKind, PoolUse, Survey};
+use wasm_ccm_controllers::ipam::survey::{AnomalyKind, Holder, PoolUse, Survey};
 
 use super::ClusterArgs;
 
@@ -41,7 +41,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let survey = Survey::new(&nodes.list(), &plan);
     args.output.print(&survey, render)?;
-    let overlaps = survey.oddities.iter().any(|oddity| oddity.kind == OddityKind::Overlap);
+    let overlaps = survey.oddities.iter().any(|anomaly| anomaly.kind == AnomalyKind::Overlap);
     Ok(if overlaps { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
@@ -61,9 +61,9 @@ fn render(survey: &Survey) -> String {
         let _ = writeln!(out, "{bold}Without ranges{bold:#}\n  {}\n", names.join("\n  "));
     }
     let red = AnsiColor::Red.on_default().bold();
-    for oddity in &survey.oddities {
-        let (reason, message): (&str, _) = (oddity.kind.into(), text::printable(&oddity.message));
-        let _ = writeln!(out, "{red}{reason}{red:#} {}: {message}", oddity.node);
+    for anomaly in &survey.oddities {
+        let (reason, message): (&str, _) = (anomaly.kind.into(), text::printable(&anomaly.message));
+        let _ = writeln!(out, "{red}{reason}{red:#} {}: {message}", anomaly.node);
     }
     match (out.is_empty(), survey.oddities.is_empty()) {
         (true, _) => "The cluster has no Nodes.".to_owned(),

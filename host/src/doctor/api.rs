@@ -11,10 +11,10 @@ use wasm_ccm_kube::client::{describe, status_code};
 
 const PAGE_SIZE: &str = "500";
 
-pub type Seen<T> = Result<T, Unseen>;
+pub type Read<T> = Result<T, ReadError>;
 
 #[derive(Debug, Clone)]
-pub struct Unseen {
+pub struct ReadError {
     /// The HTTP status, if the API server answered.
     pub code: Option<u16>,
     pub message: String,
@@ -40,7 +40,7 @@ struct PageMetadata {
 
 impl Api {
     /// The API server's clock, by which objects are stamped. Ours may differ.
-    pub async fn now(&self) -> Seen<Timestamp> {
+    pub async fn now(&self) -> Read<Timestamp> {
         let request = Request::get("/version").body(Vec::new().into());
         let reply = self
             .in_time(async { self.client.send(request.map_err(kube::Error::HttpError)?).await });
@@ -51,11 +51,11 @@ impl Api {
         Ok(date.unwrap_or_else(Timestamp::now))
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Seen<T> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Read<T> {
         self.send(Request::get(path).body(Vec::new())).await
     }
 
-    pub async fn create(&self, path: &str, object: &Value) -> Seen<Value> {
+    pub async fn create(&self, path: &str, object: &Value) -> Read<Value> {
         let request = Request::post(path).header(header::CONTENT_TYPE, "application/json");
         self.send(request.body(object.to_string().into_bytes())).await
     }
@@ -64,7 +64,7 @@ impl Api {
         &self,
         path: &str,
         selectors: &[(&str, &str)],
-    ) -> Seen<Vec<T>> {
+    ) -> Read<Vec<T>> {
         let (mut items, mut next) = (Vec::new(), String::new());
         loop {
             let query = url::form_urlencoded::Serializer::new(String::new())
@@ -86,7 +86,7 @@ impl Api {
         group: &str,
         resource: &str,
         namespaces: &[&str],
-    ) -> Seen<Vec<T>> {
+    ) -> Read<Vec<T>> {
         let paths: Vec<_> = namespaces
             .iter()
             .map(|it| format!("/apis/{group}/namespaces/{it}/{resource}"))
@@ -95,16 +95,16 @@ impl Api {
         Ok(lists.await?.into_iter().flatten().collect())
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: http::Result<Request<Vec<u8>>>) -> Seen<T> {
+    async fn send<T: DeserializeOwned>(&self, request: http::Result<Request<Vec<u8>>>) -> Read<T> {
         self.in_time(async { self.client.request(request.map_err(kube::Error::HttpError)?).await })
             .await
     }
 
-    async fn in_time<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Seen<T> {
+    async fn in_time<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Read<T> {
         let Ok(reply) = tokio::time::timeout(self.timeout, request).await else {
             let message = format!("no answer from the API server within {:?}", self.timeout);
-            return Err(Unseen { code: None, message });
+            return Err(ReadError { code: None, message });
         };
-        reply.map_err(|error| Unseen { code: status_code(&error), message: describe(&error) })
+        reply.map_err(|error| ReadError { code: status_code(&error), message: describe(&error) })
     }
 }

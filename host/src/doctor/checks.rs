@@ -6,12 +6,12 @@ mod plugins;
 mod rivals;
 mod undone;
 
-use super::api::Unseen;
+use super::api::ReadError;
 use super::facts::Facts;
-use super::report::{Finding, Level};
+use super::report::{CheckResult, Level};
 
 /// Causes come before their effects, so that the first failure is the one to fix.
-pub fn all(facts: &Facts) -> Vec<Finding> {
+pub fn all(facts: &Facts) -> Vec<CheckResult> {
     let checks = [
         host::api,
         host::install,
@@ -29,10 +29,10 @@ pub fn all(facts: &Facts) -> Vec<Finding> {
         undone::nodes,
         undone::services,
     ];
-    checks.into_iter().flat_map(|check: fn(&Facts) -> Vec<Finding>| check(facts)).collect()
+    checks.into_iter().flat_map(|check: fn(&Facts) -> Vec<CheckResult>| check(facts)).collect()
 }
 
-pub fn unreachable(error: &Unseen) -> Finding {
+pub fn unreachable(error: &ReadError) -> CheckResult {
     Level::Failure.of("api", &error.message).fix(match error.code {
         Some(401) => "log in again, or choose other credentials with --kubeconfig or --context",
         _ => {
@@ -41,7 +41,7 @@ pub fn unreachable(error: &Unseen) -> Finding {
     })
 }
 
-fn unseen(check: &'static str, what: &str, error: &Unseen) -> Vec<Finding> {
+fn unseen(check: &'static str, what: &str, error: &ReadError) -> Vec<CheckResult> {
     match error.code {
         Some(403) => vec![
             Level::Skipped

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use wasm_ccm_kube::node::Node;
 use wasm_ccm_rollout::saved::Status;
 
-use super::api::{Seen, Unseen};
+use super::api::{Read, ReadError};
 use super::inside::Account;
 use super::objects::{Csr, Event, Lease, Name, Pod, Service, TalosAccount, Workload};
 use super::rights::Review;
@@ -19,27 +19,27 @@ pub struct Facts {
     pub patience: Duration,
     /// Who runs the doctor. Empty if the API server does not say.
     pub user: String,
-    pub workloads: Seen<Vec<Workload>>,
+    pub workloads: Read<Vec<Workload>>,
     pub install: Option<Install>,
     pub setup: Option<Setup>,
-    pub leases: Seen<Vec<Lease>>,
+    pub leases: Read<Vec<Lease>>,
     /// The host's.
     pub lease: Option<Name>,
     /// `None` if no leader could be asked.
     pub answer: Option<Result<Account, String>>,
     /// `None` if the host's account is unknown.
-    pub rights: Option<Seen<Review>>,
+    pub rights: Option<Read<Review>>,
     pub statuses: Vec<Status>,
-    pub nodes: Seen<Vec<Arc<Node>>>,
+    pub nodes: Read<Vec<Arc<Node>>>,
     /// The warnings about Nodes, Services and certificate requests, newest first.
     pub events: Vec<Event>,
-    pub services: Seen<Vec<Service>>,
+    pub services: Read<Vec<Service>>,
     /// Each plugin whose change the guard holds, and that change with the command that approves it.
     pub holds: Vec<(String, String)>,
-    pub control_plane: Seen<Vec<Pod>>,
+    pub control_plane: Read<Vec<Pod>>,
     /// A 404 means that Talos has not defined the resource.
-    pub talos_accounts: Seen<Vec<TalosAccount>>,
-    pub csrs: Seen<Vec<Csr>>,
+    pub talos_accounts: Read<Vec<TalosAccount>>,
+    pub csrs: Read<Vec<Csr>>,
 }
 
 /// The host's Deployment or DaemonSet.
@@ -67,7 +67,7 @@ impl Facts {
     }
 }
 
-impl Unseen {
+impl ReadError {
     pub fn is_absent(&self) -> bool {
         self.code == Some(404)
     }

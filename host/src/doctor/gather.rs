@@ -14,7 +14,7 @@ use wasm_ccm_kube::node::Node;
 use wasm_ccm_rollout::saved::{self, KIND_LABEL, Status};
 
 use super::Options;
-use super::api::{Api, Seen};
+use super::api::{Api, Read};
 use super::facts::{Facts, Install};
 use super::inside::Account;
 use super::objects::{Event, Lease, Name, Workload};
@@ -29,7 +29,7 @@ const RENEWAL_GAP: Duration = Duration::from_secs(3);
 const QUERY_OVERHEAD: Duration = Duration::from_secs(15);
 
 /// Fails only if the API server does not answer, or does not know the caller.
-pub async fn facts(client: kube::Client, options: &Options) -> Seen<Facts> {
+pub async fn facts(client: kube::Client, options: &Options) -> Read<Facts> {
     let api = &Api { client, timeout: options.timeout };
     let (now, user) = tokio::join!(api.now(), rights::own_name(api));
     let (now, user) = match user {
@@ -143,8 +143,8 @@ fn distinct<'a>(names: impl IntoIterator<Item = Option<&'a str>>) -> Vec<&'a str
 }
 
 /// Those that are meant to run come first, in the order of `namespaces`.
-async fn workloads(api: &Api, namespaces: &[&str]) -> Seen<Vec<Workload>> {
-    let list = async |kind: &'static str| -> Seen<Vec<Workload>> {
+async fn workloads(api: &Api, namespaces: &[&str]) -> Read<Vec<Workload>> {
+    let list = async |kind: &'static str| -> Read<Vec<Workload>> {
         let found = api.list_in::<Workload>("apps/v1", &format!("{kind}s"), namespaces).await?;
         Ok(found.into_iter().map(|workload| workload.of_kind(kind)).collect())
     };
@@ -188,7 +188,7 @@ async fn leases(
     api: &Api,
     namespace: &str,
     named: Option<Name>,
-) -> (Seen<Vec<Lease>>, Option<Name>) {
+) -> (Read<Vec<Lease>>, Option<Name>) {
     let namespaces =
         distinct([Some(namespace), Some(SYSTEM), named.as_ref().map(|it| &*it.namespace)]);
     let list = || api.list_in::<Lease>("coordination.k8s.io/v1", "leases", &namespaces);

@@ -14,12 +14,12 @@ const CHECK_WIDTH: usize = 12;
 pub struct Report {
     /// Whether nothing failed.
     pub healthy: bool,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<CheckResult>,
 }
 
 /// Its texts are printable, wherever they came from.
 #[derive(Debug, Serialize)]
-pub struct Finding {
+pub struct CheckResult {
     pub check: &'static str,
     pub level: Level,
     pub summary: String,
@@ -39,9 +39,9 @@ pub enum Level {
 }
 
 impl Level {
-    pub fn of(self, check: &'static str, summary: impl AsRef<str>) -> Finding {
+    pub fn of(self, check: &'static str, summary: impl AsRef<str>) -> CheckResult {
         let summary = printable(summary.as_ref());
-        Finding { check, level: self, summary, details: Vec::new(), fix: Vec::new() }
+        CheckResult { check, level: self, summary, details: Vec::new(), fix: Vec::new() }
     }
 
     fn mark(self) -> (&'static str, Style) {
@@ -54,7 +54,7 @@ impl Level {
     }
 }
 
-impl Finding {
+impl CheckResult {
     pub fn details(mut self, details: impl IntoIterator<Item = String>) -> Self {
         self.details.extend(details.into_iter().map(|detail| printable(&detail)));
         self
@@ -67,7 +67,7 @@ impl Finding {
 }
 
 impl Report {
-    pub fn new(findings: Vec<Finding>) -> Self {
+    pub fn new(findings: Vec<CheckResult>) -> Self {
         Self { healthy: findings.iter().all(|it| it.level != Level::Failure), findings }
     }
 
@@ -75,7 +75,7 @@ impl Report {
         let (bold, cyan) = (Style::new().bold(), AnsiColor::Cyan.on_default());
         let margin = " ".repeat(CHECK_WIDTH + 8);
         let mut out = String::new();
-        for Finding { check, level, summary, details, fix } in &self.findings {
+        for CheckResult { check, level, summary, details, fix } in &self.findings {
             let (mark, colour) = level.mark();
             let _ = writeln!(
                 out,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wasm_ccm_base::settings::Controller;
 
-use super::api::{Api, Seen};
+use super::api::{Api, Read};
 use super::objects::Name;
 use super::setup::Setup;
 
@@ -112,7 +112,7 @@ fn objects(setup: &Setup, objects: &str) -> Vec<Name> {
 }
 
 /// Who the API server takes the caller for. Servers before 1.28 do not say.
-pub async fn own_name(api: &Api) -> Seen<String> {
+pub async fn own_name(api: &Api) -> Read<String> {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let reply = api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).await?;
     let name = reply.pointer("/status/userInfo/username").and_then(Value::as_str);
@@ -120,7 +120,7 @@ pub async fn own_name(api: &Api) -> Seen<String> {
 }
 
 /// The rights of `account`, or else the caller's own.
-pub async fn review(api: &Api, setup: &Setup, account: Option<&Name>) -> Seen<Review> {
+pub async fn review(api: &Api, setup: &Setup, account: Option<&Name>) -> Read<Review> {
     let rights = needed(setup);
     let answers =
         futures::future::try_join_all(rights.iter().map(|it| is_allowed(api, it, account)));
@@ -140,7 +140,7 @@ fn user_name(Name { namespace, name }: &Name) -> String {
     format!("system:serviceaccount:{namespace}:{name}")
 }
 
-async fn is_allowed(api: &Api, right: &Right, account: Option<&Name>) -> Seen<bool> {
+async fn is_allowed(api: &Api, right: &Right, account: Option<&Name>) -> Read<bool> {
     let Right { namespace, group, resource, name, verb, .. } = right;
     let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
     let attributes = json!({

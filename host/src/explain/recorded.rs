@@ -28,10 +28,10 @@ pub async fn explain(
     let with = |role| statuses.values().filter(move |status| status.roles.contains(&role));
     let recorded =
         |role| with(role).find(|status| managed.plugins.contains_key(status.name.as_str()));
-    let only = with(Role::Instances).next().filter(|_| with(Role::Instances).count() == 1);
-    let provider = recorded(Role::Instances).or(only.filter(|_| node.is_initialized()));
+    let only = node.is_initialized() && with(Role::Instances).count() == 1;
+    let provider = if only { with(Role::Instances).next() } else { recorded(Role::Instances) };
     let provider = provider.map(|status| status.name.clone());
-    let judge = recorded(Role::Lifecycle).map(|status| status.name.clone());
+    let lifecycle_provider = recorded(Role::Lifecycle).map(|status| status.name.clone());
 
     let on_node = ListParams::default().fields(&format!("involvedObject.uid={}", node.uid));
     let events = Api::<Event>::namespaced(client.clone(), "default").list(&on_node).await;
@@ -56,7 +56,8 @@ pub async fn explain(
     Ok(Explanation {
         node: node.name.to_string(),
         initialized: node.is_initialized(),
-        lifecycle_provider: judge.filter(|judge| Some(judge) != provider.as_ref()),
+        lifecycle_provider: lifecycle_provider
+            .filter(|lifecycle_provider| Some(lifecycle_provider) != provider.as_ref()),
         provider,
         facts: facts
             .into_iter()

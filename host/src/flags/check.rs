@@ -37,7 +37,7 @@ pub fn settings(flags: Flags, notices: &mut Vec<String>) -> Result<Settings, Str
             namespace: flags.election.leader_elect_resource_namespace.clone(),
             name: flags.election.leader_elect_resource_name.clone(),
         },
-        election: election(flags.election)?.filter(|_| !dry_run),
+        election: election(flags.election).map(|it| if dry_run { None } else { it })?,
         logging: LoggingSettings { verbosity: flags.v, format: flags.logging_format },
         controllers,
         state_namespace: flags.state_namespace.or(plugin_namespace.clone()),
@@ -177,7 +177,8 @@ fn ipam(flags: &RangeFlags, defaults: Defaults, runs: bool) -> Result<IpamSettin
     let has_ipv6_flag = ipv6.is_some();
     let ipv6 = ipv6.or(defaults.mask_size_ipv6);
     let allocator = flags.cidr_allocator_type;
-    for range in ranges.iter().filter(|_| runs && allocator == AllocatorType::Range) {
+    let cut = if runs && allocator == AllocatorType::Range { ranges } else { &[] };
+    for range in cut {
         let (family, size) = match range {
             IpNet::V4(_) => ("ipv4", ipv4.unwrap_or(24)),
             IpNet::V6(_) => ("ipv6", ipv6.unwrap_or(64)),

@@ -12,7 +12,7 @@ use wasm_ccm_kube::node::Node;
 use super::old::{Container, HELM_RELEASE, Metadata, OldCcm, Pod, Store, StoreName, WorkloadKind};
 use super::upstream::{self, Upstream};
 use crate::doctor::Name;
-use crate::doctor::api::{Api, Unseen};
+use crate::doctor::api::{Api, ReadError};
 
 const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 /// They have a `--cloud-provider` too, and are no Go CCMs.
@@ -162,7 +162,7 @@ async fn read(api: &Api, namespace: &str, name: &StoreName) -> anyhow::Result<Op
     let StoreObject { metadata, mut data } = match api.get(&path).await {
         Ok(object) => object,
         Err(error) if error.is_absent() => return Ok(None),
-        Err(Unseen { code: Some(_), message }) => bail!("cannot read the {name}: {message}"),
+        Err(ReadError { code: Some(_), message }) => bail!("cannot read the {name}: {message}"),
         // The decoder's message may quote it.
         Err(_) => bail!("cannot read the {name}: the API server gave no usable answer"),
     };

@@ -291,12 +291,12 @@ impl<'a> Takeover<'a> {
     }
 
     fn announce_chain(&mut self, first: &OldCcm, cloud: &OldCcm, found: &Found) {
-        let (describer, judge) = (first.upstream.name, cloud.upstream.name);
+        let (describer, lifecycle_provider) = (first.upstream.name, cloud.upstream.name);
         self.differs(format!(
-            "Addresses come from {describer}, and provider IDs from {judge}. Nodes get the labels of both, and a new one waits until both have found it. If some machines are not {judge}'s, give it plugins.{judge}.nodeSelector, which a provider with a whole config file cannot have."
+            "Addresses come from {describer}, and provider IDs from {lifecycle_provider}. Nodes get the labels of both, and a new one waits until both have found it. If some machines are not {lifecycle_provider}'s, give it plugins.{lifecycle_provider}.nodeSelector, which a provider with a whole config file cannot have."
         ));
         self.differs(format!(
-            "The pods run where those of {first} do, and must reach {judge} from there."
+            "The pods run where those of {first} do, and must reach {lifecycle_provider} from there."
         ));
         let prefixes = cloud.upstream.provider_ids.unwrap_or_default();
         let is_foreign = |id: &str| !prefixes.iter().any(|prefix| id.starts_with(prefix));
@@ -305,7 +305,7 @@ impl<'a> Takeover<'a> {
         let foreign: Vec<&str> = foreign.map(|node| &*node.name).collect();
         if !foreign.is_empty() {
             self.differs(format!(
-                "These Nodes keep a provider ID that {judge} cannot read, so they stay when their machines go, until they register again: {}.",
+                "These Nodes keep a provider ID that {lifecycle_provider} cannot read, so they stay when their machines go, until they register again: {}.",
                 some_of(&foreign)
             ));
         }

@@ -11,7 +11,7 @@ use wasm_ccm_config::HostConfig;
 use wasm_ccm_config::grant::Grant;
 use wasm_ccm_contract::LoadError;
 use wasm_ccm_controllers::leader::Leader;
-use wasm_ccm_controllers::trial_result::Finding;
+use wasm_ccm_controllers::trial_result::TrialResult;
 use wasm_ccm_kube::config_map::{self, ConfigMap};
 use wasm_ccm_plugins::load::Loaded;
 use wasm_ccm_plugins::set::Canary;
@@ -20,7 +20,7 @@ use wasm_ccm_plugins::version::Version;
 use wasm_ccm_rollout::registry::Registry;
 use wasm_ccm_rollout::trial;
 
-use super::{PluginPlan, Verdict};
+use super::{PluginOutcome, PluginPlan};
 
 /// On the host config's ConfigMap: the [`Input::proof`] of someone who may edit it.
 pub const PROOF_ANNOTATION: &str = "wasm-ccm.io/planned";
@@ -99,20 +99,25 @@ impl Input {
                 .get(name)
                 .is_some_and(|it| it.runs(&version.digest, &grant))
             {
-                (Verdict::Accepted, Vec::new())
+                (PluginOutcome::Accepted, Vec::new())
             } else if settings.cloud_provider.as_ref() == Some(name) {
-                (Verdict::Refused, vec!["--cloud-provider runs a plugin of that name".to_owned()])
+                (
+                    PluginOutcome::Refused,
+                    vec!["--cloud-provider runs a plugin of that name".to_owned()],
+                )
             } else if !is_proven && widens_access(&before.config, name, &grant) {
                 applied.unproven = config_map.map(|map| map.metadata.name.clone());
                 let why = "it was not tried: its new grant reaches endpoints or secrets, so planning \
                            it takes the right to patch the host config's ConfigMap";
-                (Verdict::Deferred, vec![why.to_owned()])
+                (PluginOutcome::Deferred, vec![why.to_owned()])
             } else {
                 let was_trusted = leader.guard.trusted(name).contains(&version.digest.to_string());
                 match registry.loader.load_as(&version, &grant, None, was_trusted).await {
                     Ok(loaded) => applied.add(&trying, loaded).await,
-                    Err(LoadError::Unavailable(problem)) => (Verdict::Deferred, vec![problem]),
-                    Err(error) => (Verdict::Refused, vec![error.to_string()]),
+                    Err(LoadError::Unavailable(problem)) => {
+                        (PluginOutcome::Deferred, vec![problem])
+                    }
+                    Err(error) => (PluginOutcome::Refused, vec![error.to_string()]),
                 }
             };
             let (name, version) = (name.clone(), Some(version.digest.to_string()));
@@ -164,29 +169,29 @@ impl Applied {
         self.removed.insert(name.into());
         let grace = self.plugins.config.nodes.removal_grace;
         let notes = vec![format!("its keys would go after {grace:?}")];
-        let (name, verdict) = (name.to_owned(), Verdict::Removed);
+        let (name, verdict) = (name.to_owned(), PluginOutcome::Removed);
         self.verdicts.push(PluginPlan { name, version: None, verdict, notes });
     }
 
     /// A version that its trial refuses is added too, to show what forcing it would do.
-    async fn add(&mut self, leader: &Leader, loaded: Loaded) -> (Verdict, Vec<String>) {
+    async fn add(&mut self, leader: &Leader, loaded: Loaded) -> (PluginOutcome, Vec<String>) {
         let (mut entry, mut notes) = (loaded.entry.clone(), Vec::new());
         let stable = self.plugins.get(&entry.name).filter(|it| it.running.is_some()).cloned();
         let is_new = stable.as_ref().is_none_or(|stable| stable.version != entry.version);
-        let canary = entry.manifest.canary.clone().filter(|_| is_new);
+        let canary = if is_new { entry.manifest.canary.clone() } else { None };
         // A grant takes effect without a trial.
-        let finding = if is_new {
+        let result = if is_new {
             trial::run(leader, &entry, canary.as_ref()).await
         } else {
-            Finding::Passed
+            TrialResult::Passed
         };
-        let verdict = match &finding {
-            Finding::Passed => Verdict::Accepted,
-            _ if loaded.version.is_forced() => Verdict::Forced,
-            Finding::Deferred(_) => Verdict::Deferred,
-            Finding::Refused(_) => Verdict::Refused,
+        let verdict = match &result {
+            TrialResult::Passed => PluginOutcome::Accepted,
+            _ if loaded.version.is_forced() => PluginOutcome::Forced,
+            TrialResult::Deferred(_) => PluginOutcome::Deferred,
+            TrialResult::Refused(_) => PluginOutcome::Refused,
         };
-        if let Finding::Deferred(reason) | Finding::Refused(reason) = finding {
+        if let TrialResult::Deferred(reason) | TrialResult::Refused(reason) = result {
             notes.push(reason);
         }
         self.changes_provider |= entry.is_provider();

@@ -37,9 +37,12 @@ pub async fn plan(
     nodes.retain(|node| node.is_initialized());
     let step =
         if changes_provider { nodes.len().div_ceil(after.config.swap.sample_size) } else { 1 };
-    let rejoin = |node: &Arc<Node>| match changes_provider {
-        true => (Arc::new(Node { provider_id: None, ..node.as_joining() }), Answers::default()),
-        false => (Arc::new(node.as_joining()), leader.knowledge.answers(node)),
+    let rejoin = |node: &Arc<Node>| {
+        if changes_provider {
+            (Arc::new(Node { provider_id: None, ..node.as_joining() }), Answers::default())
+        } else {
+            (Arc::new(node.as_joining()), leader.node_states.answers(node))
+        }
     };
     let nodes: Vec<_> = nodes.iter().step_by(step.max(1)).map(rejoin).collect();
     let (was, would_be) = (gains(nodes.clone(), before).await, gains(nodes.clone(), after).await);

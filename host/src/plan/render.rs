@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 use wasm_ccm_base::text::printable;
 use wasm_ccm_plugins::version::short;
 
-use super::{Change, HeldPlan, JoinPlan, Plan, Verdict};
+use super::{Change, HeldPlan, JoinPlan, Plan, PluginOutcome};
 
 const BOLD: Style = Style::new().bold();
 const GREEN: Style = AnsiColor::Green.on_default();
@@ -22,11 +22,11 @@ impl fmt::Display for Plan {
         };
         for plugin in &self.plugins {
             let (style, verdict) = match plugin.verdict {
-                Verdict::Accepted => (GREEN, "would run"),
-                Verdict::Forced => (YELLOW, "would be forced to run"),
-                Verdict::Deferred => (YELLOW, "would be deferred"),
-                Verdict::Refused => (RED, "would be refused"),
-                Verdict::Removed => (YELLOW, "would be removed"),
+                PluginOutcome::Accepted => (GREEN, "would run"),
+                PluginOutcome::Forced => (YELLOW, "would be forced to run"),
+                PluginOutcome::Deferred => (YELLOW, "would be deferred"),
+                PluginOutcome::Refused => (RED, "would be refused"),
+                PluginOutcome::Removed => (YELLOW, "would be removed"),
             };
             let version = plugin
                 .version
@@ -79,7 +79,7 @@ impl fmt::Display for Plan {
             && self
                 .plugins
                 .iter()
-                .all(|plugin| plugin.version.is_some() || plugin.verdict == Verdict::Removed)
+                .all(|plugin| plugin.version.is_some() || plugin.verdict == PluginOutcome::Removed)
         {
             " if it were forced"
         } else {

@@ -30,7 +30,7 @@ const REVIEW_DEADLINE: Duration = Duration::from_secs(8);
 #[derive(Debug, Clone)]
 pub struct Refusal(pub StatusCode, pub String);
 
-type Verdict = Result<(), Refusal>;
+type Authorization = Result<(), Refusal>;
 
 pub struct Access {
     open_paths: Vec<String>,
@@ -39,7 +39,7 @@ pub struct Access {
     authorizer: Option<kube::Client>,
     reviews: Semaphore,
     /// By a digest of the path and the credentials, so that no token is kept.
-    verdicts: Mutex<HashMap<Vec<u8>, (Verdict, Instant)>>,
+    verdicts: Mutex<HashMap<Vec<u8>, (Authorization, Instant)>>,
 }
 
 impl Access {
@@ -66,7 +66,7 @@ impl Access {
         path: &str,
         headers: &HeaderMap,
         chain: &[CertificateDer<'static>],
-    ) -> Verdict {
+    ) -> Authorization {
         if self.open_paths.iter().any(|pattern| glob_matches(pattern, path)) {
             return Ok(());
         }
@@ -117,7 +117,7 @@ impl Access {
         })
     }
 
-    async fn authorize(&self, user: UserInfo, path: &str) -> Verdict {
+    async fn authorize(&self, user: UserInfo, path: &str) -> Authorization {
         if user.groups.iter().flatten().any(|group| group == "system:masters") {
             return Ok(());
         }

@@ -14,9 +14,9 @@ use tower::BoxError;
 
 type Chunk = Result<Frame<Bytes>, Infallible>;
 
-pub struct Server(UnboundedReceiver<Call>);
+pub struct Server(UnboundedReceiver<PendingRequest>);
 
-pub struct Call {
+pub struct PendingRequest {
     pub method: Method,
     pub uri: String,
     pub body: Value,
@@ -34,7 +34,8 @@ pub fn server() -> (kube::Client, Server) {
             let (head, body) = request.into_parts();
             let body = serde_json::from_slice(&body.collect_bytes().await?).unwrap_or_default();
             let (reply, replied) = oneshot::channel();
-            let call = Call { method: head.method, uri: head.uri.to_string(), body, reply };
+            let call =
+                PendingRequest { method: head.method, uri: head.uri.to_string(), body, reply };
             calls.unbounded_send(call).map_err(|_| "refused")?;
             replied.await.map_err(BoxError::from)
         }
@@ -43,17 +44,17 @@ pub fn server() -> (kube::Client, Server) {
 }
 
 impl Server {
-    pub async fn next(&mut self) -> Call {
+    pub async fn next(&mut self) -> PendingRequest {
         self.try_next().await.expect("a request")
     }
 
     /// `None` once every client has been dropped.
-    pub async fn try_next(&mut self) -> Option<Call> {
+    pub async fn try_next(&mut self) -> Option<PendingRequest> {
         self.0.next().await
     }
 }
 
-impl Call {
+impl PendingRequest {
     pub fn reply(self, code: u16, body: &Value) {
         self.stream(code).send(body);
     }

@@ -54,7 +54,7 @@ impl Provider {
     pub async fn ask_at_once(&self, query: &Query, nodes: &[Node]) -> Vec<Verdict> {
         let author = Author { name: NAME, grant: &self.grant };
         let checked = |verdict: Verdict| {
-            machine::Verdict::check(verdict.clone(), author)
+            machine::Lookup::check(verdict.clone(), author)
                 .map_or_else(Verdict::Failed, |_| verdict)
         };
         match self.plugin.lookup(query, nodes).await {

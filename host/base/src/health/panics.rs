@@ -8,7 +8,7 @@ tokio::task_local! {
     static CONTAINED: ();
 }
 
-pub fn exit_on_panic() {
+pub(crate) fn exit_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!(panic = panic.to_string(), "a bug");
         if CONTAINED.try_with(|()| ()).is_err() {

@@ -38,9 +38,10 @@ impl Rollout {
         nodes: &[Arc<Node>],
     ) {
         let (mut edited, mut inherited) = (BTreeMap::new(), BTreeMap::new());
-        let owners: BTreeSet<Text> = match plugins.entries().iter().all(|it| is_known(guard, it)) {
-            true => BTreeSet::new(),
-            false => recorded_plugins(nodes),
+        let owners: BTreeSet<Text> = if plugins.entries().iter().all(|it| is_known(guard, it)) {
+            BTreeSet::new()
+        } else {
+            recorded_plugins(nodes)
         };
         for entry in plugins.entries().iter().filter(|entry| entry.running_anywhere()) {
             let (name, fingerprint) = (entry.name.clone(), entry.fingerprint());

@@ -10,10 +10,10 @@ use wasm_ccm_kube::node::Node;
 use wasm_ccm_plugins::set::PluginSet;
 
 use super::{Controller, SOURCE, asks_providers, audit, metrics};
-use crate::desired_state::answers::Memo;
+use crate::desired_state::answers::CachedResults;
 use crate::desired_state::change::{Change, changes};
 use crate::desired_state::diff::{Update, diff};
-use crate::desired_state::knowledge::Known;
+use crate::desired_state::node_states::NodeState;
 use crate::desired_state::resolve::{Resolution, resolve};
 use crate::desired_state::{Note, disruptions};
 use crate::node_writer::WriteError;
@@ -38,9 +38,10 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl Controller {
+    #[tracing::instrument(name = "reconcile", skip_all, fields(node = %node.name))]
     pub(super) fn sync(&mut self, node: &Arc<Node>, now: Instant) {
-        let knowledge = self.knowledge.clone();
-        let mut nodes = knowledge.lock();
+        let node_states = self.node_states.clone();
+        let mut nodes = node_states.lock();
         // A Node whose arrival is still on the way here comes up again with it.
         let Some(known) = nodes.get_mut(&node.name).filter(|known| known.uid == node.uid) else {
             return;
@@ -79,7 +80,7 @@ impl Controller {
             return;
         }
         if let Some(later) = known.next_write.filter(|at| *at > now) {
-            return self.agenda.set_timer(node.name.clone(), later);
+            return self.work_queue.set_timer(node.name.clone(), later);
         }
         known.writing = true;
         update.provider_id.iter().for_each(|id| known.answers.assign_id(id));
@@ -114,12 +115,12 @@ impl Controller {
         (if review.withheld { diff(node, resolution).0 } else { update }, notes)
     }
 
-    fn resolve(&mut self, node: &Arc<Node>, known: &mut Known, now: Instant) -> Resolution {
+    fn resolve(&mut self, node: &Arc<Node>, known: &mut NodeState, now: Instant) -> Resolution {
         if !asks_providers(&self.leader.settings) {
             known.heard = true;
             return Resolution::default();
         }
-        let mut memo = Memo {
+        let mut memo = CachedResults {
             node,
             answers: &mut known.answers,
             dispatcher: &mut self.dispatcher,
@@ -138,7 +139,7 @@ impl Controller {
             wake_at = wake_at.into_iter().chain(follow_up).min();
         }
         if let Some(at) = wake_at {
-            self.agenda.set_timer(node.name.clone(), at);
+            self.work_queue.set_timer(node.name.clone(), at);
         }
         let paused = &self.exceptions.paused;
         self.orphans.saw(resolution.orphans.iter().filter(|it| !paused.contains(*it)), now);
@@ -152,13 +153,13 @@ impl Controller {
             known.heard = true;
             if known.claim != resolution.claim {
                 known.claim.clone_from(&resolution.claim);
-                self.knowledge.announce(&node.name);
+                self.node_states.announce(&node.name);
             }
         }
         resolution
     }
 
-    fn announce(&self, node: &Node, known: &mut Known, notes: &[Note]) {
+    fn announce(&self, node: &Node, known: &mut NodeState, notes: &[Note]) {
         for note in notes.iter().filter(|note| !known.announced.contains(&hash(note))) {
             tracing::warn!(node = %node.name, reason = note.reason, "{}", note.message);
             self.events.warning(SOURCE, &node.reference(), note.reason, &note.message);
@@ -166,13 +167,14 @@ impl Controller {
         known.announced = notes.iter().map(hash).collect();
     }
 
+    #[tracing::instrument(name = "reconcile", skip_all, fields(node = %written.node.name))]
     pub(super) fn written(&mut self, written: Written) {
         let Written { node, update, changes, plugins, began, result } = written;
         if result.is_ok() {
             audit::record(&self.events, &node, &plugins, &changes);
         }
         metrics::written(&result, began.elapsed());
-        let mut nodes = self.knowledge.lock();
+        let mut nodes = self.node_states.lock();
         let Some(known) = nodes.get_mut(&node.name).filter(|known| known.uid == node.uid) else {
             return;
         };

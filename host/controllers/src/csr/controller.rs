@@ -13,7 +13,7 @@ use wasm_ccm_base::backoff::Backoff;
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_base::metrics::{self, CounterVec, GaugeVec};
 use wasm_ccm_base::text;
-use wasm_ccm_base::work_queue::{Agenda, sleep_until};
+use wasm_ccm_base::work_queue::{WorkQueue, sleep_until};
 use wasm_ccm_config::HostConfig;
 use wasm_ccm_kube::client::{describe, status_code};
 use wasm_ccm_kube::node::Node;
@@ -83,7 +83,7 @@ struct Controller {
     unheard: BTreeSet<Text>,
     /// By the request's name.
     progress: HashMap<String, Progress>,
-    agenda: Agenda<String>,
+    work_queue: WorkQueue<String>,
     /// For each Node, the requests that it has made or that it contests.
     dependents: Index<String>,
     /// How many requests wait.
@@ -97,7 +97,7 @@ pub async fn run(leader: Leader) {
     let csrs = object::watch_all(leader.term.client.clone());
     let _ = tokio::time::timeout(FIRST_ANSWERS, hear_of_every_node(&leader)).await;
     let (mut requests, mut nodes) = (csrs.subscribe(), leader.nodes.subscribe());
-    let (mut claims, mut plugins) = (leader.knowledge.subscribe(), leader.plugins.clone());
+    let (mut claims, mut plugins) = (leader.node_states.subscribe(), leader.plugins.clone());
     let mut polls = tokio::time::interval(POLL);
     polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut controller = Controller {
@@ -107,7 +107,7 @@ pub async fn run(leader: Leader) {
         accounts: Accounts::default(),
         unheard: BTreeSet::new(),
         progress: HashMap::new(),
-        agenda: Agenda::default(),
+        work_queue: WorkQueue::default(),
         dependents: Index::default(),
         waiting: 0,
         asked: HashMap::new(),
@@ -125,13 +125,13 @@ pub async fn run(leader: Leader) {
         }
         controller.round().await;
         tokio::select! {
-            () = tokio::task::yield_now(), if controller.agenda.depth() > 0 => {}
+            () = tokio::task::yield_now(), if controller.work_queue.depth() > 0 => {}
             Some(change) = requests.recv() => controller.request_changed(change),
             Some(change) = nodes.recv() => controller.node_changed(change),
             Some(name) = claims.recv() => controller.read_account(&name),
             Ok(()) = plugins.changed() => {}
             _ = polls.tick(), if !controller.unheard.is_empty() => controller.poll_unheard(),
-            () = sleep_until(controller.agenda.next_timer()) => {}
+            () = sleep_until(controller.work_queue.next_timer()) => {}
         }
     }
 }
@@ -139,7 +139,7 @@ pub async fn run(leader: Leader) {
 /// Until then, an unpublished address of one Node could pass as another's alone.
 async fn hear_of_every_node(leader: &Leader) {
     for node in leader.nodes.list() {
-        let is_unheard = |now: Arc<Node>| !now.deleting && !leader.knowledge.has_heard(&now);
+        let is_unheard = |now: Arc<Node>| !now.deleting && !leader.node_states.has_heard(&now);
         while leader.nodes.get(&node.name).is_some_and(is_unheard) {
             tokio::time::sleep(POLL).await;
         }
@@ -156,7 +156,7 @@ impl Controller {
             let writing = Retry::new(Duration::from_millis(250), Duration::from_secs(60));
             let asking = Retry::new(ASKING_GAP, Duration::from_secs(3600));
             self.dependents.insert(open.request.node.clone(), &name);
-            self.agenda.push(name.clone(), true);
+            self.work_queue.push(name.clone(), true);
             self.progress
                 .insert(name, Progress { open, waits: None, announced: None, writing, asking });
         }
@@ -183,16 +183,16 @@ impl Controller {
     }
 
     fn poll_unheard(&mut self) {
-        let Leader { nodes, knowledge, .. } = &self.leader;
-        let is_heard = |name: &&Text| nodes.get(name).is_some_and(|it| knowledge.has_heard(&it));
+        let Leader { nodes, node_states, .. } = &self.leader;
+        let is_heard = |name: &&Text| nodes.get(name).is_some_and(|it| node_states.has_heard(&it));
         let heard: Vec<Text> = self.unheard.iter().filter(is_heard).cloned().collect();
         heard.iter().for_each(|name| self.read_account(name));
     }
 
     fn read_account(&mut self, name: &Text) {
-        let Leader { nodes, knowledge, .. } = &self.leader;
+        let Leader { nodes, node_states, .. } = &self.leader;
         let (account, is_unheard) = nodes.get(name).map_or((None, false), |node| {
-            let (heard, claim) = (knowledge.has_heard(&node), knowledge.claim(&node));
+            let (heard, claim) = (node_states.has_heard(&node), node_states.claim(&node));
             let machine = claim.as_ref().map(|claim| &*claim.machine);
             (Some(Account::new(&node, machine, heard)), !heard && !node.deleting)
         });
@@ -200,7 +200,7 @@ impl Controller {
             if is_unheard { self.unheard.insert(name.clone()) } else { self.unheard.remove(name) };
         if self.accounts.set(name, account) || is_news {
             for request in self.dependents.get(&name.to_string()) {
-                self.agenda.push(request.clone(), false);
+                self.work_queue.push(request.clone(), false);
             }
         }
     }
@@ -210,21 +210,22 @@ impl Controller {
             (self.leader.config(), self.leader.settings.clone(), Instant::now());
         if std::mem::replace(&mut self.config, config.clone()).csr != config.csr {
             for name in self.progress.keys() {
-                self.agenda.push(name.clone(), false);
+                self.work_queue.push(name.clone(), false);
             }
         }
-        while let Some(name) = self.agenda.pop_timer(now) {
-            self.agenda.push(name, false);
+        while let Some(name) = self.work_queue.pop_timer(now) {
+            self.work_queue.push(name, false);
         }
         let limits = Limits { config: &config.csr, service_cidrs: &settings.service_cidrs };
         let mut writes = Vec::new();
         for _ in 0..PER_ROUND {
-            let Some(name) = self.agenda.pop(true) else { break };
+            let Some(name) = self.work_queue.pop(true) else { break };
             let Some(progress) = self.progress.get(&name) else { continue };
             if progress.writing.not_before > now {
-                self.agenda.set_timer(name, progress.writing.not_before);
+                self.work_queue.set_timer(name, progress.writing.not_before);
                 continue;
             }
+            let _span = tracing::info_span!("reconcile", csr = %name).entered();
             let decision = decide(&progress.open.request, &self.accounts, &limits);
             self.set_waiting(&name, None);
             match decision {
@@ -240,7 +241,7 @@ impl Controller {
                 self.close(name);
             } else if let Some(progress) = self.progress.get_mut(name) {
                 progress.writing.postpone();
-                self.agenda.set_timer(name.clone(), progress.writing.not_before);
+                self.work_queue.set_timer(name.clone(), progress.writing.not_before);
             }
         }
     }
@@ -271,10 +272,10 @@ impl Controller {
                 progress.asking.postpone();
                 if self.asked.get(&node.name).is_none_or(|at| *at + ASKING_GAP <= now) {
                     self.asked.insert(node.name.clone(), now);
-                    self.leader.knowledge.ask_again(&node);
+                    self.leader.node_states.ask_again(&node);
                 }
             }
-            self.agenda.set_timer(name.to_owned(), progress.asking.not_before);
+            self.work_queue.set_timer(name.to_owned(), progress.asking.not_before);
         }
         let is_early = self.unheard.contains(open.request.node.as_str());
         if is_early || progress.announced.replace(why.clone()).as_ref() == Some(&why) {
@@ -294,11 +295,12 @@ impl Controller {
 
     fn remark(&self, open: &Open, remark: Option<String>) {
         if let Some(node) = self.leader.nodes.get(&open.request.node) {
-            self.leader.knowledge.remark(&node, "certificate", remark);
+            self.leader.node_states.remark(&node, "certificate", remark);
         }
     }
 
     /// Approves, or denies for a reason. False if it is to be tried again.
+    #[tracing::instrument(name = "reconcile", skip_all, fields(csr = %name))]
     async fn write(&self, name: &str, denial: Option<&str>) -> bool {
         let Some(Progress { open, .. }) = self.progress.get(name) else { return true };
         let (decision, reason) = match denial {

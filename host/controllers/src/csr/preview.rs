@@ -5,7 +5,7 @@ use wasm_ccm_plugins::set::PluginSet;
 use super::accounts::{Account, Accounts};
 use super::decision::{Decision, Limits, decide};
 use super::object;
-use crate::desired_state::shadow::{self, Shadowed};
+use crate::desired_state::shadow::{self, ShadowResult};
 use crate::leader::Leader;
 
 /// Each request's name, with its decision in words.
@@ -21,7 +21,7 @@ pub async fn preview(leader: &Leader, plugins: &PluginSet) -> Vec<(String, Strin
     }
     let mut accounts = Accounts::default();
     let nodes = leader.with_answers(&leader.nodes.list());
-    shadow::run(nodes, plugins, |Shadowed { node, resolution, .. }| {
+    shadow::run(nodes, plugins, |ShadowResult { node, resolution, .. }| {
         let machine = resolution.claim.as_ref().map(|claim| &*claim.machine);
         accounts.set(&node.name, Some(Account::new(&node, machine, true)));
     })

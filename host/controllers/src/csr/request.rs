@@ -97,7 +97,10 @@ fn checked_names(
 /// Readers of PEM differ in which block they take and what they skip, so only a text that leaves no
 /// choice is accepted: the signer must see the very request that was judged.
 fn only_block(pem: &[u8]) -> Option<Vec<u8>> {
-    let text = std::str::from_utf8(pem).ok().filter(|_| pem.len() <= LARGEST_REQUEST)?;
+    if pem.len() > LARGEST_REQUEST {
+        return None;
+    }
+    let text = std::str::from_utf8(pem).ok()?;
     let body = text
         .trim()
         .strip_prefix("-----BEGIN CERTIFICATE REQUEST-----")?

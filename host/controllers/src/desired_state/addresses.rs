@@ -30,7 +30,7 @@ pub fn arrange(node: &Node, machine: &Machine) -> Result<Option<Vec<Address>>, S
     };
     let is_hostname = |address: &&Address| address.kind == AddressKind::Hostname;
     let has_hostname = offered.iter().any(is_hostname);
-    let kept_hostnames = node.addresses.iter().filter(is_hostname).filter(|_| !has_hostname);
+    let kept_hostnames = node.addresses.iter().filter(|it| !has_hostname && is_hostname(it));
     let rest = offered.iter().copied().filter(|address| !displaced(address));
 
     let mut arranged = Vec::new();

@@ -8,17 +8,17 @@ use tokio::time::Instant;
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_contract::{Failure, FailureKind};
 use wasm_ccm_kube::node::{Node, keys};
-use wasm_ccm_plugins::checked::machine::{Machine, Verdict};
+use wasm_ccm_plugins::checked::machine::{Lookup, Machine};
 use wasm_ccm_plugins::checked::outcome::Outcome;
 use wasm_ccm_plugins::set::{Entry, PluginSet, Running};
 
-use super::dispatch::{Answer, Dispatcher, PATIENCE, Question, Topic, Urgency};
-use super::resolve::{Oracle, Reply};
+use super::dispatch::{Answer, Dispatcher, PATIENCE, Priority, Question, Topic};
+use super::resolve::{Cached, PluginResults};
 
 #[derive(Clone, Default)]
 pub struct Answers {
     /// Both in the order of the plugins' names.
-    lookups: Vec<Slot<Verdict>>,
+    lookups: Vec<Slot<Lookup>>,
     outcomes: Vec<Slot<Arc<Outcome>>>,
     /// The provider ID that these answers gave the Node, which is therefore no news.
     assigned_id: Option<Text>,
@@ -51,27 +51,32 @@ struct Asking {
 
 impl Answers {
     /// Asks the providers again, and uses their old answers meanwhile.
-    pub fn expire_lookups(&mut self, now: Instant) {
+    pub(crate) fn expire_lookups(&mut self, now: Instant) {
         self.lookups.iter_mut().for_each(|slot| slot.due = Some(now));
     }
 
     /// Asks the policies again, since they may read more than their input.
-    pub fn expire_outcomes(&mut self, now: Instant) {
+    pub(crate) fn expire_outcomes(&mut self, now: Instant) {
         self.outcomes.iter_mut().for_each(|slot| slot.due = Some(now));
     }
 
     /// Forgets what the providers said.
-    pub fn forget_lookups(&mut self) {
+    pub(crate) fn forget_lookups(&mut self) {
         self.lookups.clear();
     }
 
     /// Notes the provider ID that is about to be written.
-    pub fn assign_id(&mut self, id: &Text) {
+    pub(crate) fn assign_id(&mut self, id: &Text) {
         self.assigned_id = Some(id.clone());
     }
 
     /// While the Node contradicts the providers, has them asked afresh with backoff. Returns when.
-    pub fn follow_up(&mut self, node: &Node, contradicted: bool, now: Instant) -> Option<Instant> {
+    pub(crate) fn follow_up(
+        &mut self,
+        node: &Node,
+        contradicted: bool,
+        now: Instant,
+    ) -> Option<Instant> {
         // By then the periodic refresh comes as soon.
         const RETRIES: u8 = 8;
         if !contradicted {
@@ -90,7 +95,7 @@ impl Answers {
     }
 
     /// A copy for a shadow run, which neither waits for the live run's calls nor retries.
-    pub fn settled_copy(&self) -> Self {
+    pub(crate) fn settled_copy(&self) -> Self {
         fn settle<T: Clone>(slots: &[Slot<T>]) -> Vec<Slot<T>> {
             slots.iter().map(|slot| Slot { due: None, asking: None, ..slot.clone() }).collect()
         }
@@ -114,7 +119,7 @@ impl Answers {
         match answer {
             Answer::Lookup(verdict) => {
                 let unhelpful =
-                    joining && matches!(verdict, Ok(Verdict::Absent(_) | Verdict::Gone(_)));
+                    joining && matches!(verdict, Ok(Lookup::Absent(_) | Lookup::Gone(_)));
                 slot(&mut self.lookups, &question.plugin.name)
                     .record(question, verdict, unhelpful, now)
                     || self.contradictions > 0
@@ -213,8 +218,8 @@ impl RetryDelay {
     }
 }
 
-/// An [`Oracle`] that answers from memory, and submits a question for whatever is missing.
-pub(crate) struct Memo<'a> {
+/// An [`PluginResults`] that answers from memory, and submits a question for whatever is missing.
+pub(crate) struct CachedResults<'a> {
     pub node: &'a Arc<Node>,
     pub answers: &'a mut Answers,
     pub dispatcher: &'a mut Dispatcher,
@@ -226,7 +231,7 @@ pub(crate) struct Memo<'a> {
     pub wake_at: Option<Instant>,
 }
 
-impl Memo<'_> {
+impl CachedResults<'_> {
     fn wake(&mut self, at: Instant) {
         self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
     }
@@ -236,15 +241,15 @@ impl Memo<'_> {
         &mut self,
         entry: &'e Entry,
         may_be_late: bool,
-    ) -> Result<&'e Arc<Running>, Reply<T>> {
+    ) -> Result<&'e Arc<Running>, Cached<T>> {
         match (entry.loading_until.zip(self.now), &entry.running) {
             (Some((until, now)), _) if now < until => {
                 self.wake(until);
-                Err(Reply::Pending)
+                Err(Cached::Pending)
             }
             (_, Some(plugin)) => Ok(plugin),
-            (Some(_), None) if may_be_late => Err(Reply::Late),
-            (_, None) => Err(Reply::Failed(entry.why_not_running())),
+            (Some(_), None) if may_be_late => Err(Cached::Late),
+            (_, None) => Err(Cached::Failed(entry.why_not_running())),
         }
     }
 
@@ -254,7 +259,7 @@ impl Memo<'_> {
         plugin: &Arc<Running>,
         inputs: impl Hash,
         topic: impl FnOnce() -> (Arc<Node>, Topic),
-    ) -> (Reply<T>, Option<Instant>) {
+    ) -> (Cached<T>, Option<Instant>) {
         let is_contradicted = self.answers.contradictions > 0;
         let mut hasher = DefaultHasher::new();
         (plugin.id, inputs).hash(&mut hasher);
@@ -266,11 +271,11 @@ impl Memo<'_> {
         if (!known || is_due)
             && slot.asking.as_ref().is_none_or(|asking| asking.version != plugin.id)
         {
-            let urgency = match (self.node.is_initialized(), known) {
-                (false, false) => Urgency::New,
-                (false, true) => Urgency::Retry,
-                (true, true) if is_contradicted => Urgency::Retry,
-                (true, _) => Urgency::Background,
+            let priority = match (self.node.is_initialized(), known) {
+                (false, false) => Priority::New,
+                (false, true) => Priority::Retry,
+                (true, true) if is_contradicted => Priority::Retry,
+                (true, _) => Priority::Background,
             };
             slot.due = None;
             slot.asking = Some(Box::new(Asking {
@@ -280,30 +285,32 @@ impl Memo<'_> {
                 is_outdated: false,
             }));
             let (node, topic) = topic();
-            self.dispatcher.submit(Question { node, plugin: plugin.clone(), key, urgency, topic });
+            self.dispatcher.submit(Question { node, plugin: plugin.clone(), key, priority, topic });
         }
         if let Some(asking) = &mut slot.asking {
             asking.is_outdated |= asking.key != key;
         }
         let reply = match (slot.value.clone(), slot.failure.as_deref().cloned()) {
-            _ if !known => Reply::Pending,
+            _ if !known => Cached::Pending,
             (Some(value), Some(failure)) if self.node.is_initialized() => {
-                Reply::Stale(value, failure)
+                Cached::Stale(value, failure)
             }
-            (_, Some(failure)) => Reply::Failed(failure),
-            (Some(value), None) => Reply::Ready(value),
-            (None, None) => Reply::Pending,
+            (_, Some(failure)) => Cached::Failed(failure),
+            (Some(value), None) => Cached::Ready(value),
+            (None, None) => Cached::Pending,
         };
         let asked_at = slot.asking.as_ref().map(|asking| asking.since);
-        if let Some(due) = slot.due.filter(|_| asked_at.is_none()) {
+        if let Some(due) = slot.due
+            && asked_at.is_none()
+        {
             self.wake(due);
         }
         (reply, asked_at)
     }
 }
 
-impl Oracle for Memo<'_> {
-    fn lookup(&mut self, provider: &Entry, alone: bool) -> Reply<Verdict> {
+impl PluginResults for CachedResults<'_> {
+    fn lookup(&mut self, provider: &Entry, alone: bool) -> Cached<Lookup> {
         let plugin = match self.askable(provider, false) {
             Ok(plugin) => plugin,
             Err(reply) => return reply,
@@ -332,10 +339,10 @@ impl Oracle for Memo<'_> {
         inputs: u64,
         view: impl FnOnce() -> Node,
         machine: &Arc<Machine>,
-    ) -> Reply<Arc<Outcome>> {
+    ) -> Cached<Arc<Outcome>> {
         if self.ask_only.is_some_and(|only| *only != policy.name) {
             let last = slot(&mut self.answers.outcomes, &policy.name).value.clone();
-            return last.map_or(Reply::Late, Reply::Ready);
+            return last.map_or(Cached::Late, Cached::Ready);
         }
         let may_be_late = !policy.is_required() || self.node.is_initialized();
         let plugin = match self.askable(policy, may_be_late) {
@@ -346,13 +353,13 @@ impl Oracle for Memo<'_> {
         let (reply, asked_at) =
             self.consult(|answers| &mut answers.outcomes, plugin, inputs, topic);
         match (reply, asked_at.zip(self.now)) {
-            (Reply::Pending, Some((asked_at, now))) if may_be_late => {
+            (Cached::Pending, Some((asked_at, now))) if may_be_late => {
                 if self.dispatcher.is_slow(plugin, now) {
-                    return Reply::Late;
+                    return Cached::Late;
                 }
                 // A policy that answers others promptly is worth waiting for, however long its queue.
                 self.wake((asked_at + PATIENCE).max(now + PATIENCE / 4));
-                Reply::Pending
+                Cached::Pending
             }
             (reply, _) => reply,
         }

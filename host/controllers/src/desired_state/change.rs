@@ -32,7 +32,8 @@ pub fn changes(node: &Node, resolution: &Resolution, update: &Update) -> Vec<Cha
     };
     if let Some(id) = &update.provider_id {
         let claim = resolution.claim.as_ref();
-        let plugin = claim.map(|claim| claim.judge.as_ref().unwrap_or(&claim.describer));
+        let plugin =
+            claim.map(|claim| claim.lifecycle_provider.as_ref().unwrap_or(&claim.describer));
         add(&"field", "providerID", None, Some(id.to_string()), plugin);
     }
     if let Some(addresses) = &update.addresses {

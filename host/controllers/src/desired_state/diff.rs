@@ -9,7 +9,7 @@ use wasm_ccm_kube::node::record::Record;
 use wasm_ccm_kube::node::{Address, Node, Taint, keys};
 
 use super::Note;
-use super::resolve::{Desired, Mode, Resolution, Wish};
+use super::resolve::{Desired, DesiredValue, Mode, Resolution};
 
 /// The changes to one Node. The default changes nothing.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -63,17 +63,19 @@ pub fn diff(node: &Node, resolution: &Resolution) -> (Update, Vec<Note>) {
     };
     diff.update.opens = !node.is_initialized();
     diff.addresses();
-    diff.update.provider_id = desired.provider_id.clone().filter(|_| node.provider_id.is_none());
+    if node.provider_id.is_none() {
+        diff.update.provider_id = desired.provider_id.clone();
+    }
     if node.is_initialized() && diff.update.provider_id.is_some() {
         let message = "it joined without the uninitialized taint, so pods could start before its \
                        labels were there: start its kubelet with --cloud-provider=external";
         diff.notes.push(Note { reason: "JoinedUntainted", message: message.to_owned() });
     }
-    for ((kind, key), wish) in &desired.keys {
+    for ((kind, key), wanted) in &desired.keys {
         if *kind == Kind::Label && keys::is_topology(key) {
-            diff.topology(key, wish);
+            diff.topology(key, wanted);
         } else {
-            diff.owned(*kind, key, wish);
+            diff.owned(*kind, key, wanted);
         }
     }
     diff.remove_unwanted();
@@ -101,7 +103,8 @@ impl Diff<'_> {
 
     /// Addresses and topology have no owner in a record, so they are the first install's.
     fn yields(&mut self, what: &str) -> bool {
-        let first = self.before.first_install.as_ref().filter(|_| self.node.is_initialized());
+        let first =
+            if self.node.is_initialized() { self.before.first_install.as_ref() } else { None };
         if let Some(first) = first {
             let message = format!(
                 "{what} stays as the install {first} has it; if that install is gone, remove the \
@@ -120,45 +123,45 @@ impl Diff<'_> {
         }
     }
 
-    fn topology(&mut self, key: &Text, wish: &Wish) {
-        let differs = self.node.labels.get(key).is_some_and(|value| *value != wish.value);
+    fn topology(&mut self, key: &Text, wanted: &DesiredValue) {
+        let differs = self.node.labels.get(key).is_some_and(|value| *value != wanted.value);
         if differs && self.yields(&format!("the label {key}")) {
             return;
         }
-        if wish.mode != Mode::Topology {
-            self.after.record(&wish.plugin, Kind::Label, key);
+        if wanted.mode != Mode::Topology {
+            self.after.record(&wanted.plugin, Kind::Label, key);
         }
         let pinned = [keys::ZONE, keys::REGION].into_iter().find(|pair| pair.contains(&&**key));
-        let pinned = pinned.filter(|_| !self.desired.follow_topology);
+        let pinned = if self.desired.follow_topology { None } else { pinned };
         // The GA and beta labels stand in for each other, so that filling one contradicts neither.
         let existing = pinned.and_then(|pair| {
             [&**key, pair[0], pair[1]]
                 .into_iter()
                 .find_map(|key| self.node.labels.get(key).filter(|value| !value.is_empty()))
         });
-        self.set(Kind::Label, key, Some(existing.unwrap_or(&wish.value)));
+        self.set(Kind::Label, key, Some(existing.unwrap_or(&wanted.value)));
         if let Some(existing) = existing
-            .filter(|value| **value != wish.value && pinned.is_some_and(|pair| *key == pair[0]))
+            .filter(|value| **value != wanted.value && pinned.is_some_and(|pair| *key == pair[0]))
         {
             let message = format!(
                 "{} gives {key}={}, but it stays {existing} because volumes may be bound to it; set \
                  nodes.updateTopology in the host config to let all follow, or run: wasm-ccm repair {}",
-                wish.plugin, wish.value, self.node.name
+                wanted.plugin, wanted.value, self.node.name
             );
             self.notes.push(Note { reason: "TopologyKept", message });
         }
     }
 
-    fn owned(&mut self, kind: Kind, key: &Text, wish: &Wish) {
+    fn owned(&mut self, kind: Kind, key: &Text, wanted: &DesiredValue) {
         let present = self.node.value(kind, key);
-        let lapsed = wish.mode == Mode::AtJoin && self.node.is_initialized();
-        if present.is_some_and(|value| *value != wish.value)
+        let lapsed = wanted.mode == Mode::AtJoin && self.node.is_initialized();
+        if present.is_some_and(|value| *value != wanted.value)
             && self.before.owner(kind, key).is_none()
         {
             let message = format!(
                 "{} wants another value for the {kind} {key}, which someone else has set; remove \
                  it from the Node to hand it over",
-                wish.plugin
+                wanted.plugin
             );
             self.notes.push(Note { reason: "KeyConflict", message });
             return;
@@ -167,10 +170,10 @@ impl Diff<'_> {
             return;
         }
         if !lapsed {
-            self.set(kind, key, Some(&wish.value));
+            self.set(kind, key, Some(&wanted.value));
         }
         if !lapsed || present.is_some() {
-            self.after.record(&wish.plugin, kind, key);
+            self.after.record(&wanted.plugin, kind, key);
         }
     }
 

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use wasm_ccm_contract::{Failure, Purpose, Query};
 use wasm_ccm_kube::node::Node;
-use wasm_ccm_plugins::checked::machine::{Machine, Verdict};
+use wasm_ccm_plugins::checked::machine::{Lookup, Machine};
 use wasm_ccm_plugins::checked::outcome::Outcome;
 use wasm_ccm_plugins::set::{PluginSet, Running};
 
@@ -22,7 +22,7 @@ const POLICY_PACE: Duration = Duration::from_millis(10);
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
+pub enum Priority {
     New,
     Retry,
     Background,
@@ -37,12 +37,12 @@ pub struct Question {
     pub node: Arc<Node>,
     pub plugin: Arc<Running>,
     pub key: u64,
-    pub urgency: Urgency,
+    pub priority: Priority,
     pub topic: Topic,
 }
 
 pub enum Answer {
-    Lookup(Result<Verdict, Failure>),
+    Lookup(Result<Lookup, Failure>),
     Outcome(Result<Arc<Outcome>, Failure>),
 }
 
@@ -51,7 +51,7 @@ type LaneId = (u64, bool);
 
 struct Lane {
     plugin: Arc<Running>,
-    /// By [`Urgency`].
+    /// By [`Priority`].
     queues: [VecDeque<Question>; 3],
     /// The halves of batches that failed.
     halves: Vec<Vec<Question>>,
@@ -99,7 +99,7 @@ impl Dispatcher {
             not_before: Instant::now(),
             last_was_slow: false,
         });
-        lane.queues[question.urgency as usize].push_back(question);
+        lane.queues[question.priority as usize].push_back(question);
     }
 
     /// Drops the questions for versions that no longer run. Their calls in flight finish.
@@ -189,7 +189,7 @@ impl Lane {
     fn next_batch(&mut self, now: Instant) -> Option<Vec<Question>> {
         let concurrency = self.plugin.concurrency();
         // Retries of dead machines and sweeps must leave room for a node that has just joined.
-        let has_new = !self.queues[Urgency::New as usize].is_empty();
+        let has_new = !self.queues[Priority::New as usize].is_empty();
         let room = if has_new { concurrency } else { (concurrency * 3 / 4).max(1) };
         if self.calls.len() >= room {
             return None;
@@ -232,7 +232,7 @@ async fn call(questions: &[Question], max_age: Duration) -> Result<Vec<Answer>, 
     const MAX_AGE_FOR_NEW_NODES: Duration = Duration::from_secs(1);
     let Some(last) = questions.last() else { return Ok(Vec::new()) };
     if let Topic::Lookup { alone } = last.topic {
-        let max_age = if last.urgency == Urgency::Background {
+        let max_age = if last.priority == Priority::Background {
             max_age
         } else {
             max_age.min(MAX_AGE_FOR_NEW_NODES)

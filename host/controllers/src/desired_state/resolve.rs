@@ -13,17 +13,17 @@ use wasm_ccm_contract::Failure;
 use wasm_ccm_kube::node::managed::Kind;
 use wasm_ccm_kube::node::record::Record;
 use wasm_ccm_kube::node::{Node, keys};
-use wasm_ccm_plugins::checked::machine::{Machine, Verdict};
+use wasm_ccm_plugins::checked::machine::{Lookup, Machine};
 use wasm_ccm_plugins::checked::outcome::{Author, Outcome};
 use wasm_ccm_plugins::set::{Entry, PluginSet};
 
-pub use self::desired::{Desired, Mode, Wish};
+pub use self::desired::{Desired, DesiredValue, Mode};
 use self::policies::Chain;
 use super::Note;
 
 /// Answers for plugins without waiting for them.
-pub trait Oracle {
-    fn lookup(&mut self, provider: &Entry, alone: bool) -> Reply<Verdict>;
+pub trait PluginResults {
+    fn lookup(&mut self, provider: &Entry, alone: bool) -> Cached<Lookup>;
 
     /// `inputs` is a hash of the view and the machine. The view is built only for a call.
     fn evaluate(
@@ -32,11 +32,11 @@ pub trait Oracle {
         inputs: u64,
         view: impl FnOnce() -> Node,
         machine: &Arc<Machine>,
-    ) -> Reply<Arc<Outcome>>;
+    ) -> Cached<Arc<Outcome>>;
 }
 
 #[derive(Clone)]
-pub enum Reply<T> {
+pub enum Cached<T> {
     Ready(T),
     /// The latest call failed; this is what the one before it said.
     Stale(T, Failure),
@@ -52,7 +52,7 @@ pub enum Reply<T> {
 pub struct Claim {
     pub describer: Text,
     /// The provider of its ID and lifecycle, if that is another one.
-    pub judge: Option<Text>,
+    pub lifecycle_provider: Option<Text>,
     /// Whether this open Node lacks its judge's facts for now. Policies are then not asked, since
     /// they would drop whatever they derive from those.
     pub partial: bool,
@@ -99,7 +99,7 @@ pub struct Resolution {
 impl Resolution {
     /// The plugin that is behind the change or removal of this key.
     pub fn author(&self, kind: Kind, key: &Text) -> Option<&Text> {
-        let wished = self.desired.keys.get(&(kind, key.clone())).map(|wish| &wish.plugin);
+        let wished = self.desired.keys.get(&(kind, key.clone())).map(|wanted| &wanted.plugin);
         let dropped = || if kind == Kind::Label { self.desired.dropped.get(key) } else { None };
         wished.or_else(dropped).or_else(|| self.record.owner(kind, key))
     }
@@ -129,7 +129,7 @@ pub fn resolve(
     plugins: &PluginSet,
     exceptions: &Exceptions,
     checkpoint: Option<Box<Checkpoint>>,
-    oracle: &mut impl Oracle,
+    results: &mut impl PluginResults,
 ) -> Resolution {
     let plugins = &*plugins.serving(node);
     let mut pass = Pass { node, plugins, exceptions, result: Resolution::default() };
@@ -138,13 +138,13 @@ pub fn resolve(
             pass.result = checkpoint.result;
             checkpoint.chain
         }
-        None => match pass.begin(oracle) {
+        None => match pass.begin(results) {
             Ok(Some(chain)) => chain,
             Ok(None) => return Resolution { whole: false, ..pass.result },
             Err(Pending) => return Resolution { pending: true, ..Resolution::default() },
         },
     };
-    let Err(awaited) = pass.ask_policies(&mut chain, oracle) else { return pass.result };
+    let Err(awaited) = pass.ask_policies(&mut chain, results) else { return pass.result };
     let result = pass.result;
     Resolution {
         claim: result.claim.clone(),
@@ -173,23 +173,26 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     /// Everything before the policies, which are asked only about a claimed Node.
-    fn begin(&mut self, oracle: &mut impl Oracle) -> Result<Option<Chain>, Pending> {
+    fn begin(&mut self, results: &mut impl PluginResults) -> Result<Option<Chain>, Pending> {
         let Self { node, plugins, exceptions, .. } = *self;
         let trusts = |name: &Text, kind: Kind, key: &str| {
-            let unsealed = plugins.get(name).filter(|_| exceptions.unsealed.contains(name));
-            unsealed.is_some_and(|entry| Author { name, grant: &entry.grant }.may_touch(kind, key))
+            exceptions.unsealed.contains(name)
+                && plugins
+                    .get(name)
+                    .is_some_and(|entry| Author { name, grant: &entry.grant }.may_touch(kind, key))
         };
         self.result.record = Record::read(node, &plugins.install, trusts);
         self.result.whole = true;
         self.result.desired.follow_topology = plugins.config.nodes.update_topology
             || node.annotations.get(keys::REPAIR_TOPOLOGY).is_some();
-        self.result.claim = self.ask_providers(oracle)?;
+        self.result.claim = self.ask_providers(results)?;
 
         let claim = self.result.claim.clone();
-        for provider in claim.iter().flat_map(|claim| claim.judge.iter().chain([&claim.describer]))
+        for provider in
+            claim.iter().flat_map(|claim| claim.lifecycle_provider.iter().chain([&claim.describer]))
         {
             if self.is_paused(provider) {
-                self.result.desired.keys.retain(|_, wish| wish.plugin != *provider);
+                self.result.desired.keys.retain(|_, wanted| wanted.plugin != *provider);
                 self.hold(provider);
             }
         }

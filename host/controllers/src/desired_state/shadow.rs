@@ -10,7 +10,7 @@ use wasm_ccm_kube::node::Node;
 use wasm_ccm_plugins::set::PluginSet;
 
 use super::Note;
-use super::answers::{Answers, Memo};
+use super::answers::{Answers, CachedResults};
 use super::diff::{Update, diff};
 use super::dispatch::Dispatcher;
 use super::resolve::{Exceptions, Resolution, resolve};
@@ -23,7 +23,7 @@ pub struct Options {
 }
 
 /// What the node controller would make of one Node.
-pub struct Shadowed {
+pub struct ShadowResult {
     pub node: Arc<Node>,
     pub resolution: Resolution,
     pub update: Update,
@@ -35,7 +35,7 @@ pub struct Shadowed {
 pub async fn run(
     nodes: Vec<(Arc<Node>, Answers)>,
     plugins: &PluginSet,
-    decided: impl FnMut(Shadowed),
+    decided: impl FnMut(ShadowResult),
 ) {
     run_with(nodes, plugins, &Options::default(), decided).await;
 }
@@ -45,7 +45,7 @@ pub async fn collect(
     nodes: Vec<(Arc<Node>, Answers)>,
     plugins: &PluginSet,
     options: &Options,
-) -> BTreeMap<Text, Shadowed> {
+) -> BTreeMap<Text, ShadowResult> {
     let mut results = BTreeMap::new();
     run_with(nodes, plugins, options, |it| drop(results.insert(it.node.name.clone(), it))).await;
     results
@@ -55,7 +55,7 @@ pub async fn run_with(
     nodes: Vec<(Arc<Node>, Answers)>,
     plugins: &PluginSet,
     Options { exceptions, ask_only }: &Options,
-    mut decided: impl FnMut(Shadowed),
+    mut decided: impl FnMut(ShadowResult),
 ) {
     let mut dispatcher = Dispatcher::shadow();
     let mut open: BTreeMap<_, _> = nodes
@@ -66,7 +66,7 @@ pub async fn run_with(
     loop {
         for name in due.drain(..) {
             let Some((node, answers, checkpoint)) = open.get_mut(&name) else { continue };
-            let mut memo = Memo {
+            let mut memo = CachedResults {
                 node,
                 answers,
                 dispatcher: &mut dispatcher,
@@ -79,7 +79,7 @@ pub async fn run_with(
             if !resolution.pending {
                 let (update, more) = diff(node, &resolution);
                 let notes = [std::mem::take(&mut resolution.notes), more].concat();
-                decided(Shadowed { node: node.clone(), resolution, update, notes });
+                decided(ShadowResult { node: node.clone(), resolution, update, notes });
                 open.remove(&name);
             }
             tokio::task::consume_budget().await;

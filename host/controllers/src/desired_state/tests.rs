@@ -12,15 +12,15 @@ use wasm_ccm_config::grant::{Grant, Role};
 use wasm_ccm_contract::Failure;
 use wasm_ccm_kube::node::managed::Kind;
 use wasm_ccm_kube::node::{Effect, Node, Taint, keys};
-use wasm_ccm_plugins::checked::machine::{Machine, Verdict};
+use wasm_ccm_plugins::checked::machine::{Lookup, Machine};
 use wasm_ccm_plugins::checked::outcome::Outcome;
 use wasm_ccm_plugins::manifest::Manifest;
 use wasm_ccm_plugins::set::{Entry, PluginSet};
 
 use super::diff::{Update, diff};
-use super::resolve::{Exceptions, Oracle, Reply, resolve};
+use super::resolve::{Cached, Exceptions, PluginResults, resolve};
 
-type Policy = Box<dyn Fn(&Node) -> Reply<Arc<Outcome>>>;
+type Policy = Box<dyn Fn(&Node) -> Cached<Arc<Outcome>>>;
 
 /// One Node among scripted plugins, which run in the order in which they are added.
 struct World {
@@ -33,12 +33,12 @@ struct World {
 
 #[derive(Default)]
 struct Script {
-    providers: BTreeMap<Text, Reply<Verdict>>,
+    providers: BTreeMap<Text, Cached<Lookup>>,
     policies: BTreeMap<Text, Policy>,
 }
 
-impl Oracle for Script {
-    fn lookup(&mut self, provider: &Entry, _alone: bool) -> Reply<Verdict> {
+impl PluginResults for Script {
+    fn lookup(&mut self, provider: &Entry, _alone: bool) -> Cached<Lookup> {
         self.providers[&provider.name].clone()
     }
 
@@ -48,7 +48,7 @@ impl Oracle for Script {
         _inputs: u64,
         view: impl FnOnce() -> Node,
         _machine: &Arc<Machine>,
-    ) -> Reply<Arc<Outcome>> {
+    ) -> Cached<Arc<Outcome>> {
         self.policies[&policy.name](&view())
     }
 }
@@ -58,18 +58,18 @@ fn map(text: &str) -> TextMap {
     text.split_whitespace().filter_map(|word| word.split_once('=')).collect()
 }
 
-fn found(id: &str, shape: impl FnOnce(&mut Machine)) -> Reply<Verdict> {
+fn found(id: &str, shape: impl FnOnce(&mut Machine)) -> Cached<Lookup> {
     let mut machine = Machine { provider_id: id.into(), ..Machine::default() };
     shape(&mut machine);
-    Reply::Ready(Verdict::Found(Arc::new(machine)))
+    Cached::Ready(Lookup::Found(Arc::new(machine)))
 }
 
-fn labels(text: &str) -> Reply<Arc<Outcome>> {
-    Reply::Ready(Arc::new(Outcome { labels: map(text), ..Outcome::default() }))
+fn labels(text: &str) -> Cached<Arc<Outcome>> {
+    Cached::Ready(Arc::new(Outcome { labels: map(text), ..Outcome::default() }))
 }
 
-fn failed<T>() -> Reply<T> {
-    Reply::Failed(Failure::retryable("down"))
+fn failed<T>() -> Cached<T> {
+    Cached::Failed(Failure::retryable("down"))
 }
 
 impl World {
@@ -96,7 +96,7 @@ impl World {
         ));
     }
 
-    fn provider(&mut self, name: &str, roles: &[Role], reply: Reply<Verdict>) {
+    fn provider(&mut self, name: &str, roles: &[Role], reply: Cached<Lookup>) {
         self.put(name, Grant { roles: roles.iter().copied().collect(), ..Grant::default() });
         self.script.providers.insert(name.into(), reply);
     }
@@ -105,13 +105,13 @@ impl World {
         &mut self,
         name: &str,
         grant: Grant,
-        policy: impl Fn(&Node) -> Reply<Arc<Outcome>> + 'static,
+        policy: impl Fn(&Node) -> Cached<Arc<Outcome>> + 'static,
     ) {
         self.put(name, grant);
         self.script.policies.insert(name.into(), Box::new(policy));
     }
 
-    fn policy(&mut self, name: &str, reply: Reply<Arc<Outcome>>) {
+    fn policy(&mut self, name: &str, reply: Cached<Arc<Outcome>>) {
         self.granted_policy(name, Grant::default(), move |_| reply.clone());
     }
 

@@ -169,7 +169,10 @@ impl Account {
     }
 
     pub fn hold(&self) -> Option<Hold> {
-        let incident = self.incident.as_ref().filter(|_| !self.held.is_empty())?;
+        if self.held.is_empty() {
+            return None;
+        }
+        let incident = self.incident.as_ref()?;
         let changes: BTreeSet<&Disruption> = self.held.all().collect();
         let essence = serde_json::to_vec(&(incident.nonce, &changes)).ok()?;
         let hash = hex::encode(&digest(&SHA256, &essence).as_ref()[..4]);

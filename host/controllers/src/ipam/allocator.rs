@@ -17,7 +17,7 @@ const MAX_RESTING: usize = 4096;
 
 /// One version of a Node.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Sighting {
+pub struct ObservedNode {
     pub version: String,
     pub ranges: Vec<IpNet>,
     pub addresses: Vec<IpAddr>,
@@ -41,7 +41,7 @@ pub enum Refusal {
 
 #[derive(Debug, Default)]
 struct Entry {
-    sighting: Sighting,
+    observed: ObservedNode,
     /// A write of these may be on its way.
     reserved: Vec<Assignment>,
     /// The machine's addresses by its provider's account, which the Node may not show.
@@ -50,11 +50,11 @@ struct Entry {
 
 impl Entry {
     fn ranges(&self) -> impl Iterator<Item = IpNet> {
-        self.sighting.ranges.iter().copied().chain(self.reserved.iter().map(|one| one.range))
+        self.observed.ranges.iter().copied().chain(self.reserved.iter().map(|one| one.range))
     }
 
     fn addresses(&self) -> impl Iterator<Item = IpNet> {
-        self.sighting.addresses.iter().chain(&self.described).map(|address| IpNet::from(*address))
+        self.observed.addresses.iter().chain(&self.described).map(|address| IpNet::from(*address))
     }
 }
 
@@ -71,12 +71,12 @@ pub struct Allocator {
 
 impl Allocator {
     /// Takes a Node's newest version. True if that made room.
-    pub fn observe(&mut self, name: &str, sighting: Sighting) -> bool {
-        if self.nodes.get(name).is_some_and(|entry| entry.sighting == sighting) {
+    pub fn observe(&mut self, name: &str, observed: ObservedNode) -> bool {
+        if self.nodes.get(name).is_some_and(|entry| entry.observed == observed) {
             return false;
         }
         let old = self.take(name).unwrap_or_default();
-        let new = Entry { sighting, reserved: Vec::new(), described: old.described.clone() };
+        let new = Entry { observed, reserved: Vec::new(), described: old.described.clone() };
         let made_room = old.ranges().any(|range| new.ranges().all(|kept| kept != range))
             || old.addresses().any(|address| new.addresses().all(|kept| kept != address));
         self.put(name, new);
@@ -112,7 +112,7 @@ impl Allocator {
         services: &[IpNet],
     ) -> Result<Vec<Assignment>, Refusal> {
         let entry = self.nodes.get(name).ok_or(Refusal::Stale)?;
-        if entry.sighting.version != version || !entry.sighting.ranges.is_empty() {
+        if entry.observed.version != version || !entry.observed.ranges.is_empty() {
             return Err(Refusal::Stale);
         }
         if !entry.reserved.is_empty() {

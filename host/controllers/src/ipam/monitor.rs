@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use wasm_ccm_base::metrics::{CounterVec, GaugeVec, counter, gauge};
 
-use super::survey::{Holder, Oddity, OddityKind, PoolUse, Survey};
+use super::survey::{Anomaly, AnomalyKind, Holder, PoolUse, Survey};
 
 // The first four have the Go allocator's names, its misspelling included, so that dashboards work.
 const POOL: &[&str] = &["clusterCIDR"];
@@ -34,7 +34,7 @@ pub struct Monitor {
 
 impl Monitor {
     /// Publishes the survey, and gives the oddities that the last one did not have.
-    pub fn publish(&mut self, survey: Survey) -> Vec<Oddity> {
+    pub fn publish(&mut self, survey: Survey) -> Vec<Anomaly> {
         for pool in &survey.pools {
             let label = &[&*pool.prefix.to_string()];
             let before = find(&self.last, pool).map_or(&[][..], |pool| &pool.holders);
@@ -45,8 +45,8 @@ impl Monitor {
         }
         self.last.pools.iter().filter(|pool| find(&survey, pool).is_none()).for_each(withdraw);
         WAITING.with(&[]).set(survey.nodes_without_ranges.len() as f64);
-        for kind in OddityKind::ALL {
-            let count = survey.oddities.iter().filter(|oddity| oddity.kind == kind).count();
+        for kind in AnomalyKind::ALL {
+            let count = survey.oddities.iter().filter(|anomaly| anomaly.kind == kind).count();
             ODDITIES.with(&[kind.into()]).set(count as f64);
         }
         let new = survey.oddities.difference(&self.last.oddities).cloned().collect();
@@ -59,7 +59,7 @@ impl Drop for Monitor {
     fn drop(&mut self) {
         self.last.pools.iter().for_each(withdraw);
         WAITING.remove(&[]);
-        OddityKind::ALL.into_iter().for_each(|kind| ODDITIES.remove(&[kind.into()]));
+        AnomalyKind::ALL.into_iter().for_each(|kind| ODDITIES.remove(&[kind.into()]));
     }
 }
 

@@ -35,13 +35,13 @@ pub enum PlanError {
     MaskTooShort { prefix: IpNet, mask: u8 },
 }
 
-pub fn family_name(prefix: IpNet) -> &'static str {
+pub(crate) fn family_name(prefix: IpNet) -> &'static str {
     if prefix.addr().is_ipv4() { "IPv4" } else { "IPv6" }
 }
 
 impl Plan {
     /// For each range that a node needs, in the order of `spec.podCIDRs`, its pools, best first.
-    pub fn pools_for(&self, offers: &[PodOffer]) -> Result<Vec<Vec<Pool>>, PlanError> {
+    pub(crate) fn pools_for(&self, offers: &[PodOffer]) -> Result<Vec<Vec<Pool>>, PlanError> {
         let offered: Vec<Pool> =
             offers.iter().filter_map(|offer| self.offered_pool(offer.cidr, offer.exact)).collect();
 
@@ -64,7 +64,7 @@ impl Plan {
         families.into_iter().map(pools_of).collect()
     }
 
-    pub fn cluster_pool(&self, prefix: IpNet) -> Result<Pool, PlanError> {
+    pub(crate) fn cluster_pool(&self, prefix: IpNet) -> Result<Pool, PlanError> {
         let length = prefix.prefix_len();
         // Kubernetes defaults to /64 and the Talos CCM to /80; each suits only the ranges it gets here.
         let default = match prefix {
@@ -95,7 +95,7 @@ impl Plan {
         Some(Pool { prefix: around(offer.addr(), length)?, mask, exact })
     }
 
-    pub fn mask_flag(&self, family: IpNet) -> Option<u8> {
+    pub(crate) fn mask_flag(&self, family: IpNet) -> Option<u8> {
         match family {
             IpNet::V4(_) => self.settings.mask_size_ipv4,
             IpNet::V6(_) => self.settings.mask_size_ipv6,

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_kube::node::{Address, Node};
 
-use super::allocator::{Assignment, Sighting};
+use super::allocator::{Assignment, ObservedNode};
 use super::plan::Plan;
 
 /// Lists the pools that a Node's ranges were cut from, for `wasm-ccm ipam` and the metrics.
@@ -16,8 +16,8 @@ pub const POOLS_ANNOTATION: &str = "wasm-ccm.io/pod-pools";
 /// A kubelet writes its own addresses, and must not be able to block a whole pool with them.
 const MAX_ADDRESSES: usize = 16;
 
-pub fn sighting(node: &Node) -> Sighting {
-    Sighting {
+pub fn observed(node: &Node) -> ObservedNode {
+    ObservedNode {
         version: node.resource_version.to_string(),
         ranges: ranges(node),
         addresses: addresses(node),

@@ -21,7 +21,7 @@ pub struct Survey {
     /// Ranges in no known pool: assigned by the cloud, or by an earlier controller.
     pub other_ranges: Vec<Holder>,
     pub nodes_without_ranges: Vec<Text>,
-    pub oddities: BTreeSet<Oddity>,
+    pub oddities: BTreeSet<Anomaly>,
 }
 
 #[derive(Debug, Serialize)]
@@ -43,15 +43,15 @@ pub struct Holder {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Oddity {
+pub struct Anomaly {
     pub node: Text,
-    pub kind: OddityKind,
+    pub kind: AnomalyKind,
     pub message: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(into = "&str")]
-pub enum OddityKind {
+pub enum AnomalyKind {
     Overlap,
     CoversNode,
     Outside,
@@ -59,20 +59,20 @@ pub enum OddityKind {
     Invalid,
 }
 
-impl OddityKind {
+impl AnomalyKind {
     pub const ALL: [Self; 5] =
         [Self::Overlap, Self::CoversNode, Self::Outside, Self::MissingFamily, Self::Invalid];
 }
 
 /// The reason of its Event.
-impl From<OddityKind> for &'static str {
-    fn from(kind: OddityKind) -> Self {
+impl From<AnomalyKind> for &'static str {
+    fn from(kind: AnomalyKind) -> Self {
         match kind {
-            OddityKind::Overlap => "CIDROverlap",
-            OddityKind::CoversNode => "CIDRCoversNode",
-            OddityKind::Outside => "CIDROutOfRange",
-            OddityKind::MissingFamily => "CIDRFamilyMissing",
-            OddityKind::Invalid => "CIDRInvalid",
+            AnomalyKind::Overlap => "CIDROverlap",
+            AnomalyKind::CoversNode => "CIDRCoversNode",
+            AnomalyKind::Outside => "CIDROutOfRange",
+            AnomalyKind::MissingFamily => "CIDRFamilyMissing",
+            AnomalyKind::Invalid => "CIDRInvalid",
         }
     }
 }
@@ -111,22 +111,22 @@ impl Survey {
         survey
     }
 
-    fn report(&mut self, node: &Text, kind: OddityKind, finding: String) {
+    fn report(&mut self, node: &Text, kind: AnomalyKind, finding: String) {
         let message = format!(
             "{finding}; to get new ranges, drain and delete the Node, then restart its kubelet"
         );
-        self.oddities.insert(Oddity { node: node.clone(), kind, message });
+        self.oddities.insert(Anomaly { node: node.clone(), kind, message });
     }
 
     fn check_against_plan(&mut self, node: &Node, ranges: &[IpNet], plan: &Plan) {
         let mut report = |kind, finding| self.report(&node.name, kind, finding);
         for range in node.pod_cidrs.iter().filter(|range| record::parse_range(range).is_none()) {
-            report(OddityKind::Invalid, format!("`{}` is not a prefix", text::printable(range)));
+            report(AnomalyKind::Invalid, format!("`{}` is not a prefix", text::printable(range)));
         }
         for range in ranges {
             if let Some(service) = plan.services.iter().find(|service| overlap(**service, *range)) {
                 report(
-                    OddityKind::Overlap,
+                    AnomalyKind::Overlap,
                     format!("{range} overlaps the Service range {service}"),
                 );
             }
@@ -134,13 +134,16 @@ impl Survey {
                 && !plan.pods.is_empty()
                 && !plan.pods.iter().any(|pool| pool.contains(range))
             {
-                report(OddityKind::Outside, format!("{range} is outside the cluster's pod ranges"));
+                report(
+                    AnomalyKind::Outside,
+                    format!("{range} is outside the cluster's pod ranges"),
+                );
             }
         }
         for pool in &plan.pods {
             if !ranges.iter().any(|range| same_family(*range, *pool)) {
                 report(
-                    OddityKind::MissingFamily,
+                    AnomalyKind::MissingFamily,
                     format!("it has no {} range", family_name(*pool)),
                 );
             }
@@ -157,7 +160,7 @@ impl Survey {
             for (one, other) in pairs.chain(inner.first().map(|first| (outer, first))) {
                 let finding =
                     format!("{} overlaps {} of Node {}", one.range, other.range, other.node);
-                self.report(&one.node, OddityKind::Overlap, finding);
+                self.report(&one.node, AnomalyKind::Overlap, finding);
             }
             rest = apart;
         }
@@ -172,7 +175,7 @@ impl Survey {
                     && *holder != node.name
                 {
                     let finding = format!("{range} contains {address} of Node {}", node.name);
-                    self.report(holder, OddityKind::CoversNode, finding);
+                    self.report(holder, AnomalyKind::CoversNode, finding);
                 }
             }
         }
@@ -185,7 +188,7 @@ impl PoolUse {
         let newest = holders.last().map(|holder| holder.range.prefix_len());
         let planned = plan.cluster_pool(prefix).map_or(length, |pool| pool.mask);
         let has_flag = plan.pods.contains(&prefix) && plan.mask_flag(prefix).is_some();
-        let mask = newest.filter(|_| !has_flag).unwrap_or(planned);
+        let mask = if has_flag { planned } else { newest.unwrap_or(planned) };
 
         let blocks_in = |outer: u8, mask: u8| 2_f64.powi(mask.saturating_sub(outer).into());
         let services = plan.services.iter().copied().filter(|service| overlap(*service, prefix));
@@ -239,7 +242,7 @@ mod tests {
         ];
         let survey = Survey::new(&nodes, &plan("10.0.0.0/16 fd00::/56", "10.0.255.128/25"));
         let found: Vec<_> = survey.oddities.iter().map(|odd| (&*odd.node, odd.kind)).collect();
-        use OddityKind::*;
+        use AnomalyKind::*;
         assert_eq!(
             found,
             [

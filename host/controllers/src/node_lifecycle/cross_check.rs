@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use wasm_ccm_contract::{Failure, FailureKind};
 use wasm_ccm_kube::node::Node;
-use wasm_ccm_plugins::checked::machine::Verdict;
+use wasm_ccm_plugins::checked::machine::Lookup;
 
 /// For each suspect. Asking about every Ready Node would cost a large cluster too much.
 const NEIGHBOURS: usize = 6;
@@ -44,19 +44,19 @@ fn scheme(node: &Node) -> Option<&str> {
     node.provider_id.as_deref()?.split(':').next()
 }
 
-/// Why the word of `judge` that a machine is missing does not count, given its `verdicts` on them.
+/// Why the word of `provider` that a machine is missing does not count, given its `verdicts` on them.
 pub fn doubt(
-    judge: &str,
-    witnesses: &[Arc<Node>],
-    verdicts: &[Result<Verdict, Failure>],
+    provider: &str,
+    ready_nodes: &[Arc<Node>],
+    verdicts: &[Result<Lookup, Failure>],
 ) -> Option<Failure> {
     let (mut has_found, mut failure) = (false, None);
-    for (node, verdict) in witnesses.iter().zip(verdicts) {
+    for (node, verdict) in ready_nodes.iter().zip(verdicts) {
         let denial = match verdict {
-            Ok(Verdict::Gone(evidence)) => &**evidence,
+            Ok(Lookup::Gone(evidence)) => &**evidence,
             // One that it has never found may be a machine of another kind.
-            Ok(Verdict::Absent(absence))
-                if absence.complete && node.recorded_instance(judge).is_some() =>
+            Ok(Lookup::Absent(absence))
+                if absence.complete && node.recorded_instance(provider).is_some() =>
             {
                 &absence.detail
             }
@@ -72,7 +72,7 @@ pub fn doubt(
                 continue;
             }
             _ => {
-                has_found |= matches!(verdict, Ok(Verdict::Found(_)));
+                has_found |= matches!(verdict, Ok(Lookup::Found(_)));
                 continue;
             }
         };
@@ -115,22 +115,22 @@ mod tests {
     #[test]
     fn one_denial_or_nothing_but_failures_casts_doubt() {
         let absent =
-            |complete| Ok(Verdict::Absent(Box::new(Absence { detail: "looked".into(), complete })));
+            |complete| Ok(Lookup::Absent(Box::new(Absence { detail: "looked".into(), complete })));
         let annotations = [(keys::MANAGED, r#"{"cloud":{"instance":"1"}}"#)].into_iter().collect();
         let (known, stranger) = (Node { annotations, ..Node::default() }, Node::default());
-        let (found, down) = (Ok(Verdict::Found(Arc::default())), Err(Failure::retryable("down")));
+        let (found, down) = (Ok(Lookup::Found(Arc::default())), Err(Failure::retryable("down")));
         for (witness, verdicts, expected) in [
             (&known, vec![], false),
-            (&known, vec![found.clone(), Ok(Verdict::Gone("404".into()))], true),
+            (&known, vec![found.clone(), Ok(Lookup::Gone("404".into()))], true),
             (&known, vec![found.clone(), absent(true)], true),
-            (&known, vec![absent(false), Ok(Verdict::NotMine)], false),
+            (&known, vec![absent(false), Ok(Lookup::NotMine)], false),
             (&stranger, vec![absent(true)], false),
             (&known, vec![down.clone()], true),
             (&known, vec![down, found], false),
             (&known, vec![Err(Failure::permanent("a malformed ID"))], false),
         ] {
-            let witnesses: Vec<_> = verdicts.iter().map(|_| Arc::new(witness.clone())).collect();
-            assert_eq!(doubt("cloud", &witnesses, &verdicts).is_some(), expected, "{verdicts:?}");
+            let ready_nodes: Vec<_> = verdicts.iter().map(|_| Arc::new(witness.clone())).collect();
+            assert_eq!(doubt("cloud", &ready_nodes, &verdicts).is_some(), expected, "{verdicts:?}");
         }
     }
 }

@@ -7,17 +7,17 @@ use wasm_ccm_base::intern::Text;
 use wasm_ccm_config::lifecycle::LifecycleConfig;
 use wasm_ccm_contract::{Failure, FailureKind};
 use wasm_ccm_kube::node::{Node, keys};
-use wasm_ccm_plugins::checked::machine::{Machine, Verdict};
+use wasm_ccm_plugins::checked::machine::{Lookup, Machine};
 
 /// What the lifecycle providers say of a Node, taken together.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Finding {
+pub enum MachineStatus {
     Exists {
-        judge: Text,
+        provider: Text,
         machine: Arc<Machine>,
     },
     Gone {
-        judge: Text,
+        provider: Text,
         evidence: Box<str>,
     },
     Absent {
@@ -25,22 +25,22 @@ pub enum Finding {
         complete: bool,
     },
     Unknown {
-        judge: Text,
+        provider: Text,
         failure: Failure,
     },
     /// Every provider that selects it says that its provider ID is another's.
     Foreign {
-        judges: String,
+        providers: String,
     },
     /// No lifecycle provider selects it, or it has no provider ID yet.
-    Nobodys,
+    NoProvider,
 }
 
 /// A reason to delete a Node.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Doom {
+pub struct DeletionCause {
     /// `gone`, `absent`, `evicted` or `replaced`.
-    pub cause: &'static str,
+    pub kind: &'static str,
     pub evidence: String,
 }
 
@@ -52,61 +52,61 @@ pub enum Action {
         why: String,
     },
     /// Not yet confirmed, or still in its grace period.
-    Suspect(Doom),
+    Suspect(DeletionCause),
     /// If the budget allows.
-    Delete(Doom),
+    Delete(DeletionCause),
 }
 
-impl Finding {
+impl MachineStatus {
     /// `verdicts` are in the providers' order. `described` says that some provider knows the machine.
     pub fn of(
         node: &Node,
-        verdicts: Vec<(Text, Result<Verdict, Failure>)>,
+        verdicts: Vec<(Text, Result<Lookup, Failure>)>,
         described: bool,
     ) -> Self {
         let (mut gone, mut unknown, mut assumed) = (None, None, None);
         let (mut details, mut complete) = (Vec::new(), !described);
-        let mut disowners = Vec::new();
-        for (judge, verdict) in verdicts {
+        let mut not_theirs = Vec::new();
+        for (provider, verdict) in verdicts {
             match verdict {
                 // It may have guessed an eviction from the Node alone. Any other answer outweighs it.
-                Ok(Verdict::Found(machine)) if !has_looked(&machine) => {
-                    assumed.get_or_insert(Self::Exists { judge, machine });
+                Ok(Lookup::Found(machine)) if !has_looked(&machine) => {
+                    assumed.get_or_insert(Self::Exists { provider, machine });
                 }
-                Ok(Verdict::Found(machine)) => return Self::Exists { judge, machine },
-                Ok(Verdict::Gone(evidence)) if node.provider_id.is_some() => {
-                    gone.get_or_insert(Self::Gone { judge, evidence });
+                Ok(Lookup::Found(machine)) => return Self::Exists { provider, machine },
+                Ok(Lookup::Gone(evidence)) if node.provider_id.is_some() => {
+                    gone.get_or_insert(Self::Gone { provider, evidence });
                 }
                 // Without a provider ID there is no particular machine that could be gone.
-                Ok(Verdict::Gone(evidence)) => {
-                    details.push(format!("{judge}: {evidence}"));
+                Ok(Lookup::Gone(evidence)) => {
+                    details.push(format!("{provider}: {evidence}"));
                     complete = false;
                 }
-                Ok(Verdict::Absent(absence)) => {
-                    details.push(format!("{judge}: {}", absence.detail));
+                Ok(Lookup::Absent(absence)) => {
+                    details.push(format!("{provider}: {}", absence.detail));
                     complete &= absence.complete;
                 }
-                Ok(Verdict::NotMine) => disowners.push(judge.to_string()),
+                Ok(Lookup::NotMine) => not_theirs.push(provider.to_string()),
                 Err(failure) => {
-                    unknown.get_or_insert(Self::Unknown { judge, failure });
+                    unknown.get_or_insert(Self::Unknown { provider, failure });
                 }
             }
         }
         let complete = complete && assumed.is_none();
         let absent =
             (!details.is_empty()).then(|| Self::Absent { detail: details.join("; "), complete });
-        let foreign = (node.provider_id.is_some() && !disowners.is_empty())
-            .then(|| Self::Foreign { judges: disowners.join(" and ") });
-        unknown.or(gone).or(absent).or(assumed).or(foreign).unwrap_or(Self::Nobodys)
+        let foreign = (node.provider_id.is_some() && !not_theirs.is_empty())
+            .then(|| Self::Foreign { providers: not_theirs.join(" and ") });
+        unknown.or(gone).or(absent).or(assumed).or(foreign).unwrap_or(Self::NoProvider)
     }
 
     /// For a Node that is in no danger.
     pub fn summary(&self) -> Option<String> {
-        let Self::Exists { judge, machine } = self else { return None };
+        let Self::Exists { provider, machine } = self else { return None };
         Some(match machine.running {
-            Some(true) => format!("{judge} says that the machine runs"),
-            Some(false) => format!("{judge} says that the machine is stopped"),
-            None => format!("{judge} has no sign that the machine is gone"),
+            Some(true) => format!("{provider} says that the machine runs"),
+            Some(false) => format!("{provider} says that the machine is stopped"),
+            None => format!("{provider} has no sign that the machine is gone"),
         })
     }
 }
@@ -122,56 +122,63 @@ pub fn was_described(node: &Node) -> bool {
 }
 
 /// Whether the shutdown taint must be added or removed.
-pub fn shutdown_taint(node: &Node, finding: &Finding) -> Option<bool> {
-    let Finding::Exists { machine, .. } = finding else { return None };
+pub fn shutdown_taint(node: &Node, status: &MachineStatus) -> Option<bool> {
+    let MachineStatus::Exists { machine, .. } = status else { return None };
     let wanted = !node.ready && !machine.running?;
     (wanted != node.has_taint(keys::SHUTDOWN_TAINT)).then_some(wanted)
 }
 
 /// The reason to delete the Node that this one finding gives, else what to do instead.
-pub fn doom(node: &Node, finding: &Finding, config: &LifecycleConfig) -> Result<Doom, Action> {
+pub fn cause(
+    node: &Node,
+    status: &MachineStatus,
+    config: &LifecycleConfig,
+) -> Result<DeletionCause, Action> {
     let keep = |reason, why: String| Err(Action::Keep { reason, why });
-    let opt_in = |cause, allowed: bool, option: &str, evidence: String| match allowed {
-        true => Ok(Doom { cause, evidence }),
-        false => keep(
-            "NodeKept",
-            format!(
-                "{evidence}; to have such Nodes deleted, set lifecycle.{option} in the host config"
-            ),
-        ),
+    let opt_in = |kind, allowed: bool, option: &str, evidence: String| {
+        if allowed {
+            Ok(DeletionCause { kind, evidence })
+        } else {
+            keep(
+                "NodeKept",
+                format!(
+                    "{evidence}; to have such Nodes deleted, set lifecycle.{option} in the host config"
+                ),
+            )
+        }
     };
-    match finding {
-        Finding::Exists { judge, machine } => {
-            match (node.recorded_instance(judge), &machine.instance_id, &machine.evicted) {
+    match status {
+        MachineStatus::Exists { provider, machine } => {
+            match (node.recorded_instance(provider), &machine.instance_id, &machine.evicted) {
                 (Some(first), Some(now), _) if first != *now => {
                     let evidence =
-                        format!("{judge} finds instance {now} where this Node had {first}");
+                        format!("{provider} finds instance {now} where this Node had {first}");
                     opt_in("replaced", config.delete_replaced, "deleteReplaced", evidence)
                 }
                 (_, _, Some(evidence)) => {
                     let evidence =
-                        format!("{judge} says that the spot machine was evicted: {evidence}");
+                        format!("{provider} says that the spot machine was evicted: {evidence}");
                     opt_in("evicted", config.delete_evicted, "deleteEvicted", evidence)
                 }
                 _ => Err(Action::Nothing),
             }
         }
         _ if node.ready => Err(Action::Nothing),
-        Finding::Gone { judge, evidence } => Ok(Doom {
-            cause: "gone",
-            evidence: format!("{judge} says that the machine is gone: {evidence}"),
+        MachineStatus::Gone { provider, evidence } => Ok(DeletionCause {
+            kind: "gone",
+            evidence: format!("{provider} says that the machine is gone: {evidence}"),
         }),
-        Finding::Absent { detail, complete: true } if never_initialized(node) => opt_in(
+        MachineStatus::Absent { detail, complete: true } if never_initialized(node) => opt_in(
             "absent",
             config.delete_absent,
             "deleteAbsent",
             format!("the Node was never initialized, and no provider has its machine ({detail})"),
         ),
-        Finding::Absent { detail, .. } => keep(
+        MachineStatus::Absent { detail, .. } => keep(
             "NodeKept",
             format!("its machine was not seen ({detail}), but that does not prove it gone"),
         ),
-        Finding::Unknown { judge, failure } => {
+        MachineStatus::Unknown { provider, failure } => {
             let advice = if failure.kind == FailureKind::Unauthorized {
                 "; check its credentials and their rights"
             } else {
@@ -180,30 +187,32 @@ pub fn doom(node: &Node, finding: &Finding, config: &LifecycleConfig) -> Result<
             keep(
                 "MachineUnknown",
                 format!(
-                    "{judge} cannot tell whether the machine exists, so the Node stays: {}{advice}",
+                    "{provider} cannot tell whether the machine exists, so the Node stays: {}{advice}",
                     failure.message
                 ),
             )
         }
-        Finding::Foreign { judges } => keep(
+        MachineStatus::Foreign { providers } => keep(
             "NodeKept",
             format!(
-                "{judges} cannot judge the provider ID {}, so the Node stays; delete it by hand \
+                "{providers} cannot judge the provider ID {}, so the Node stays; delete it by hand \
                  if its machine is gone",
                 node.provider_id.as_deref().unwrap_or_default()
             ),
         ),
-        Finding::Nobodys => Err(Action::Nothing),
+        MachineStatus::NoProvider => Err(Action::Nothing),
     }
 }
 
 /// What to say of a Node of ours that would stay for ever, since nobody looks for its machine.
-fn unjudged(node: &Node, finding: &Finding) -> Action {
-    let cause = match finding {
-        Finding::Exists { judge, machine } if !has_looked(machine) => {
-            format!("{judge} cannot tell whether its machine exists")
+fn without_lifecycle_provider(node: &Node, status: &MachineStatus) -> Action {
+    let cause = match status {
+        MachineStatus::Exists { provider, machine } if !has_looked(machine) => {
+            format!("{provider} cannot tell whether its machine exists")
         }
-        Finding::Nobodys if was_described(node) => "no lifecycle provider judges it".to_owned(),
+        MachineStatus::NoProvider if was_described(node) => {
+            "no lifecycle provider judges it".to_owned()
+        }
         _ => return Action::Nothing,
     };
     let why = format!(
@@ -219,14 +228,14 @@ fn never_initialized(node: &Node) -> bool {
 
 /// The evidence against one Node. Times are this leader's own, so no other clock can shorten a wait.
 #[derive(Debug)]
-pub struct Case {
+pub struct Suspicion {
     first_seen: Instant,
     not_ready_since: Option<Instant>,
     /// The cause, and when it was first reported. Any other answer clears it.
     suspected: Option<(&'static str, Instant)>,
 }
 
-impl Case {
+impl Suspicion {
     pub fn new(node: &Node, now: Instant) -> Self {
         Self { first_seen: now, not_ready_since: (!node.ready).then_some(now), suspected: None }
     }
@@ -257,17 +266,17 @@ impl Case {
     pub fn weigh(
         &mut self,
         node: &Node,
-        finding: &Finding,
+        status: &MachineStatus,
         fresh: bool,
         config: &LifecycleConfig,
         now: Instant,
     ) -> Action {
-        let doom = match doom(node, finding, config) {
-            Ok(doom) => doom,
+        let cause = match cause(node, status, config) {
+            Ok(cause) => cause,
             Err(action) => {
                 // To be told to wait is no answer. Else a provider that allows one uncached lookup a
                 // minute could never give the second report.
-                if !matches!(finding, Finding::Unknown { failure, .. } if failure.kind == FailureKind::Throttled)
+                if !matches!(status, MachineStatus::Unknown { failure, .. } if failure.kind == FailureKind::Throttled)
                 {
                     self.suspected = None;
                 }
@@ -275,17 +284,17 @@ impl Case {
                 let is_overdue =
                     self.not_ready_since.is_some_and(|at| now >= at + config.grace_period);
                 return match action {
-                    Action::Nothing if is_overdue => unjudged(node, finding),
+                    Action::Nothing if is_overdue => without_lifecycle_provider(node, status),
                     action => action,
                 };
             }
         };
-        if self.suspected.is_none_or(|(cause, _)| cause != doom.cause) {
-            self.suspected = Some((doom.cause, now));
+        if self.suspected.is_none_or(|(kind, _)| kind != cause.kind) {
+            self.suspected = Some((cause.kind, now));
         } else if fresh && self.awaits_confirmation(config, now) {
-            return Action::Delete(doom);
+            return Action::Delete(cause);
         }
-        Action::Suspect(doom)
+        Action::Suspect(cause)
     }
 }
 

@@ -8,16 +8,16 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use wasm_ccm_contract::{Failure, Purpose, Query};
 use wasm_ccm_kube::node::Node;
-use wasm_ccm_plugins::checked::machine::Verdict;
+use wasm_ccm_plugins::checked::machine::Lookup;
 use wasm_ccm_plugins::set::{Entry, PluginSet};
 
 use super::cross_check;
-use super::deletion::{Finding, has_looked};
+use super::deletion::{MachineStatus, has_looked};
 use crate::leader::Leader;
 
-type Reply = Result<Verdict, Failure>;
+type LookupResult = Result<Lookup, Failure>;
 /// For each provider that selects a Node, by its place in the order, its reply so far.
-type Replies = BTreeMap<usize, Option<Reply>>;
+type LookupResults = BTreeMap<usize, Option<LookupResult>>;
 
 /// Hands over each finding as soon as no provider that has yet to answer could change it.
 ///
@@ -28,45 +28,47 @@ pub async fn ask(
     plugins: &PluginSet,
     nodes: Vec<Arc<Node>>,
     max_age: Duration,
-    mut deliver: impl FnMut(Vec<(Arc<Node>, Finding)>),
+    mut deliver: impl FnMut(Vec<(Arc<Node>, MachineStatus)>),
 ) {
     let max_age_ms = max_age.as_millis().try_into().unwrap_or(u32::MAX);
-    let (judges, nodes) = (plugins.judges(), &nodes);
-    let mut open: BTreeMap<usize, Replies> =
-        (0..nodes.len()).map(|it| (it, Replies::new())).collect();
+    let (providers, nodes) = (plugins.lifecycle_providers(), &nodes);
+    let mut open: BTreeMap<usize, LookupResults> =
+        (0..nodes.len()).map(|it| (it, LookupResults::new())).collect();
     let mut inquiries = FuturesUnordered::new();
-    for (place, judge) in judges.iter().enumerate() {
+    for (place, provider) in providers.iter().enumerate() {
         let mut selected = Vec::new();
         for (index, replies) in &mut open {
-            if judge.selects(&nodes[*index]) {
+            if provider.selects(&nodes[*index]) {
                 replies.insert(place, None);
                 selected.push(*index);
             }
         }
         let query = Query {
             purpose: Purpose::Lifecycle,
-            alone: plugins.is_alone(judge),
+            alone: plugins.is_alone(provider),
             max_age_ms,
             options: Vec::new(),
         };
         inquiries.push(async move {
             let suspects: Vec<&Node> = selected.iter().map(|index| &*nodes[*index]).collect();
-            let replies = ask_with_witnesses(leader, judge, &query, suspects).await;
+            let replies = ask_with_witnesses(leader, provider, &query, suspects).await;
             (place, selected, replies)
         });
     }
     loop {
-        let mut findings = Vec::new();
+        let mut statuses = Vec::new();
         for (index, replies) in
             open.extract_if(.., |index, replies| is_settled(&nodes[*index], replies))
         {
-            let named =
-                |(place, reply): (usize, Option<Reply>)| Some((judges[place].name.clone(), reply?));
+            let named = |(place, reply): (usize, Option<LookupResult>)| {
+                Some((providers[place].name.clone(), reply?))
+            };
             let (node, verdicts) = (&nodes[index], replies.into_iter().filter_map(named).collect());
-            let finding = Finding::of(node, verdicts, leader.knowledge.claim(node).is_some());
-            findings.push((node.clone(), finding));
+            let status =
+                MachineStatus::of(node, verdicts, leader.node_states.claim(node).is_some());
+            statuses.push((node.clone(), status));
         }
-        deliver(findings);
+        deliver(statuses);
         if open.is_empty() {
             return;
         }
@@ -81,10 +83,10 @@ pub async fn ask(
 
 /// Any provider may speak for keeping a Node, so only one that has seen its machine ends the wait:
 /// the first in order, or the one whose provider ID the Node has.
-fn is_settled(node: &Node, replies: &Replies) -> bool {
+fn is_settled(node: &Node, replies: &LookupResults) -> bool {
     let mut all_so_far = true;
     for reply in replies.values() {
-        if let Some(Ok(Verdict::Found(machine))) = reply
+        if let Some(Ok(Lookup::Found(machine))) = reply
             && has_looked(machine)
             && (all_so_far || node.provider_id.as_ref() == Some(&machine.provider_id))
         {
@@ -97,28 +99,28 @@ fn is_settled(node: &Node, replies: &Replies) -> bool {
 
 async fn ask_with_witnesses(
     leader: &Leader,
-    judge: &Entry,
+    provider: &Entry,
     query: &Query,
     suspects: Vec<&Node>,
-) -> Vec<Reply> {
+) -> Vec<LookupResult> {
     if query.max_age_ms > 0 {
-        return ask_one(judge, query, &suspects).await;
+        return ask_one(provider, query, &suspects).await;
     }
     let mut candidates = leader.nodes.list();
-    candidates.retain(|node| judge.selects(node));
-    let knowledge = &leader.knowledge;
-    let witnesses = cross_check::choose(&suspects, candidates, |node| {
-        knowledge.has_heard(node) && knowledge.claim(node).is_none_or(|claim| claim.partial)
+    candidates.retain(|node| provider.selects(node));
+    let node_states = &leader.node_states;
+    let ready_nodes = cross_check::choose(&suspects, candidates, |node| {
+        node_states.has_heard(node) && node_states.claim(node).is_none_or(|claim| claim.partial)
     });
     let mut all = suspects.clone();
-    all.extend(witnesses.iter().map(Arc::as_ref));
-    let mut replies = ask_one(judge, query, &all).await;
+    all.extend(ready_nodes.iter().map(Arc::as_ref));
+    let mut replies = ask_one(provider, query, &all).await;
     let of_witnesses = replies.split_off(suspects.len());
-    if let Some(doubt) = cross_check::doubt(&judge.name, &witnesses, &of_witnesses) {
+    if let Some(doubt) = cross_check::doubt(&provider.name, &ready_nodes, &of_witnesses) {
         for reply in &mut replies {
             match reply {
-                Ok(Verdict::Gone(_)) => *reply = Err(doubt.clone()),
-                Ok(Verdict::Absent(absence)) if absence.complete => *reply = Err(doubt.clone()),
+                Ok(Lookup::Gone(_)) => *reply = Err(doubt.clone()),
+                Ok(Lookup::Absent(absence)) if absence.complete => *reply = Err(doubt.clone()),
                 _ => {}
             }
         }
@@ -127,9 +129,9 @@ async fn ask_with_witnesses(
 }
 
 /// One reply for each Node.
-async fn ask_one(judge: &Entry, query: &Query, nodes: &[&Node]) -> Vec<Reply> {
-    let Some(plugin) = &judge.running else {
-        return vec![Err(judge.why_not_running()); nodes.len()];
+async fn ask_one(provider: &Entry, query: &Query, nodes: &[&Node]) -> Vec<LookupResult> {
+    let Some(plugin) = &provider.running else {
+        return vec![Err(provider.why_not_running()); nodes.len()];
     };
     let calls: Vec<_> = nodes
         .chunks(plugin.batch_size())
@@ -139,7 +141,9 @@ async fn ask_one(judge: &Entry, query: &Query, nodes: &[&Node]) -> Vec<Reply> {
         })
         .collect();
     let verdicts = futures::stream::iter(calls).buffered(plugin.concurrency()).concat().await;
-    if let Some(Err(failure)) = verdicts.first().filter(|_| verdicts.iter().all(Result::is_err)) {
+    if let Some(Err(failure)) = verdicts.first()
+        && verdicts.iter().all(Result::is_err)
+    {
         plugin.report(Some(failure));
     }
     verdicts
@@ -155,9 +159,9 @@ mod tests {
     fn only_a_sighting_of_the_nodes_own_machine_spares_the_wait_for_other_providers() {
         let found = |id: &str, running| {
             let machine = Machine { provider_id: id.into(), running, ..Machine::default() };
-            Some(Ok(Verdict::Found(Arc::new(machine))))
+            Some(Ok(Lookup::Found(Arc::new(machine))))
         };
-        let gone = Some(Ok(Verdict::Gone("404".into())));
+        let gone = Some(Ok(Lookup::Gone("404".into())));
         let node = Node { provider_id: Some("own".into()), ..Node::default() };
         for (replies, expected) in [
             (vec![], true),

@@ -8,7 +8,7 @@ use wasm_ccm_kube::node::managed::Kind;
 use wasm_ccm_kube::node::{Effect, Node, Taint, keys};
 
 use super::SOURCE;
-use super::deletion::Doom;
+use super::deletion::DeletionCause;
 use crate::desired_state::diff::Update;
 use crate::leader::Leader;
 use crate::node_writer::WriteError;
@@ -21,15 +21,16 @@ static DELETIONS: LazyLock<CounterVec> = LazyLock::new(|| {
     )
 });
 
+#[tracing::instrument(name = "lifecycle", skip_all, fields(node = %node.name))]
 pub async fn set_shutdown_taint(leader: Leader, node: Arc<Node>, wanted: bool, why: String) {
-    let identities: Vec<Text> = match wanted {
-        true => vec![Taint::new(keys::SHUTDOWN_TAINT, "", Effect::NoSchedule).identity()],
-        false => node
-            .taints
+    let identities: Vec<Text> = if wanted {
+        vec![Taint::new(keys::SHUTDOWN_TAINT, "", Effect::NoSchedule).identity()]
+    } else {
+        node.taints
             .iter()
             .filter(|taint| taint.key == keys::SHUTDOWN_TAINT)
             .map(Taint::identity)
-            .collect(),
+            .collect()
     };
     let keys = identities
         .into_iter()
@@ -52,18 +53,19 @@ pub async fn set_shutdown_taint(leader: Leader, node: Arc<Node>, wanted: bool, w
     }
 }
 
-pub async fn delete(leader: Leader, node: Arc<Node>, doom: Doom) {
+#[tracing::instrument(name = "lifecycle", skip_all, fields(node = %node.name))]
+pub async fn delete(leader: Leader, node: Arc<Node>, cause: DeletionCause) {
     let (events, on) = (&leader.term.events, node.reference());
     match leader.writer().delete(&node).await {
         Ok(()) => {
-            tracing::warn!(node = %node.name, "deleted the Node: {}", doom.evidence);
+            tracing::warn!(node = %node.name, "deleted the Node: {}", cause.evidence);
             events.normal(
                 SOURCE,
                 &on,
                 "DeletingNode",
-                &format!("Deleting node {}: {}", node.name, doom.evidence),
+                &format!("Deleting node {}: {}", node.name, cause.evidence),
             );
-            DELETIONS.with(&[doom.cause]).inc();
+            DELETIONS.with(&[cause.kind]).inc();
         }
         Err(WriteError::Failed(problem)) => {
             tracing::warn!(node = %node.name, "cannot delete the Node: {problem}");

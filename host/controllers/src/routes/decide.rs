@@ -25,9 +25,9 @@ pub struct Changes {
 impl Changes {
     /// The Nodes whose pods rely on a route that is to be deleted.
     pub fn disrupted(&self) -> Vec<(Arc<Node>, IpNet)> {
-        let doomed: BTreeSet<&IpNet> = self.delete.iter().map(|(_, range)| range).collect();
+        let unwanted: BTreeSet<&IpNet> = self.delete.iter().map(|(_, range)| range).collect();
         let is_hit =
-            |(node, range): &&(Arc<Node>, IpNet)| doomed.contains(range) && has_network(node);
+            |(node, range): &&(Arc<Node>, IpNet)| unwanted.contains(range) && has_network(node);
         self.create.iter().filter(is_hit).cloned().collect()
     }
 }

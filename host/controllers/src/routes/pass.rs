@@ -52,7 +52,7 @@ pub struct Router {
 }
 
 #[derive(Default)]
-pub struct End {
+pub struct PassResult {
     pub failed: bool,
     /// When the cloud wants to be asked again.
     pub ask_again: Option<Duration>,
@@ -62,7 +62,7 @@ pub struct End {
     pub is_held: bool,
 }
 
-impl End {
+impl PassResult {
     fn wait(&mut self, milliseconds: Option<u32>) {
         let asked = milliseconds
             .map(|milliseconds| Duration::from_millis(milliseconds.into()).min(LONGEST_WAIT));
@@ -90,10 +90,11 @@ impl Router {
         })
     }
 
-    pub async fn pass(&mut self, released: Vec<IpNet>) -> End {
+    #[tracing::instrument(name = "reconcile", skip_all, fields(routes_of = %self.entry.name))]
+    pub async fn pass(&mut self, released: Vec<IpNet>) -> PassResult {
         PASSES.with(&[]).inc();
         self.released.extend(released);
-        let mut end = End::default();
+        let mut end = PassResult::default();
         // A route that cannot be deleted must not let an edit explain whatever comes later.
         if self.started.elapsed() > LONGEST_WAIT {
             self.leader.guard.settle_all(&self.entry, Disruption::DeleteRoute);
@@ -106,7 +107,7 @@ impl Router {
         end
     }
 
-    async fn converge(&mut self, end: &mut End) -> Result<(), Failure> {
+    async fn converge(&mut self, end: &mut PassResult) -> Result<(), Failure> {
         let survey = self.confirmed_survey().await?;
         end.least_resync = survey.least_resync;
         self.reporter.surveyed(self.running.id, &survey);
@@ -208,16 +209,16 @@ impl Router {
     /// go, the cache is brought up to date before the route is condemned.
     async fn confirmed_survey(&mut self) -> Result<Survey, Failure> {
         let mut survey = survey::take(&self.leader, &self.entry).await?;
-        let doomed: BTreeSet<_> = survey.changes.delete.iter().map(|(_, range)| *range).collect();
-        if doomed.difference(&self.confirmed).any(|range| !self.released.contains(range)) {
+        let unwanted: BTreeSet<_> = survey.changes.delete.iter().map(|(_, range)| *range).collect();
+        if unwanted.difference(&self.confirmed).any(|range| !self.released.contains(range)) {
             let refreshed = self.leader.nodes.refresh().await;
             refreshed
                 .map_err(|error| Failure::retryable(format!("cannot read the Nodes: {error:#}")))?;
             survey = survey::take(&self.leader, &self.entry).await?;
-            survey.changes.delete.retain(|(_, range)| doomed.contains(range));
+            survey.changes.delete.retain(|(_, range)| unwanted.contains(range));
         }
-        self.released.retain(|range| doomed.contains(range));
-        self.confirmed = doomed;
+        self.released.retain(|range| unwanted.contains(range));
+        self.confirmed = unwanted;
         Ok(survey)
     }
 
@@ -231,7 +232,7 @@ impl Router {
         action: &str,
         range: &IpNet,
         result: Result<Progress, Failure>,
-        end: &mut End,
+        end: &mut PassResult,
     ) -> Result<bool, Failure> {
         let plugin = &*self.entry.name;
         match &result {
@@ -251,7 +252,7 @@ impl Router {
     }
 
     /// Returns the destinations whose wrong route is still there.
-    async fn delete(&self, changes: &Changes, end: &mut End) -> BTreeSet<IpNet> {
+    async fn delete(&self, changes: &Changes, end: &mut PassResult) -> BTreeSet<IpNet> {
         let mut remaining = BTreeSet::new();
         for batch in changes.delete.chunks(self.running.batch_size()) {
             let routes: Vec<_> = batch.iter().map(|(route, _)| route.clone()).collect();
@@ -272,7 +273,7 @@ impl Router {
         &self,
         changes: &Changes,
         in_the_way: &BTreeSet<IpNet>,
-        end: &mut End,
+        end: &mut PassResult,
     ) -> BTreeMap<Text, Option<String>> {
         let (blocked, possible): (Vec<_>, Vec<_>) =
             changes.create.iter().partition(|(_, range)| in_the_way.contains(range));
@@ -319,7 +320,7 @@ impl Router {
         &self,
         nodes: &[Arc<Node>],
         missing: &BTreeMap<Text, Option<String>>,
-        end: &mut End,
+        end: &mut PassResult,
     ) {
         let conditions: Vec<_> = nodes
             .iter()
@@ -337,7 +338,7 @@ impl Router {
 
     /// Returns whether the Node now says what it should.
     async fn set_condition(&self, surveyed: &Node, problem: Option<&String>) -> bool {
-        self.leader.knowledge.remark(surveyed, "routes", problem.cloned());
+        self.leader.node_states.remark(surveyed, "routes", problem.cloned());
         let (reason, message) = problem
             .map_or((CREATED, "the cloud routes this node's pod ranges"), |problem| {
                 (NOT_CREATED, problem)

@@ -9,12 +9,12 @@ use wasm_ccm_plugins::set::Entry;
 use super::decide::Changes;
 use super::survey::{self, Survey};
 use crate::leader::Leader;
-use crate::trial_result::Finding;
+use crate::trial_result::TrialResult;
 
 /// Costs one list by each version, and writes nothing.
-pub async fn trial(leader: &Leader, candidate: &Entry, old: &Entry) -> Finding {
+pub async fn trial(leader: &Leader, candidate: &Entry, old: &Entry) -> TrialResult {
     if !super::is_enabled(&leader.settings) || !old.has(Role::Routes) || old.running.is_none() {
-        return Finding::Passed;
+        return TrialResult::Passed;
     }
     let list = async |entry: &Entry| -> Result<Survey, Failure> {
         if entry.has(Role::Routes) {
@@ -27,7 +27,7 @@ pub async fn trial(leader: &Leader, candidate: &Entry, old: &Entry) -> Finding {
     let harm = match (was, would_be) {
         (Ok(was), Ok(would_be)) => harm(&was.changes, &would_be.changes),
         (Ok(was), Err(failure)) if was.has_routes => {
-            return Finding::of_failure("the list of routes", &failure);
+            return TrialResult::of_failure("the list of routes", &failure);
         }
         // The candidate may be the cure, so only the Nodes' own word counts against it.
         (Err(_), Ok(would_be)) => would_be.changes.disrupted().first().map(|(node, range)| {
@@ -35,7 +35,7 @@ pub async fn trial(leader: &Leader, candidate: &Entry, old: &Entry) -> Finding {
         }),
         (_, Err(_)) => None,
     };
-    harm.map_or(Finding::Passed, Finding::Refused)
+    harm.map_or(TrialResult::Passed, TrialResult::Refused)
 }
 
 /// What the candidate would do to the first route in use that it would not keep.
@@ -43,7 +43,7 @@ fn harm(was: &Changes, would_be: &Changes) -> Option<String> {
     let kept: BTreeSet<_> = would_be.present.iter().map(|(node, to)| (&node.name, to)).collect();
     let (node, range) = was.present.iter().find(|(node, to)| !kept.contains(&(&node.name, to)))?;
     let name = &node.name;
-    Some(if would_be.delete.iter().any(|(_, doomed)| doomed == range) {
+    Some(if would_be.delete.iter().any(|(_, unwanted)| unwanted == range) {
         format!("it would delete the route to {range}, which the node {name} uses")
     } else if would_be.create.iter().any(|(_, missing)| missing == range) {
         format!(

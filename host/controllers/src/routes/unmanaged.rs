@@ -133,7 +133,7 @@ impl Reporter {
             let notice = notice(&node, mode, &providers);
             let text =
                 notice.as_ref().map(|(Notice::Missing(text) | Notice::Impossible(text))| text);
-            leader.knowledge.remark(&node, "routing", text.cloned());
+            leader.node_states.remark(&node, "routing", text.cloned());
             let Some(text) = text else { continue };
             if told.len() < MOST_EVENTS && told.insert((node.uid.clone(), text.clone())) {
                 let (events, on) = (&leader.term.events, node.reference());

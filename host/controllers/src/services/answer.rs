@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_base::names::is_dns_subdomain;
 use wasm_ccm_base::text::printable;
-use wasm_ccm_contract::{Failure, Warning};
+use wasm_ccm_contract::{self as contract, Failure, Warning};
 
 use super::object::{Ingress, LONGEST_RECORD};
 
@@ -32,7 +32,7 @@ pub struct Balancer {
 }
 
 impl Balancer {
-    pub fn check(reported: wasm_ccm_contract::Balancer) -> Result<Self, Failure> {
+    pub fn check(reported: contract::Balancer) -> Result<Self, Failure> {
         let invalid =
             |problem: String| Failure::permanent(printable(&format!("it reported {problem}")));
         if reported.ingress.len() > MOST_ADDRESSES {
@@ -83,7 +83,7 @@ fn refusal(note: String) -> Warning {
     }
 }
 
-fn check_ingress(entry: wasm_ccm_contract::Ingress) -> Result<Ingress, String> {
+fn check_ingress(entry: contract::Ingress) -> Result<Ingress, String> {
     let ip = entry.ip.map(|text| {
         let ip = text.parse().ok().map(|ip: IpAddr| ip.to_canonical());
         // kube-proxy captures traffic to this address on every node.
@@ -110,16 +110,13 @@ pub(super) mod tests {
     use super::*;
 
     pub fn reported(ip: Option<&str>, hostname: Option<&str>) -> Result<Balancer, Failure> {
-        let entry = wasm_ccm_contract::Ingress {
+        let entry = contract::Ingress {
             ip: ip.map(Into::into),
             hostname: hostname.map(Into::into),
             proxy: true,
         };
         let warning = Warning { reason: "not a word".into(), message: "odd".into() };
-        Balancer::check(wasm_ccm_contract::Balancer {
-            ingress: vec![entry; 2],
-            warnings: vec![warning],
-        })
+        Balancer::check(contract::Balancer { ingress: vec![entry; 2], warnings: vec![warning] })
     }
 
     #[test]
@@ -148,7 +145,7 @@ pub(super) mod tests {
                 message: (*message).into(),
             });
             let warnings = std::iter::repeat_n(odd, 20).chain(notes).collect();
-            Balancer::check(wasm_ccm_contract::Balancer { ingress: Vec::new(), warnings })
+            Balancer::check(contract::Balancer { ingress: Vec::new(), warnings })
         };
         let balancer = check(&[
             ("record", "project 7"),

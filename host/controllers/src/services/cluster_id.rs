@@ -20,8 +20,8 @@ pub fn check(source: &ClusterIdSource, plugin: &str, grant: &Grant) -> Result<()
         ))));
     }
     if !covers(&grant.config_maps, &entry) {
-        let wish = format!("the ConfigMap {entry}");
-        let denial = Denial { plugin: plugin.to_owned(), wish, field: "configMaps", entry };
+        let action = format!("the ConfigMap {entry}");
+        let denial = Denial { plugin: plugin.to_owned(), action, field: "configMaps", entry };
         return Err(Failure::permanent(denial.to_string()));
     }
     Ok(())

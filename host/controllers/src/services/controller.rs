@@ -9,13 +9,13 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use wasm_ccm_base::backoff::Backoff;
 use wasm_ccm_base::settings;
-use wasm_ccm_base::work_queue::{Agenda, sleep_until};
+use wasm_ccm_base::work_queue::{WorkQueue, sleep_until};
 use wasm_ccm_kube::watch::{Change, Store};
 
 use super::members::{Members, Review};
 use super::object::{self, FINALIZER, Service};
 use super::orphans::Deletions;
-use super::pass::{Memory, Pass};
+use super::pass::{Pass, ServiceState};
 use super::providers::{Job, Providers};
 use super::sweeps::Sweeps;
 use super::{backends, unmanaged};
@@ -34,7 +34,7 @@ enum Subject {
 
 struct Ended {
     subject: Subject,
-    memory: Memory,
+    memory: ServiceState,
     /// When to look again.
     delay: Option<Duration>,
 }
@@ -48,10 +48,10 @@ struct Controller {
     providers: Arc<Providers>,
     members: Members,
     deletions: Deletions,
-    agenda: Agenda<Subject>,
+    work_queue: WorkQueue<Subject>,
     /// What is due for more than a change of Nodes, which may turn out not to concern it.
     forced: HashSet<Subject>,
-    memories: HashMap<Subject, Memory>,
+    memories: HashMap<Subject, ServiceState>,
     /// What is in a pass, and whether each has become due again meanwhile.
     busy: HashMap<Subject, bool>,
     passes: JoinSet<Ended>,
@@ -105,7 +105,7 @@ async fn control(
         providers: Arc::default(),
         members: Members::load(leader),
         deletions,
-        agenda: Agenda::default(),
+        work_queue: WorkQueue::default(),
         forced: HashSet::new(),
         memories: HashMap::new(),
         busy: HashMap::new(),
@@ -143,7 +143,7 @@ async fn control(
             () = sleep_until(controller.review_at), if controller.reviews.is_empty() => {
                 controller.start_review();
             }
-            () = sleep_until(controller.agenda.next_timer()) => {}
+            () = sleep_until(controller.work_queue.next_timer()) => {}
         }
     }
 }
@@ -155,27 +155,28 @@ fn joined<T>(result: Result<T, tokio::task::JoinError>) -> T {
 impl Controller {
     fn force(&mut self, subject: Subject, is_urgent: bool) {
         self.forced.insert(subject.clone());
-        self.agenda.push(subject, is_urgent);
+        self.work_queue.push(subject, is_urgent);
     }
 
     fn service_changed(&mut self, Change { mut old, new }: Change<Service>) {
-        let is_gone =
-            |old: &mut Arc<Service>| new.as_ref().is_none_or(|new| new.wish.uid != old.wish.uid);
+        let is_gone = |old: &mut Arc<Service>| {
+            new.as_ref().is_none_or(|new| new.intent.uid != old.intent.uid)
+        };
         if let Some(gone) = old.take_if(is_gone) {
             self.memories.remove(&Subject::Service(gone.key.clone()));
             self.members.set_unwanted(&gone.key, BTreeSet::new());
             self.deletions.vanished(&gone, &self.providers);
-            self.force(Subject::Orphan(gone.wish.uid.clone()), true);
+            self.force(Subject::Orphan(gone.intent.uid.clone()), true);
             if gone.may_have_balancer() {
                 self.review_soon();
             }
         }
         let Some(new) = new else { return };
         if new.wants_balancer() {
-            self.deletions.cancel(&new.wish.uid);
+            self.deletions.cancel(&new.intent.uid);
         } else {
             self.deletions.begin(&new, &self.providers);
-            self.force(Subject::Orphan(new.wish.uid.clone()), true);
+            self.force(Subject::Orphan(new.intent.uid.clone()), true);
         }
         if old.as_ref().is_some_and(|old| old.is_serving()) != new.is_serving() {
             self.review_soon();
@@ -183,7 +184,7 @@ impl Controller {
         // What a pass adds is no news, but that somebody took it away is.
         let is_news = old.is_none_or(|old| {
             let mut added = new.finalizers.iter().filter(|it| !old.has_finalizer(it));
-            old.wish != new.wish
+            old.intent != new.intent
                 || (old.owner.is_some() && old.owner != new.owner)
                 || (old.record.is_some() && new.record.is_none())
                 || old.finalizers.iter().any(|it| !new.has_finalizer(it))
@@ -208,7 +209,7 @@ impl Controller {
 
     fn sweep(&mut self) {
         for service in self.services.list().iter().filter(|service| service.wants_balancer()) {
-            self.agenda.push(Subject::Service(service.key.clone()), false);
+            self.work_queue.push(Subject::Service(service.key.clone()), false);
         }
     }
 
@@ -243,12 +244,12 @@ impl Controller {
     }
 
     fn start_passes(&mut self) {
-        while let Some(subject) = self.agenda.pop_timer(Instant::now()) {
+        while let Some(subject) = self.work_queue.pop_timer(Instant::now()) {
             self.force(subject, false);
         }
         let mut digests = Digests::new();
         while self.passes.len() < self.leader.settings.concurrent_service_syncs
-            && let Some(subject) = self.agenda.pop(true)
+            && let Some(subject) = self.work_queue.pop(true)
         {
             if let Some(is_due_again) = self.busy.get_mut(&subject) {
                 *is_due_again = true;
@@ -292,10 +293,10 @@ impl Controller {
                 self.memories.remove(&subject);
                 return self.heard(&subject);
             }
-            Some((_, Job::Later(until))) => return self.agenda.set_timer(subject, until),
+            Some((_, Job::Later(until))) => return self.work_queue.set_timer(subject, until),
             // It wants a balancer again, and what is being deleted has the same names.
-            Some((it, _)) if self.busy.contains_key(&Subject::Orphan(it.wish.uid.clone())) => {
-                return self.agenda.set_timer(subject, Instant::now() + WHILE_BUSY);
+            Some((it, _)) if self.busy.contains_key(&Subject::Orphan(it.intent.uid.clone())) => {
+                return self.work_queue.set_timer(subject, Instant::now() + WHILE_BUSY);
             }
             Some((service, _)) => service.clone(),
         };
@@ -312,7 +313,7 @@ impl Controller {
         let providers = self.providers.clone();
         self.passes.spawn(async move {
             let delay = pass.run(&providers).await;
-            let is_same = |it: Arc<Service>| it.wish.uid == pass.service.wish.uid;
+            let is_same = |it: Arc<Service>| it.intent.uid == pass.service.intent.uid;
             let exists = pass.services.get(&pass.service.key).is_some_and(is_same);
             Ended { subject, memory: pass.memory, delay: if exists { delay } else { None } }
         });
@@ -322,7 +323,7 @@ impl Controller {
         let subject = Subject::Orphan(uid.to_owned());
         let mut memory = self.memories.remove(&subject).unwrap_or_default();
         let Some(orphan) = self.deletions.get(uid) else { return };
-        let live = self.services.get(&orphan.key).filter(|service| service.wish.uid == uid);
+        let live = self.services.get(&orphan.key).filter(|service| service.intent.uid == uid);
         if live.is_some_and(|it| {
             it.wants_balancer() || !matches!(self.providers.job(&it), Job::Ignore)
         }) {
@@ -331,7 +332,7 @@ impl Controller {
         // That pass may still be building what this one would find missing.
         if self.busy.contains_key(&Subject::Service(orphan.key.clone())) {
             self.memories.insert(subject.clone(), memory);
-            return self.agenda.set_timer(subject, Instant::now() + WHILE_BUSY);
+            return self.work_queue.set_timer(subject, Instant::now() + WHILE_BUSY);
         }
         self.busy.insert(subject.clone(), false);
         let (deletions, leader) = (self.deletions.clone(), self.leader.clone());
@@ -345,7 +346,7 @@ impl Controller {
     fn ended(&mut self, Ended { subject, memory, delay }: Ended) {
         let is_due_again = self.busy.remove(&subject) == Some(true);
         if is_due_again || !memory.explained.is_subset(&memory.offered) {
-            self.agenda.push(subject.clone(), true);
+            self.work_queue.push(subject.clone(), true);
         }
         // Otherwise the plugins may have changed since this pass began.
         if !self.forced.contains(&subject) {
@@ -357,9 +358,9 @@ impl Controller {
         {
             self.review_soon();
             // Another Service may have had these Nodes reviewed already.
-            self.agenda.push(subject.clone(), false);
+            self.work_queue.push(subject.clone(), false);
         }
-        self.agenda.set_timer(subject.clone(), Instant::now() + delay);
+        self.work_queue.set_timer(subject.clone(), Instant::now() + delay);
         self.memories.insert(subject, memory);
     }
 }

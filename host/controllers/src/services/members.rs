@@ -151,9 +151,8 @@ impl Members {
             allowed.extend(names.filter(|name| !spared.contains(*name)).cloned());
         }
         // A Node that is still joining may yet get the label that keeps it out.
-        let stays = |node: &&Arc<Node>| match entry.selects(node) {
-            true => node.is_initialized(),
-            false => !allowed.contains(&node.name),
+        let stays = |node: &&Arc<Node>| {
+            if entry.selects(node) { node.is_initialized() } else { !allowed.contains(&node.name) }
         };
         let members: BTreeSet<_> =
             backends.iter().filter(stays).map(|node| tag(node).to_owned()).collect();

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{Api, PostParams};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use wasm_ccm_contract::Family;
+use wasm_ccm_contract::{self as contract, Family};
 use wasm_ccm_kube::client::describe;
 use wasm_ccm_kube::watch::{self, Store, Watched};
 
@@ -35,7 +35,7 @@ pub struct Service {
     pub finalizers: Vec<String>,
     pub owner: Option<Owner>,
     pub record: Option<String>,
-    pub wish: Wish,
+    pub intent: Intent,
     pub ingress: Vec<Ingress>,
     /// Whole, since other controllers' conditions are written back with ours.
     pub conditions: Vec<Value>,
@@ -43,7 +43,7 @@ pub struct Service {
 
 /// All that the Service's user decides. A change here calls for a new pass.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Wish {
+pub struct Intent {
     pub namespace: String,
     pub name: String,
     pub uid: String,
@@ -151,7 +151,7 @@ impl From<Whole> for Service {
             finalizers,
             owner,
             record,
-            wish: Wish { namespace, name, uid, deleting, annotations, spec },
+            intent: Intent { namespace, name, uid, deleting, annotations, spec },
             ingress: status.load_balancer.ingress,
             conditions: status.conditions,
         }
@@ -195,11 +195,11 @@ pub async fn may_list(client: &kube::Client) -> anyhow::Result<bool> {
 
 impl Service {
     pub fn wants_balancer(&self) -> bool {
-        self.wish.spec.kind == "LoadBalancer" && !self.wish.deleting
+        self.intent.spec.kind == "LoadBalancer" && !self.intent.deleting
     }
 
     pub fn class(&self) -> Option<&str> {
-        self.wish.spec.load_balancer_class.as_deref()
+        self.intent.spec.load_balancer_class.as_deref()
     }
 
     pub fn has_finalizer(&self, name: &str) -> bool {
@@ -208,7 +208,7 @@ impl Service {
 
     /// Whether any controller may have made a balancer for it.
     pub fn may_have_balancer(&self) -> bool {
-        self.wish.spec.kind == "LoadBalancer"
+        self.intent.spec.kind == "LoadBalancer"
             || self.owner.is_some()
             || self.has_finalizer(FINALIZER)
     }
@@ -223,9 +223,9 @@ impl Service {
         ObjectReference {
             api_version: Some("v1".to_owned()),
             kind: Some("Service".to_owned()),
-            namespace: Some(self.wish.namespace.clone()),
-            name: Some(self.wish.name.clone()),
-            uid: Some(self.wish.uid.clone()),
+            namespace: Some(self.intent.namespace.clone()),
+            name: Some(self.intent.name.clone()),
+            uid: Some(self.intent.uid.clone()),
             ..ObjectReference::default()
         }
     }
@@ -234,24 +234,24 @@ impl Service {
     pub fn to_contract(
         &self,
         cluster_id: Option<String>,
-        options: wasm_ccm_contract::Pairs,
-    ) -> wasm_ccm_contract::Service {
-        let Wish { namespace, name, uid, annotations, spec, .. } = &self.wish;
-        let port = |port: &Port| wasm_ccm_contract::Port {
+        options: contract::Pairs,
+    ) -> contract::Service {
+        let Intent { namespace, name, uid, annotations, spec, .. } = &self.intent;
+        let port = |port: &Port| contract::Port {
             name: port.name.clone(),
             protocol: port.protocol.clone(),
             port: port.port,
             node_port: port.node_port,
             app_protocol: port.app_protocol.clone(),
         };
-        let ingress = |ingress: &Ingress| wasm_ccm_contract::Ingress {
+        let ingress = |ingress: &Ingress| contract::Ingress {
             ip: ingress.ip.clone(),
             hostname: ingress.hostname.clone(),
             proxy: ingress.ip_mode.as_deref() == Some("Proxy"),
         };
         let family = |name: &String| if name == "IPv6" { Family::Ipv6 } else { Family::Ipv4 };
         let is_local = spec.external_traffic_policy == "Local";
-        wasm_ccm_contract::Service {
+        contract::Service {
             namespace: namespace.clone(),
             name: name.clone(),
             uid: uid.clone(),
@@ -273,8 +273,9 @@ impl Service {
 
     /// The API server has checked both forms, but allows spaces around each range.
     fn source_ranges(&self) -> Vec<String> {
-        let listed = self.wish.spec.load_balancer_source_ranges.join(",");
-        let annotated = self.wish.annotations.get(SOURCE_RANGES).filter(|_| listed.is_empty());
+        let listed = self.intent.spec.load_balancer_source_ranges.join(",");
+        let annotated =
+            if listed.is_empty() { self.intent.annotations.get(SOURCE_RANGES) } else { None };
         let ranges = annotated.unwrap_or(&listed).split(',').map(str::trim);
         ranges.filter(|range| !range.is_empty()).map(str::to_owned).collect()
     }

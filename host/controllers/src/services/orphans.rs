@@ -16,7 +16,7 @@ use wasm_ccm_contract::{Failure, Progress};
 
 use super::SOURCE;
 use super::object::{OWNER, RECORD, Service};
-use super::providers::{Call, Job, Providers};
+use super::providers::{BalancerCall, Job, Providers};
 use crate::leader::Leader;
 
 const SECTION: &str = "orphaned-balancers";
@@ -48,8 +48,8 @@ struct Deletion {
 
 /// The Service as if it were being deleted.
 fn remains(service: &Service, now: Timestamp) -> Value {
-    let wish = &service.wish;
-    let mut annotations = json!(wish.annotations);
+    let intent = &service.intent;
+    let mut annotations = json!(intent.annotations);
     if annotations.to_string().len() > LARGEST_ANNOTATIONS {
         annotations = json!({});
     }
@@ -60,7 +60,7 @@ fn remains(service: &Service, now: Timestamp) -> Value {
         annotations[RECORD] = json!(record);
     }
     json!({
-        "metadata": {"namespace": wish.namespace, "name": wish.name, "uid": wish.uid,
+        "metadata": {"namespace": intent.namespace, "name": intent.name, "uid": intent.uid,
             "deletionTimestamp": now, "finalizers": service.finalizers, "annotations": annotations},
         "spec": {"loadBalancerClass": service.class()},
         "status": {"loadBalancer": {"ingress": service.ingress}},
@@ -84,7 +84,7 @@ impl Deletions {
 
     /// Remembers that the balancer is to go, if it is any plugin's business and still there.
     pub fn begin(&self, service: &Service, providers: &Providers) {
-        let (uid, since) = (&service.wish.uid, Timestamp::now());
+        let (uid, since) = (&service.intent.uid, Timestamp::now());
         if service.finalizers.is_empty() && service.owner.is_none() {
             return;
         }
@@ -111,7 +111,7 @@ impl Deletions {
 
     pub fn vanished(&self, service: &Service, providers: &Providers) {
         self.begin(service, providers);
-        self.0.finished.lock().remove(&service.wish.uid);
+        self.0.finished.lock().remove(&service.intent.uid);
     }
 
     fn forget(&self, uid: &str) {
@@ -145,6 +145,7 @@ impl Deletions {
     }
 
     /// One pass over the balancer of a Service that does not wait for it. Returns when to try again.
+    #[tracing::instrument(name = "clean_up", skip_all, fields(service = %orphan.key))]
     pub async fn clean_up(
         &self,
         leader: &Leader,
@@ -152,7 +153,7 @@ impl Deletions {
         orphan: &Service,
         backoff: &mut Backoff,
     ) -> Option<Duration> {
-        let uid = &orphan.wish.uid;
+        let uid = &orphan.intent.uid;
         let say = |what: &str| {
             let message =
                 format!("the finalizer was removed before the load balancer was deleted; {what}");
@@ -162,7 +163,7 @@ impl Deletions {
         let result = match providers.job_now(orphan) {
             Job::Later(until) => return Some(until - tokio::time::Instant::now()),
             Job::Delete(providers) => {
-                let call = Call {
+                let call = BalancerCall {
                     client: &leader.term.client,
                     service: orphan,
                     nodes: &leader.nodes.list(),
@@ -216,8 +217,8 @@ mod tests {
         let orphan = Service::deserialize(&stored).unwrap();
         assert!(!orphan.wants_balancer());
         assert_eq!(
-            (orphan.key, orphan.wish.uid, orphan.owner, orphan.record, orphan.ingress),
-            (live.key, live.wish.uid, live.owner, live.record, live.ingress)
+            (orphan.key, orphan.intent.uid, orphan.owner, orphan.record, orphan.ingress),
+            (live.key, live.intent.uid, live.owner, live.record, live.ingress)
         );
     }
 }

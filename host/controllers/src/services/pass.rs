@@ -18,9 +18,9 @@ use wasm_ccm_kube::watch::Store;
 
 use super::answer::Balancer;
 use super::members::Members;
-use super::object::{FINALIZER, Service, Wish};
+use super::object::{FINALIZER, Intent, Service};
 use super::orphans::Deletions;
-use super::providers::{self, Call, Job, Provider, Providers};
+use super::providers::{self, BalancerCall, Job, Provider, Providers};
 use super::status::{self, Condition};
 use super::{SOURCE, backends, metrics, unmanaged};
 use crate::leader::Leader;
@@ -30,14 +30,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 const WHILE_HELD: Duration = Duration::from_secs(15);
 
 /// What one pass tells the next. Losing it costs requests and Events, and releases nothing.
-pub struct Memory {
+pub struct ServiceState {
     pub backoff: Backoff,
     /// What the last Event about starting work was for.
-    announced: Option<Wish>,
+    announced: Option<Intent>,
     /// When the Service was last told that it is left to another controller.
     disclaimed: Option<Instant>,
     /// What the balancer last matched, with a digest of its machines.
-    ensured: Option<(Wish, u64)>,
+    ensured: Option<(Intent, u64)>,
     /// The Node labels that its members depend on, if known.
     pub node_labels: Option<BTreeSet<String>>,
     /// Of the backends in the last pass, by those labels.
@@ -52,7 +52,7 @@ pub struct Memory {
     pub offered: BTreeSet<Text>,
 }
 
-impl Default for Memory {
+impl Default for ServiceState {
     fn default() -> Self {
         Self {
             backoff: Backoff::new(Duration::from_secs(5), LONGEST_WAIT),
@@ -69,7 +69,7 @@ impl Default for Memory {
     }
 }
 
-impl Memory {
+impl ServiceState {
     /// What was unwanted before an edit stays guarded after it.
     fn set_unwanted(&mut self, unwanted: BTreeSet<Text>, is_explained: bool) {
         if is_explained {
@@ -80,7 +80,7 @@ impl Memory {
     }
 }
 
-enum Halt {
+enum Interruption {
     Pending(Pending),
     /// With the reason for the Event.
     Failed(&'static str, Failure),
@@ -97,7 +97,7 @@ pub struct Pass {
     pub deletions: Deletions,
     pub service: Arc<Service>,
     pub nodes_changed: Instant,
-    pub memory: Memory,
+    pub memory: ServiceState,
 }
 
 pub fn pending_delay(pending: &Pending) -> Duration {
@@ -111,6 +111,7 @@ pub fn failure_delay(failure: &Failure, backoff: &mut Backoff) -> Duration {
 
 impl Pass {
     /// Returns when to look at the Service again, if it does not change before.
+    #[tracing::instrument(name = "reconcile", skip_all, fields(service = %self.service.key))]
     pub async fn run(&mut self, providers: &Providers) -> Option<Duration> {
         let resync = self.leader.settings.service_resync;
         let nodes = self.leader.nodes.list();
@@ -128,12 +129,12 @@ impl Pass {
                 // Jitter spreads out what began together when the host started.
                 return Some(resync.mul_f64(1.0 - fastrand::f64() / 10.0));
             }
-            Err(Halt::Outdated) => return Some(self.memory.backoff.next_delay()),
-            Err(Halt::Pending(pending)) => {
+            Err(Interruption::Outdated) => return Some(self.memory.backoff.next_delay()),
+            Err(Interruption::Pending(pending)) => {
                 metrics::synced("pending");
                 (Condition::not_ready("InProgress", &pending.detail), pending_delay(&pending))
             }
-            Err(Halt::Held(count)) => {
+            Err(Interruption::Held(count)) => {
                 metrics::synced("waiting");
                 let message = format!(
                     "the balancer stays as it is, since its plugin does not find the machines of \
@@ -141,14 +142,14 @@ impl Pass {
                 );
                 (Condition::not_ready("ChangeHeld", &message), WHILE_HELD)
             }
-            Err(Halt::Failed(reason, failure)) => {
+            Err(Interruption::Failed(reason, failure)) => {
                 metrics::synced("failed");
                 self.warn(reason, &failure.message);
                 let delay = failure_delay(&failure, &mut self.memory.backoff);
                 (Condition::not_ready(failed, &failure.message), delay)
             }
         };
-        if let Err(Halt::Failed(_, failure)) = self.report(Some(&condition), None).await {
+        if let Err(Interruption::Failed(_, failure)) = self.report(Some(&condition), None).await {
             tracing::warn!(service = self.service.key, "{}", failure.message);
         }
         Some(delay)
@@ -158,7 +159,7 @@ impl Pass {
         &mut self,
         provider: &Provider,
         nodes: &[Arc<Node>],
-    ) -> Result<&'static str, Halt> {
+    ) -> Result<&'static str, Interruption> {
         let backends = self.members.backends(provider, nodes);
         let result = self.ensure_with(provider, nodes, &backends).await;
         self.memory.digest = Some(backends::digest(&backends, self.memory.node_labels.as_ref()));
@@ -170,16 +171,17 @@ impl Pass {
         provider: &Provider,
         nodes: &[Arc<Node>],
         backends: &[Arc<Node>],
-    ) -> Result<&'static str, Halt> {
+    ) -> Result<&'static str, Interruption> {
         let memory = &mut self.memory;
         memory.offered = &self.members.may_leave(provider, &self.service.key) | &memory.explained;
         memory.is_edited |= match &memory.announced {
-            Some(wish) => *wish != self.service.wish,
+            Some(intent) => *intent != self.service.intent,
             None => self.service.owner.is_none() && self.service.ingress.is_empty(),
         };
         self.claim(provider).await?;
         let (began, machines) = (Instant::now(), backends::machines_digest(backends));
-        let known = self.memory.ensured.as_ref().filter(|(wish, _)| *wish == self.service.wish);
+        let known =
+            self.memory.ensured.as_ref().filter(|(intent, _)| *intent == self.service.intent);
         let (is_new, is_update) = (known.is_none(), known.is_some_and(|(_, old)| *old != machines));
         self.announce("EnsuringLoadBalancer", "Ensuring the load balancer");
 
@@ -190,13 +192,13 @@ impl Pass {
         let spared = denied.difference(&self.memory.offered).count();
         if spared > 0 {
             self.memory.set_unwanted(denied, false);
-            return Err(Halt::Held(spared));
+            return Err(Interruption::Held(spared));
         }
         let services = self.services.list();
         let call = self.call(nodes, &services);
         let result = match provider.ensure(&call, backends, &self.memory.offered).await {
             Ok(Ensured::Ready(balancer)) => Balancer::check(balancer),
-            Ok(Ensured::Pending(pending)) => return Err(Halt::Pending(pending)),
+            Ok(Ensured::Pending(pending)) => return Err(Interruption::Pending(pending)),
             Ok(Ensured::NotMine(why)) => return self.disclaim(provider, &why).await,
             Err(failure) => Err(failure),
         };
@@ -204,13 +206,14 @@ impl Pass {
             metrics::backends_updated(self.nodes_changed, began, result.is_err());
         }
         let reason = if is_update { "UpdateLoadBalancerFailed" } else { "SyncLoadBalancerFailed" };
-        let balancer = result.map_err(|failure| Halt::Failed(reason, provider.blame(failure)))?;
+        let balancer =
+            result.map_err(|failure| Interruption::Failed(reason, provider.blame(failure)))?;
         let is_edited = std::mem::take(&mut self.memory.is_edited);
         self.memory.set_unwanted(&balancer.unwanted | &denied, is_edited);
         self.memory.node_labels.clone_from(&balancer.node_labels);
 
         let has_changed = self.report(Some(&Condition::of(&balancer)), Some(&balancer)).await?;
-        self.memory.ensured = Some((self.service.wish.clone(), machines));
+        self.memory.ensured = Some((self.service.intent.clone(), machines));
         if let Some(refusal) = &balancer.refusal {
             self.warn(&refusal.reason, &refusal.message);
             return Ok("failed");
@@ -230,12 +233,12 @@ impl Pass {
 
     /// Nothing is built without the finalizer, but a balancer that already serves needs its members
     /// even if the Service cannot be written, as under an admission policy that it no longer meets.
-    async fn claim(&mut self, provider: &Provider) -> Result<(), Halt> {
+    async fn claim(&mut self, provider: &Provider) -> Result<(), Interruption> {
         let owner = provider.owner(&self.service);
         let Some(patch) = status::claim(&self.service, &owner) else { return Ok(()) };
         match self.write(patch).await {
             Ok(claimed) => self.service = claimed,
-            Err(Halt::Failed(reason, failure))
+            Err(Interruption::Failed(reason, failure))
                 if self.service.is_serving() && self.service.has_finalizer(FINALIZER) =>
             {
                 self.warn(reason, &failure.message);
@@ -245,7 +248,11 @@ impl Pass {
         Ok(())
     }
 
-    async fn disclaim(&mut self, provider: &Provider, why: &str) -> Result<&'static str, Halt> {
+    async fn disclaim(
+        &mut self,
+        provider: &Provider,
+        why: &str,
+    ) -> Result<&'static str, Interruption> {
         self.memory.set_unwanted(BTreeSet::new(), false);
         self.memory.node_labels = Some(BTreeSet::new());
         if self.memory.disclaimed.is_none_or(|at| at.elapsed() > unmanaged::REPEAT) {
@@ -261,14 +268,14 @@ impl Pass {
         &mut self,
         providers: &[&Provider],
         nodes: &[Arc<Node>],
-    ) -> Result<&'static str, Halt> {
+    ) -> Result<&'static str, Interruption> {
         self.memory.ensured = None;
         self.memory.set_unwanted(BTreeSet::new(), false);
         self.announce("DeletingLoadBalancer", "Deleting the load balancer");
         match providers::delete_with_all(providers, &self.call(nodes, &[])).await {
-            Ok(Progress::Done) => self.deletions.finish(&self.service.wish.uid),
-            Ok(Progress::Pending(pending)) => return Err(Halt::Pending(pending)),
-            Err(failure) => return Err(Halt::Failed("DeleteLoadBalancerFailed", failure)),
+            Ok(Progress::Done) => self.deletions.finish(&self.service.intent.uid),
+            Ok(Progress::Pending(pending)) => return Err(Interruption::Pending(pending)),
+            Err(failure) => return Err(Interruption::Failed("DeleteLoadBalancerFailed", failure)),
         }
         let inherited: Vec<_> = providers.iter().flat_map(|it| it.inherited_finalizers()).collect();
         self.write(status::release(&*self.latest()?, &inherited)).await?;
@@ -277,25 +284,29 @@ impl Pass {
         Ok("deleted")
     }
 
-    async fn wait(&self, why: &str) -> Result<&'static str, Halt> {
+    async fn wait(&self, why: &str) -> Result<&'static str, Interruption> {
         if self.report(Some(&Condition::not_ready("PluginMissing", why)), None).await? {
             self.warn("SyncLoadBalancerFailed", why);
         }
         Ok("waiting")
     }
 
-    fn call<'a>(&'a self, nodes: &'a [Arc<Node>], services: &'a [Arc<Service>]) -> Call<'a> {
+    fn call<'a>(
+        &'a self,
+        nodes: &'a [Arc<Node>],
+        services: &'a [Arc<Service>],
+    ) -> BalancerCall<'a> {
         let term = &self.leader.term;
         let access = Access::Write(term.fence.clone());
-        Call { client: &term.client, service: &self.service, nodes, services, access }
+        BalancerCall { client: &term.client, service: &self.service, nodes, services, access }
     }
 
     /// The Service as it is now, if it still asks for what this pass has worked on.
-    fn latest(&self) -> Result<Arc<Service>, Halt> {
+    fn latest(&self) -> Result<Arc<Service>, Interruption> {
         let latest = self.services.get(&self.service.key);
         latest
-            .filter(|it| it.wish == self.service.wish && it.owner == self.service.owner)
-            .ok_or(Halt::Outdated)
+            .filter(|it| it.intent == self.service.intent && it.owner == self.service.owner)
+            .ok_or(Interruption::Outdated)
     }
 
     /// Says whether anything had to be written.
@@ -303,7 +314,7 @@ impl Pass {
         &self,
         condition: Option<&Condition>,
         balancer: Option<&Balancer>,
-    ) -> Result<bool, Halt> {
+    ) -> Result<bool, Interruption> {
         let now = format!("{:.0}", jiff::Timestamp::now());
         match status::report(&*self.latest()?, condition, balancer, &now) {
             Some(patch) => self.write(patch).await.map(|_| true),
@@ -312,8 +323,8 @@ impl Pass {
     }
 
     /// Through `services/status`, which is all that a cloud-controller-manager's role allows.
-    async fn write(&self, patch: Value) -> Result<Arc<Service>, Halt> {
-        let Wish { namespace, name, .. } = &self.service.wish;
+    async fn write(&self, patch: Value) -> Result<Arc<Service>, Interruption> {
+        let Intent { namespace, name, .. } = &self.service.intent;
         let request = Request::new(format!("/api/v1/namespaces/{namespace}/services"))
             .patch_subresource("status", name, &PatchParams::default(), &Patch::Merge(patch))
             .map_err(kube::Error::BuildRequest);
@@ -322,18 +333,20 @@ impl Pass {
                 self.services.observe(service.clone());
                 Ok(Arc::new(service))
             }
-            Err(error) if matches!(status_code(&error), Some(404 | 409)) => Err(Halt::Outdated),
+            Err(error) if matches!(status_code(&error), Some(404 | 409)) => {
+                Err(Interruption::Outdated)
+            }
             Err(error) => {
                 let message = format!("cannot patch services/status: {}", describe(&error));
-                Err(Halt::Failed("SyncLoadBalancerFailed", Failure::retryable(message)))
+                Err(Interruption::Failed("SyncLoadBalancerFailed", Failure::retryable(message)))
             }
         }
     }
 
     /// Once for each change of the Service, however many passes the work takes.
     fn announce(&mut self, reason: &str, message: &str) {
-        if self.memory.announced.as_ref() != Some(&self.service.wish) {
-            self.memory.announced = Some(self.service.wish.clone());
+        if self.memory.announced.as_ref() != Some(&self.service.intent) {
+            self.memory.announced = Some(self.service.intent.clone());
             self.tell(reason, message);
         }
     }
@@ -356,7 +369,7 @@ mod tests {
     #[test]
     fn an_edit_of_the_service_explains_only_what_was_not_unwanted_before() {
         let names = |text: &str| text.split_whitespace().map(Text::from).collect::<BTreeSet<_>>();
-        let mut memory = Memory::default();
+        let mut memory = ServiceState::default();
         memory.set_unwanted(names("w1"), false);
         memory.set_unwanted(names("w1 w2"), true);
         assert_eq!(memory.explained, names("w2"));

@@ -13,7 +13,7 @@ use wasm_ccm_plugins::set::PluginSet;
 
 use super::answer::Balancer;
 use super::object::{self, Service};
-use super::providers::{Call, Job, Provider, Providers};
+use super::providers::{BalancerCall, Job, Provider, Providers};
 
 pub(super) const CALLS_AT_ONCE: usize = 4;
 
@@ -77,10 +77,10 @@ impl Cluster<'_> {
         DryRun::new(provider, &writes, result, has_ended)
     }
 
-    fn call<'a>(&'a self, service: &'a Service) -> (Call<'a>, Arc<Mutex<Vec<String>>>) {
+    fn call<'a>(&'a self, service: &'a Service) -> (BalancerCall<'a>, Arc<Mutex<Vec<String>>>) {
         let (Self { client, nodes, services }, writes) = (self, Arc::default());
         let access = Access::DryRun(Arc::clone(&writes));
-        (Call { client, service, nodes, services, access }, writes)
+        (BalancerCall { client, service, nodes, services, access }, writes)
     }
 }
 

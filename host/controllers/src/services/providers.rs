@@ -14,7 +14,7 @@ use wasm_ccm_kube::node::Node;
 use wasm_ccm_plugins::set::{Entry, PluginSet, Running};
 
 use super::object::{Owner, Service};
-use super::scope::{self, Offer};
+use super::scope::{self, BalancerProvider};
 use super::{backends, cluster_id, status};
 
 /// How long until a plugin that could not state its needs is asked again.
@@ -24,7 +24,7 @@ const LOOKUP_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Providers {
-    offers: Vec<Offer>,
+    offers: Vec<BalancerProvider>,
     /// One for each offer; `None` where the plugin does not run.
     running: Vec<Option<Provider>>,
     /// Of the running plugins that could not state their needs.
@@ -74,7 +74,7 @@ impl Providers {
                 continue;
             }
             let classes = needs.iter().flat_map(|needs| &needs.classes);
-            providers.offers.push(Offer {
+            providers.offers.push(BalancerProvider {
                 plugin: entry.name.to_string(),
                 product: provider.as_ref().map(Provider::product),
                 classes: classes.chain(&entry.manifest.load_balancer_classes).cloned().collect(),
@@ -263,7 +263,7 @@ impl Provider {
     /// `may_leave` names the backends whose members the plugin may remove if it sees fit.
     pub async fn ensure(
         &self,
-        call: &Call<'_>,
+        call: &BalancerCall<'_>,
         backends: &[Arc<Node>],
         may_leave: &BTreeSet<Text>,
     ) -> Result<Ensured, Failure> {
@@ -280,21 +280,21 @@ impl Provider {
         let is_settled = status::is_ready(call.service) && call.service.record.is_some();
         if call.service.is_serving() && !is_settled {
             let all = call.services.iter().filter(|service| service.may_have_balancer());
-            let uids: Vec<&str> = all.map(|service| &*service.wish.uid).collect();
+            let uids: Vec<&str> = all.map(|service| &*service.intent.uid).collect();
             service.options.push(("service-uids".to_owned(), uids.join(",")));
         }
         let access = call.access.clone();
         self.noted(call, self.version.plugin.ensure_balancer(&service, &backends, access).await)
     }
 
-    pub async fn delete(&self, call: &Call<'_>) -> Result<Progress, Failure> {
+    pub async fn delete(&self, call: &BalancerCall<'_>) -> Result<Progress, Failure> {
         let service = self.shown(call).await?;
         self.noted(call, self.version.plugin.delete_balancer(&service, call.access.clone()).await)
     }
 
     /// A cloud in trouble shows in the plugin's state. A fault of one Service, or what a plan
     /// meets, does not.
-    fn noted<T>(&self, call: &Call<'_>, result: Result<T, Failure>) -> Result<T, Failure> {
+    fn noted<T>(&self, call: &BalancerCall<'_>, result: Result<T, Failure>) -> Result<T, Failure> {
         let failure = result.as_ref().err();
         if matches!(call.access, Access::Write(_))
             && failure.is_none_or(|failure| failure.kind != FailureKind::Permanent)
@@ -304,7 +304,7 @@ impl Provider {
         result
     }
 
-    async fn shown(&self, call: &Call<'_>) -> Result<wasm_ccm_contract::Service, Failure> {
+    async fn shown(&self, call: &BalancerCall<'_>) -> Result<wasm_ccm_contract::Service, Failure> {
         let mut id = None;
         if let Some(source) = &self.needs.cluster_id {
             cluster_id::check(source, self.name(), &self.entry.grant)?;
@@ -332,7 +332,7 @@ impl Provider {
 }
 
 /// What one call to a plugin is about.
-pub struct Call<'a> {
+pub struct BalancerCall<'a> {
     pub client: &'a kube::Client,
     pub service: &'a Service,
     /// All of the cluster's.
@@ -345,7 +345,7 @@ pub struct Call<'a> {
 /// Done once every one of them has said that nothing is left.
 pub async fn delete_with_all(
     providers: &[&Provider],
-    call: &Call<'_>,
+    call: &BalancerCall<'_>,
 ) -> Result<Progress, Failure> {
     for provider in providers {
         let progress = provider.delete(call).await.map_err(|failure| provider.blame(failure))?;

@@ -4,7 +4,7 @@ use super::object::{FINALIZER, OWNER, Owner, Service};
 
 /// A plugin that makes balancers, or may once it runs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Offer {
+pub struct BalancerProvider {
     pub plugin: String,
     /// What it calls itself; `None` while it does not run.
     pub product: Option<String>,
@@ -14,7 +14,7 @@ pub struct Offer {
     pub finalizers: Vec<String>,
 }
 
-impl Offer {
+impl BalancerProvider {
     fn serves(&self, service: &Service) -> bool {
         service.class().is_none_or(|class| self.classes.iter().any(|known| known == class))
     }
@@ -33,7 +33,7 @@ pub enum Task {
 }
 
 /// `offers` are in plugin order.
-pub fn decide(service: &Service, offers: &[Offer]) -> Task {
+pub fn decide(service: &Service, offers: &[BalancerProvider]) -> Task {
     if let Some(owner) = &service.owner {
         return follow_owner(service, owner, offers);
     }
@@ -47,7 +47,7 @@ pub fn decide(service: &Service, offers: &[Offer]) -> Task {
     // With no record, the balancer of an earlier controller may be any one's to delete.
     let needed = if service.wants_balancer() { &serving[..1] } else { &serving[..] };
     match needed.iter().find(|(_, offer)| offer.product.is_none()) {
-        Some((_, Offer { plugin, .. })) => Task::Wait(format!(
+        Some((_, BalancerProvider { plugin, .. })) => Task::Wait(format!(
             "plugin {plugin} does not run, and may be the one for this Service: fix or delete it"
         )),
         None if service.wants_balancer() => Task::Ensure(needed[0].0),
@@ -57,7 +57,7 @@ pub fn decide(service: &Service, offers: &[Offer]) -> Task {
 
 /// A balancer stays with its plugin whatever the operator adds or reorders: to move it is to lose
 /// its address. Only a change to the Service itself deletes it.
-fn follow_owner(service: &Service, owner: &Owner, offers: &[Offer]) -> Task {
+fn follow_owner(service: &Service, owner: &Owner, offers: &[BalancerProvider]) -> Task {
     let Owner { plugin, product, class } = owner;
     match offers
         .iter()
@@ -81,15 +81,19 @@ mod tests {
     use super::*;
     use crate::services::object::tests::service;
 
-    fn offers() -> [Offer; 2] {
-        let offer = |name: &str| Offer {
+    fn offers() -> [BalancerProvider; 2] {
+        let offer = |name: &str| BalancerProvider {
             plugin: name.into(),
             product: Some("cloud".into()),
-            ..Offer::default()
+            ..BalancerProvider::default()
         };
         [
             offer("a"),
-            Offer { classes: vec!["fast".into()], finalizers: vec!["old/lb".into()], ..offer("b") },
+            BalancerProvider {
+                classes: vec!["fast".into()],
+                finalizers: vec!["old/lb".into()],
+                ..offer("b")
+            },
         ]
     }
 
@@ -137,7 +141,7 @@ mod tests {
     #[test]
     fn no_other_plugin_answers_for_one_that_is_missing_or_replaced() {
         let [running, _] = offers();
-        let stopped = Offer { plugin: "c".into(), ..Offer::default() };
+        let stopped = BalancerProvider { plugin: "c".into(), ..BalancerProvider::default() };
         let offers = [running.clone(), stopped.clone()];
         for words in [
             "owner=b held",
@@ -154,7 +158,11 @@ mod tests {
     #[test]
     fn without_a_running_plugin_the_services_of_another_controller_are_left_alone() {
         for words in ["", "held", "held deleting"] {
-            assert_eq!(decide(&described(words), &[Offer::default()]), Task::Ignore, "{words}");
+            assert_eq!(
+                decide(&described(words), &[BalancerProvider::default()]),
+                Task::Ignore,
+                "{words}"
+            );
         }
     }
 }

@@ -35,7 +35,7 @@ pub fn is_ready(service: &Service) -> bool {
 
 /// A JSON merge patch that applies only to the version that it was made from, since it replaces lists.
 fn patch(service: &Service, mut metadata: Value, status: Value) -> Value {
-    metadata["uid"] = json!(service.wish.uid);
+    metadata["uid"] = json!(service.intent.uid);
     metadata["resourceVersion"] = json!(service.resource_version);
     json!({"metadata": metadata, "status": status})
 }

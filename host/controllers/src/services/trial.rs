@@ -14,44 +14,44 @@ use super::object::{self, Ingress, Service};
 use super::plan::{CALLS_AT_ONCE, Cluster, DryRun};
 use super::providers::{Job, Provider, Providers};
 use crate::leader::Leader;
-use crate::trial_result::Finding;
+use crate::trial_result::TrialResult;
 
 /// Asks the cloud about at most `swap.sampleSize` Services, and writes nothing.
-pub async fn trial(leader: &Leader, candidate: &Entry, old: &Entry) -> Finding {
+pub async fn trial(leader: &Leader, candidate: &Entry, old: &Entry) -> TrialResult {
     if !leader.settings.controllers.contains(&Controller::Service) || !old.has(Role::LoadBalancers)
     {
-        return Finding::Passed;
+        return TrialResult::Passed;
     }
     let plugins = leader.plugins.borrow().with(old.clone());
     let before = Providers::load(&plugins, &Providers::default()).await;
-    let Some(was) = before.get(&old.name) else { return Finding::Passed };
+    let Some(was) = before.get(&old.name) else { return TrialResult::Passed };
     let client = &leader.term.client;
     let services = match object::may_list(client).await {
         Ok(true) => object::list(client).await,
-        Ok(false) => return Finding::Passed,
+        Ok(false) => return TrialResult::Passed,
         Err(error) => Err(error),
     };
     let services = match services {
         Ok(services) => services,
-        Err(error) => return Finding::Deferred(format!("{error:#}")),
+        Err(error) => return TrialResult::Deferred(format!("{error:#}")),
     };
     let is_served_by = |providers: &Providers, service: &Service| matches!(providers.job(service), Job::Ensure(provider) if old.name == provider.name());
     let working: Vec<_> =
         services.iter().filter(|it| it.is_serving() && is_served_by(&before, it)).collect();
-    let Some(first) = working.first() else { return Finding::Passed };
+    let Some(first) = working.first() else { return TrialResult::Passed };
 
     let after = Providers::load(&plugins.with(candidate.clone()), &before).await;
     if let Some(failure) = after.failure(&candidate.name) {
-        return Finding::of_failure(&format!("the Service {}", first.key), failure);
+        return TrialResult::of_failure(&format!("the Service {}", first.key), failure);
     }
     let disowned = working.iter().find(|service| !is_served_by(&after, service));
     let (Some(would_be), None) = (after.get(&candidate.name), disowned) else {
         let key = &disowned.unwrap_or(first).key;
-        return Finding::Refused(format!("it would disown the Service {key}"));
+        return TrialResult::Refused(format!("it would disown the Service {key}"));
     };
     let nodes = leader.nodes.list();
     if let Some(node) = was.selected(&nodes).iter().find(|node| !candidate.selects(node)) {
-        return Finding::Refused(format!(
+        return TrialResult::Refused(format!(
             "its nodeSelector would take the node {} out of the balancer of the Service {}",
             node.name, first.key
         ));
@@ -61,14 +61,14 @@ pub async fn trial(leader: &Leader, candidate: &Entry, old: &Entry) -> Finding {
     let sample = sample(&working, plugins.config.swap.sample_size);
     let tries: Vec<_> = sample.iter().map(|it| try_one(&cluster, it, was, would_be)).collect();
     let mut findings = futures::stream::iter(tries).buffered(CALLS_AT_ONCE);
-    let mut finding = Finding::Passed;
+    let mut result = TrialResult::Passed;
     while let Some(next) = findings.next().await {
-        finding = finding.and(next);
-        if matches!(finding, Finding::Refused(_)) {
+        result = result.and(next);
+        if matches!(result, TrialResult::Refused(_)) {
             break;
         }
     }
-    finding
+    result
 }
 
 /// Takes turns among the Services that use different features, as far as the host can tell.
@@ -77,7 +77,7 @@ fn sample<'a>(services: &[&'a Arc<Service>], size: usize) -> Vec<&'a Service> {
     let mut ranked = Vec::new();
     for service in services {
         let shown = service.to_contract(None, Vec::new());
-        let annotations: Vec<_> = service.wish.annotations.keys().collect();
+        let annotations: Vec<_> = service.intent.annotations.keys().collect();
         let protocols: BTreeSet<_> = shown.ports.into_iter().map(|port| port.protocol).collect();
         let features = [
             shown.requested_ip.is_some(),
@@ -99,18 +99,18 @@ async fn try_one(
     service: &Service,
     old: &Provider,
     new: &Provider,
-) -> Finding {
+) -> TrialResult {
     let nobody = BTreeSet::new();
     let would_be = harms(service, cluster.ensure(new, service, &nobody).await);
     if would_be.is_empty() {
-        return Finding::Passed;
+        return TrialResult::Passed;
     }
     let was = harms(service, cluster.ensure(old, service, &nobody).await);
     compare(&service.key, &was, &would_be)
 }
 
 #[derive(Debug, PartialEq)]
-enum Harm {
+enum Regression {
     Fails(Failure),
     Disowns(String),
     Rebuilds(String),
@@ -123,68 +123,80 @@ enum Harm {
     Unknown(String),
 }
 
-fn harms(service: &Service, run: DryRun<Ensured>) -> Vec<Harm> {
+fn harms(service: &Service, run: DryRun<Ensured>) -> Vec<Regression> {
     let request = |write: &String| write.split(' ').take(2).collect::<Vec<_>>().join(" ");
     let requests: Vec<_> = run.writes.iter().map(request).collect();
     let paths = requests.iter().filter_map(|request| request.strip_prefix("DELETE "));
-    let mut harms: Vec<_> = paths.map(|path| Harm::Deletes(path.to_owned())).collect();
+    let mut harms: Vec<_> = paths.map(|path| Regression::Deletes(path.to_owned())).collect();
     if !run.is_complete {
-        harms.extend(requests.into_iter().map(Harm::Unknown));
+        harms.extend(requests.into_iter().map(Regression::Unknown));
         return harms;
     }
     let balancer = match run.result {
         Ok(Ensured::Ready(balancer)) => Balancer::check(balancer),
-        Ok(Ensured::NotMine(why)) => return vec![Harm::Disowns(why)],
+        Ok(Ensured::NotMine(why)) => return vec![Regression::Disowns(why)],
         Ok(Ensured::Pending(pending)) => Err(Failure::retryable(pending.detail)),
         Err(failure) => Err(failure),
     };
     let Balancer { ingress, refusal, unwanted, rebuilds, .. } = match balancer {
         Ok(balancer) => balancer,
-        Err(failure) => return vec![Harm::Fails(failure)],
+        Err(failure) => return vec![Regression::Fails(failure)],
     };
-    harms.splice(..0, rebuilds.map(Harm::Rebuilds));
-    harms.extend(unwanted.iter().map(|name| Harm::Drops(name.to_string())));
+    harms.splice(..0, rebuilds.map(Regression::Rebuilds));
+    harms.extend(unwanted.iter().map(|name| Regression::Drops(name.to_string())));
     let addresses = |all: &[Ingress]| -> BTreeSet<String> {
         all.iter().flat_map(|it| it.ip.iter().chain(&it.hostname)).cloned().collect()
     };
     match refusal {
-        Some(refusal) => harms.push(Harm::Fails(Failure::permanent(refusal.message))),
+        Some(refusal) => harms.push(Regression::Fails(Failure::permanent(refusal.message))),
         None => {
             let lost = &addresses(&service.ingress) - &addresses(&ingress);
-            harms.extend(lost.into_iter().map(Harm::LosesAddress));
+            harms.extend(lost.into_iter().map(Regression::LosesAddress));
         }
     }
     harms
 }
 
 /// Only what the running version would not do counts against the candidate.
-fn compare(key: &str, was: &[Harm], would_be: &[Harm]) -> Finding {
-    let did_not_work = was.iter().any(|harm| matches!(harm, Harm::Fails(_) | Harm::Disowns(_)));
+fn compare(key: &str, was: &[Regression], would_be: &[Regression]) -> TrialResult {
+    let did_not_work = was
+        .iter()
+        .any(|regression| matches!(regression, Regression::Fails(_) | Regression::Disowns(_)));
     let subject = format!("the Service {key}");
     let balancer = format!("the balancer of {subject}");
-    let judge = |harm: &Harm| match harm {
+    let lifecycle_provider = |regression: &Regression| match regression {
         // A cure for a version that fails must not wait for what nobody can know.
-        Harm::Fails(_) | Harm::Disowns(_) | Harm::Unknown(_) if did_not_work => Finding::Passed,
-        Harm::Fails(failure) => Finding::of_failure(&subject, failure),
-        Harm::Disowns(why) => Finding::Refused(format!("it would disown {subject}: {why}")),
-        Harm::Rebuilds(why) => Finding::Refused(format!("it would rebuild {balancer}: {why}")),
-        Harm::Deletes(path) => Finding::Refused(format!("it would delete {path}, of {balancer}")),
-        Harm::LosesAddress(address) => {
-            Finding::Refused(format!("it would take the address {address} from {subject}"))
+        Regression::Fails(_) | Regression::Disowns(_) | Regression::Unknown(_) if did_not_work => {
+            TrialResult::Passed
         }
-        Harm::Drops(node) => {
-            Finding::Refused(format!("it would take the node {node} out of {balancer}"))
+        Regression::Fails(failure) => TrialResult::of_failure(&subject, failure),
+        Regression::Disowns(why) => {
+            TrialResult::Refused(format!("it would disown {subject}: {why}"))
         }
-        Harm::Unknown(request) => Finding::Refused(format!(
+        Regression::Rebuilds(why) => {
+            TrialResult::Refused(format!("it would rebuild {balancer}: {why}"))
+        }
+        Regression::Deletes(path) => {
+            TrialResult::Refused(format!("it would delete {path}, of {balancer}"))
+        }
+        Regression::LosesAddress(address) => {
+            TrialResult::Refused(format!("it would take the address {address} from {subject}"))
+        }
+        Regression::Drops(node) => {
+            TrialResult::Refused(format!("it would take the node {node} out of {balancer}"))
+        }
+        Regression::Unknown(request) => TrialResult::Refused(format!(
             "it would change {balancer} with {request}, and cannot show what follows"
         )),
     };
-    let new = would_be.iter().filter(|harm| !was.contains(harm));
-    new.map(judge).fold(Finding::Passed, Finding::and)
+    let new = would_be.iter().filter(|regression| !was.contains(regression));
+    new.map(lifecycle_provider).fold(TrialResult::Passed, TrialResult::and)
 }
 
 #[cfg(test)]
 mod tests {
+    use wasm_ccm_contract as contract;
+
     use serde_json::json;
     use wasm_ccm_contract::Warning;
 
@@ -192,7 +204,7 @@ mod tests {
     use crate::services::object::tests::service;
 
     /// A dry run with the traits named in `words`, on a Service that shows 192.0.2.1.
-    fn run(words: &str) -> Vec<Harm> {
+    fn run(words: &str) -> Vec<Regression> {
         let (mut writes, mut warnings, mut ip, mut other) = (vec![], vec![], "192.0.2.1", None);
         for word in words.split_whitespace() {
             match word.split_once('=').unwrap_or((word, "")) {
@@ -207,10 +219,8 @@ mod tests {
                     .push(Warning { reason: format!("wasm-ccm.io/{note}"), message: text.into() }),
             }
         }
-        let ingress =
-            vec![wasm_ccm_contract::Ingress { ip: Some(ip.into()), hostname: None, proxy: false }];
-        let result =
-            other.unwrap_or(Ok(Ensured::Ready(wasm_ccm_contract::Balancer { ingress, warnings })));
+        let ingress = vec![contract::Ingress { ip: Some(ip.into()), hostname: None, proxy: false }];
+        let result = other.unwrap_or(Ok(Ensured::Ready(contract::Balancer { ingress, warnings })));
         let web = service(json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}}));
         harms(&web, DryRun { writes, result, is_complete: !words.contains("stops") })
     }
@@ -233,8 +243,8 @@ mod tests {
             ("", "POST=lb stops", "Refused(\"it would change"),
             ("fails", "POST=lb/1/add_target stops", "Passed"),
         ] {
-            let finding = format!("{:?}", compare("default/web", &run(was), &run(would_be)));
-            assert!(finding.starts_with(expected), "{was} / {would_be}: {finding}");
+            let result = format!("{:?}", compare("default/web", &run(was), &run(would_be)));
+            assert!(result.starts_with(expected), "{was} / {would_be}: {result}");
         }
     }
 
@@ -245,6 +255,6 @@ mod tests {
         };
         let all = [named("a", json!({})), named("b", json!({})), named("c", json!({"x": "y"}))];
         let sample = sample(&all.iter().collect::<Vec<_>>(), 2);
-        assert!(sample.iter().map(|it| &it.wish.name).eq(["a", "c"]));
+        assert!(sample.iter().map(|it| &it.intent.name).eq(["a", "c"]));
     }
 }

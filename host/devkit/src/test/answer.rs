@@ -6,7 +6,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wasm_ccm_base::text::printable;
-use wasm_ccm_contract::{AddressKind, Effect, Failure, Instance, Outcome, Power, Verdict};
+use wasm_ccm_contract::{
+    self as contract, AddressKind, Effect, Failure, Instance, Outcome, Power, Verdict,
+};
 
 type Map = BTreeMap<String, String>;
 
@@ -16,7 +18,7 @@ const PARTIAL: [&str; 3] = ["error", "gone", "absent"];
 /// What is left out must be empty.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Answer {
+pub struct PluginOutput {
     error: Option<String>,
 
     found: Option<Machine>,
@@ -58,7 +60,7 @@ pub struct Machine {
     evicted: Option<String>,
     labels: Map,
     annotations: Map,
-    pod_offers: Vec<wasm_ccm_contract::PodOffer>,
+    pod_offers: Vec<contract::PodOffer>,
     facts: Map,
     warnings: Vec<String>,
 }
@@ -124,8 +126,8 @@ impl fmt::Display for Difference {
     }
 }
 
-impl Answer {
-    pub fn compare(&self, actual: &Answer) -> serde_json::Result<Vec<Difference>> {
+impl PluginOutput {
+    pub fn compare(&self, actual: &PluginOutput) -> serde_json::Result<Vec<Difference>> {
         let (mut wanted, mut given) = (self.fields()?, actual.fields()?);
         let fields: BTreeSet<_> = wanted.keys().chain(given.keys()).cloned().collect();
         let pair = |field| Difference {
@@ -172,13 +174,13 @@ impl Answer {
     }
 }
 
-impl From<Failure> for Answer {
+impl From<Failure> for PluginOutput {
     fn from(failure: Failure) -> Self {
         Self { error: Some(failure.message), ..Self::default() }
     }
 }
 
-impl From<Verdict> for Answer {
+impl From<Verdict> for PluginOutput {
     fn from(verdict: Verdict) -> Self {
         let empty = Self::default();
         match verdict {
@@ -193,9 +195,9 @@ impl From<Verdict> for Answer {
     }
 }
 
-impl From<Outcome> for Answer {
+impl From<Outcome> for PluginOutput {
     fn from(outcome: Outcome) -> Self {
-        let taint = |wasm_ccm_contract::WantedTaint { taint, keep }| Taint {
+        let taint = |contract::WantedTaint { taint, keep }| Taint {
             key: taint.key,
             value: taint.value,
             effect: taint.effect,
@@ -248,7 +250,7 @@ impl From<Instance> for Machine {
 impl Machine {
     pub fn to_contract(&self) -> Instance {
         let machine = self.clone();
-        let address = |Address { kind, address, unverified }| wasm_ccm_contract::Address {
+        let address = |Address { kind, address, unverified }| contract::Address {
             kind,
             value: address,
             verified: !unverified,
@@ -278,8 +280,8 @@ impl Machine {
     }
 }
 
-fn spelled(addresses: Vec<wasm_ccm_contract::Address>) -> Vec<Address> {
-    let spell = |wasm_ccm_contract::Address { kind, value, verified }| Address {
+fn spelled(addresses: Vec<contract::Address>) -> Vec<Address> {
+    let spell = |contract::Address { kind, value, verified }| Address {
         kind,
         address: value,
         unverified: !verified,
@@ -294,7 +296,7 @@ mod tests {
     use super::*;
 
     fn differences(expected: &str, actual: &str) -> Vec<String> {
-        let (expected, actual): (Answer, Answer) =
+        let (expected, actual): (PluginOutput, PluginOutput) =
             (parse(expected).unwrap(), parse(actual).unwrap());
         expected.compare(&actual).unwrap().iter().map(ToString::to_string).collect()
     }

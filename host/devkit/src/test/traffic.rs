@@ -22,10 +22,10 @@ use wasm_ccm_contract::{Failure, GrpcRequest, GrpcResponse, HttpRequest, HttpRes
 const FACTS: &str = "facts";
 
 #[derive(Clone, Default)]
-pub struct Traffic(Arc<Mutex<Tape>>);
+pub struct Traffic(Arc<Mutex<Recording>>);
 
 #[derive(Default)]
-struct Tape {
+struct Recording {
     exchanges: Vec<Exchange>,
     unanswered: Vec<String>,
 }
@@ -113,7 +113,7 @@ impl Traffic {
             }
         };
         let exchanges = read().with_context(|| path.display().to_string())?;
-        Ok(Self(Arc::new(Mutex::new(Tape { exchanges, unanswered: Vec::new() }))))
+        Ok(Self(Arc::new(Mutex::new(Recording { exchanges, unanswered: Vec::new() }))))
     }
 
     /// Keeps the old file if the endpoints answered nothing at all.
@@ -132,7 +132,7 @@ impl Traffic {
 
     /// Records from `real`, or else plays back.
     pub fn transport(&self, real: Option<Arc<dyn Transport>>) -> Arc<dyn Transport> {
-        Arc::new(Deck { traffic: self.clone(), real })
+        Arc::new(Player { traffic: self.clone(), real })
     }
 
     pub fn take_unanswered(&self) -> Vec<String> {
@@ -165,13 +165,13 @@ impl Traffic {
     }
 }
 
-struct Deck {
+struct Player {
     traffic: Traffic,
     real: Option<Arc<dyn Transport>>,
 }
 
 #[async_trait::async_trait]
-impl Transport for Deck {
+impl Transport for Player {
     async fn http(&self, request: HttpRequest, access: &Access) -> Result<HttpResponse, Failure> {
         let HttpRequest { endpoint, method, path, query, body, .. } = request.clone();
         let key = Request { endpoint, method, path, query, body: Body::of(&body) };

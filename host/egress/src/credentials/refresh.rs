@@ -22,17 +22,17 @@ const RENEW_BEFORE: Duration = Duration::from_secs(225);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(86_400);
 
 /// All that a request needs.
-pub struct Proof {
+pub struct Authentication {
     pub link: Arc<Link>,
     pub token: Token,
     renew_at: Instant,
     expires_at: Instant,
 }
 
-pub struct Keeper {
+pub struct Refresher {
     connector: Connector,
     credential: Credential,
-    current: parking_lot::Mutex<Option<Arc<Proof>>>,
+    current: parking_lot::Mutex<Option<Arc<Authentication>>>,
     /// Held while reading or renewing, so that only one request does either.
     state: tokio::sync::Mutex<State>,
 }
@@ -47,18 +47,18 @@ struct State {
     refused_at: Option<Instant>,
 }
 
-impl Keeper {
+impl Refresher {
     pub fn new(connector: &Connector, credential: Credential) -> Self {
         let (current, state) = Default::default();
         Self { connector: connector.clone(), credential, current, state }
     }
 
-    pub async fn proof(&self) -> Result<Arc<Proof>, Failure> {
+    pub async fn authentication(&self) -> Result<Arc<Authentication>, Failure> {
         let mut state = match self.state.try_lock() {
             Ok(state) => state,
             // A slow renewal holds up nobody while the old token lasts.
             Err(_) => match self.unexpired() {
-                Some(proof) => return Ok(proof),
+                Some(authentication) => return Ok(authentication),
                 None => self.state.lock().await,
             },
         };
@@ -66,23 +66,30 @@ impl Keeper {
     }
 
     /// The server refused `used`. Returns another proof, if one can be had.
-    pub async fn replace(&self, used: &Arc<Proof>) -> Option<Arc<Proof>> {
+    pub async fn replace(&self, used: &Arc<Authentication>) -> Option<Arc<Authentication>> {
         let mut state = self.state.lock().await;
-        let is_current = self.unexpired().is_some_and(|proof| Arc::ptr_eq(&proof, used));
+        let is_current =
+            self.unexpired().is_some_and(|authentication| Arc::ptr_eq(&authentication, used));
         if is_current && state.refused_at.is_none_or(|at| at.elapsed() >= LOGIN_GAP) {
             (state.refused_at, state.read_at) = (Some(Instant::now()), None);
             if self.credential.is_issued() {
                 *self.current.lock() = None;
             }
         }
-        self.update(&mut state).await.ok().filter(|proof| !Arc::ptr_eq(proof, used))
+        self.update(&mut state)
+            .await
+            .ok()
+            .filter(|authentication| !Arc::ptr_eq(authentication, used))
     }
 
-    fn unexpired(&self) -> Option<Arc<Proof>> {
-        self.current.lock().clone().filter(|proof| Instant::now() < proof.expires_at)
+    fn unexpired(&self) -> Option<Arc<Authentication>> {
+        self.current
+            .lock()
+            .clone()
+            .filter(|authentication| Instant::now() < authentication.expires_at)
     }
 
-    async fn update(&self, state: &mut State) -> Result<Arc<Proof>, Failure> {
+    async fn update(&self, state: &mut State) -> Result<Arc<Authentication>, Failure> {
         let through_api = self.credential.parts.iter().any(Part::needs_api);
         let age = if through_api && state.loaded.is_some() { SECRET_AGE } else { FILE_AGE };
         if state.read_at.is_none_or(|at| at.elapsed() >= age) {
@@ -101,8 +108,10 @@ impl Keeper {
             return Err(unauthorized(format!("the client certificate expired at {end}: renew it")));
         }
         let usable = self.unexpired();
-        if let Some(proof) = usable.clone().filter(|proof| Instant::now() < proof.renew_at) {
-            return Ok(proof);
+        if let Some(authentication) =
+            usable.clone().filter(|authentication| Instant::now() < authentication.renew_at)
+        {
+            return Ok(authentication);
         }
         if let Some((at, failure)) = &state.login_failure {
             let asked = Duration::from_millis(failure.retry_after_ms.unwrap_or(0).into());
@@ -151,7 +160,11 @@ impl Keeper {
         Ok(Material(found))
     }
 
-    async fn renew(&self, material: &Material, link: &Arc<Link>) -> Result<Arc<Proof>, Failure> {
+    async fn renew(
+        &self,
+        material: &Material,
+        link: &Arc<Link>,
+    ) -> Result<Arc<Authentication>, Failure> {
         let asked_at = Instant::now();
         let token = self.credential.token(&self.connector, material, link);
         let token = tokio::time::timeout(LOGIN_DEADLINE, token).await.map_err(|_| {
@@ -160,8 +173,9 @@ impl Keeper {
         let lifetime = token.lifetime.unwrap_or(LONGEST_LIFETIME).clamp(FILE_AGE, LONGEST_LIFETIME);
         let expires_at = asked_at + lifetime;
         let renew_at = expires_at - RENEW_BEFORE.min(lifetime / 2);
-        let proof = Arc::new(Proof { link: link.clone(), token, renew_at, expires_at });
-        *self.current.lock() = Some(proof.clone());
-        Ok(proof)
+        let authentication =
+            Arc::new(Authentication { link: link.clone(), token, renew_at, expires_at });
+        *self.current.lock() = Some(authentication.clone());
+        Ok(authentication)
     }
 }

@@ -54,16 +54,17 @@ impl Part {
     pub fn grant(
         plugin: &str,
         name: &str,
-        wishes: &[String],
+        wanted_sources: &[String],
         grant: &Grant,
     ) -> Result<Self, LoadError> {
-        let Some(first) = wishes.first().filter(|_| wishes.len() <= MOST_SOURCES) else {
+        if !(1..=MOST_SOURCES).contains(&wanted_sources.len()) {
             return Err(LoadError::Invalid(format!("{name} needs 1 to {MOST_SOURCES} sources")));
-        };
+        }
+        let first = &wanted_sources[0];
         let mut sources = Vec::new();
-        for wish in wishes {
+        for wanted in wanted_sources {
             // The wish is not repeated: it may be a secret that lacks its `value:`.
-            let place = parse(wish).ok_or_else(|| {
+            let place = parse(wanted).ok_or_else(|| {
                 LoadError::Invalid(format!(
                     "a source of {name} is not env:NAME, env-file:NAME, file:PATH, value:TEXT or \
                      metadata:google"
@@ -71,10 +72,10 @@ impl Part {
             })?;
             if matches!(place, Place::Value(_)) {
                 sources.push(Source { place, label: "the plugin's config".into() });
-            } else if let Some(binding) = grant.secrets.get(wish) {
+            } else if let Some(binding) = grant.secrets.get(wanted) {
                 let (name, key) = binding.split_once('/').ok_or_else(|| {
                     LoadError::Invalid(format!(
-                        "grants.{plugin}.secrets in the host config: write {wish:?} as NAME/KEY, \
+                        "grants.{plugin}.secrets in the host config: write {wanted:?} as NAME/KEY, \
                          a Secret in the host's namespace and one of its keys"
                     ))
                 })?;
@@ -83,14 +84,20 @@ impl Part {
                     place: Place::Secret { name: name.into(), key: key.into() },
                     label,
                 });
-            } else if is_granted(&grant.credentials, wish) {
-                sources.push(Source { place, label: text::printable(wish) });
+            } else if is_granted(&grant.credentials, wanted) {
+                sources.push(Source { place, label: text::printable(wanted) });
             }
         }
         if sources.is_empty() {
             let entry = text::printable(first);
-            let wish = format!("the credential source {entry}");
-            return Err(Denial { plugin: plugin.into(), wish, field: "credentials", entry }.into());
+            let wanted = format!("the credential source {entry}");
+            return Err(Denial {
+                plugin: plugin.into(),
+                action: wanted,
+                field: "credentials",
+                entry,
+            }
+            .into());
         }
         Ok(Self { name: name.into(), sources })
     }

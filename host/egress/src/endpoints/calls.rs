@@ -8,7 +8,7 @@ use wasm_ccm_base::text;
 use wasm_ccm_contract::{Access, Transport};
 use wasm_ccm_contract::{Failure, GrpcRequest, GrpcResponse, HttpRequest, HttpResponse, Pairs};
 
-use super::endpoint::{Call, Endpoint};
+use super::endpoint::{CheckedRequest, Endpoint};
 use super::grpc;
 use crate::dial::{Protocol, Reply};
 use crate::redact::Redactor;
@@ -60,7 +60,7 @@ impl Transport for Endpoints {
         let endpoint = self.get(&request.endpoint)?;
         let call = http_call(request).map_err(|failure| endpoint.failed(failure))?;
         let summary = || text::printable(&format!("{} {}", call.method, call.path));
-        let (reply, proof) = match access {
+        let (reply, authentication) = match access {
             _ if !call.changes => endpoint.send(&call).await?,
             Access::Write(fence) => {
                 let sent = fence.guard(endpoint.send(&call)).await;
@@ -75,25 +75,34 @@ impl Transport for Endpoints {
                 return Err(Failure::permanent(format!("a dry run does not send {}", summary())));
             }
         };
-        Ok(http_response(reply, &proof.token.redactor))
+        Ok(http_response(reply, &authentication.token.redactor))
     }
 
     async fn grpc(&self, request: GrpcRequest) -> Result<GrpcResponse, Failure> {
         let endpoint = self.get(&request.endpoint)?;
         let call = grpc::call(request).map_err(|failure| endpoint.failed(failure))?;
-        let (reply, proof) = endpoint.send(&call).await?;
-        grpc::response(reply, &proof.token.redactor).await.map_err(|it| endpoint.failed(it))
+        let (reply, authentication) = endpoint.send(&call).await?;
+        grpc::response(reply, &authentication.token.redactor)
+            .await
+            .map_err(|it| endpoint.failed(it))
     }
 
     fn back_off(&self, endpoint: &str, delay: Duration) {
-        if let Some(endpoint) = self.0.get(endpoint).filter(|_| !delay.is_zero()) {
+        if !delay.is_zero()
+            && let Some(endpoint) = self.0.get(endpoint)
+        {
             endpoint.throttle.pause(Some(delay));
         }
     }
 
     async fn facts(&self, endpoint: &str) -> Pairs {
         let Some(endpoint) = self.0.get(endpoint) else { return Vec::new() };
-        endpoint.keeper.proof().await.map(|proof| proof.link.facts.clone()).unwrap_or_default()
+        endpoint
+            .refresher
+            .authentication()
+            .await
+            .map(|authentication| authentication.link.facts.clone())
+            .unwrap_or_default()
     }
 }
 
@@ -104,7 +113,7 @@ fn with_body(summary: String, body: &[u8]) -> String {
     text::printable(&format!("{summary} {shown}{cut}"))
 }
 
-fn http_call(request: HttpRequest) -> Result<Call, Failure> {
+fn http_call(request: HttpRequest) -> Result<CheckedRequest, Failure> {
     // TRACE would echo the credential, and CONNECT leave the endpoint.
     let method = Method::from_bytes(request.method.to_ascii_uppercase().as_bytes())
         .ok()
@@ -112,7 +121,7 @@ fn http_call(request: HttpRequest) -> Result<Call, Failure> {
         .ok_or_else(|| Failure::permanent(format!("the method {:?} is refused", request.method)))?;
     let mut headers = checked_headers(&request.headers)?;
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
-    Ok(Call {
+    Ok(CheckedRequest {
         protocol: Protocol::Http,
         changes: request.changes || !matches!(method, Method::GET | Method::HEAD | Method::POST),
         method,

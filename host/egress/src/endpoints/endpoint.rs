@@ -20,7 +20,7 @@ use wasm_ccm_contract::buffers::Buffers;
 use wasm_ccm_contract::{Failure, FailureKind, Pairs};
 
 use super::service::Service;
-use crate::credentials::refresh::{Keeper, Proof};
+use crate::credentials::refresh::{Authentication, Refresher};
 use crate::credentials::{Credential, option, unauthorized};
 use crate::dial::{ExchangeError, Message, Protocol, Reply};
 use crate::throttle::Throttle;
@@ -54,7 +54,7 @@ static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
 });
 
 /// A request whose method and headers have been checked.
-pub struct Call {
+pub struct CheckedRequest {
     pub protocol: Protocol,
     pub method: Method,
     pub path: String,
@@ -77,7 +77,7 @@ pub struct Endpoint {
     limits: Limits,
     /// The replies that are on their way, from all endpoints of the plugin.
     arriving: Buffers,
-    pub keeper: Keeper,
+    pub refresher: Refresher,
     pub throttle: Throttle,
     service: Option<Service>,
     /// Targets without an entry are tried first, then the others from the earliest.
@@ -89,20 +89,20 @@ impl Endpoint {
     pub fn open(
         connector: &Connector,
         plugin: &str,
-        wish: &wasm_ccm_contract::Endpoint,
+        wanted: &wasm_ccm_contract::Endpoint,
         grant: &Grant,
         arriving: &Buffers,
     ) -> Result<Self, LoadError> {
-        let name = &wish.name;
+        let name = &wanted.name;
         if !(1..=LONGEST_NAME).contains(&name.len()) || *name != text::printable(name) {
             return Err(LoadError::Invalid(format!(
                 "a name must be 1 to {LONGEST_NAME} bytes of plain text"
             )));
         }
-        if wish.urls.len() > MOST_URLS {
+        if wanted.urls.len() > MOST_URLS {
             return Err(LoadError::Invalid(format!("it has more than {MOST_URLS} URLs")));
         }
-        let service = option(&wish.options, "service")
+        let service = option(&wanted.options, "service")
             .map(|service| Service::new(connector.client.clone(), service));
         Ok(Self {
             plugin: plugin.into(),
@@ -110,7 +110,7 @@ impl Endpoint {
             limits: grant.limits.clone(),
             arriving: arriving.clone(),
             service: service.transpose().map_err(LoadError::Invalid)?,
-            keeper: Keeper::new(connector, Credential::grant(plugin, wish, grant)?),
+            refresher: Refresher::new(connector, Credential::grant(plugin, wanted, grant)?),
             throttle: Throttle::default(),
             avoided: Mutex::default(),
             failing: AtomicBool::new(false),
@@ -118,21 +118,24 @@ impl Endpoint {
     }
 
     /// The reply is still to be redacted, by the proof that comes with it.
-    pub async fn send(&self, call: &Call) -> Result<(Reply, Arc<Proof>), Failure> {
+    pub async fn send(
+        &self,
+        call: &CheckedRequest,
+    ) -> Result<(Reply, Arc<Authentication>), Failure> {
         let asked = call.timeout_ms.map(|millis| Duration::from_millis(millis.into()));
         let deadline = asked.unwrap_or(Duration::MAX).min(self.limits.deadline);
         let sending = async {
             self.throttle.admit().await.map_err(throttled)?;
-            let mut proof = self.keeper.proof().await?;
-            let mut outcome = self.fail_over(call, &proof).await;
+            let mut authentication = self.refresher.authentication().await?;
+            let mut outcome = self.fail_over(call, &authentication).await;
             // What was refused was not carried out, so even a change may be sent again.
             if is_refusal(&outcome)
-                && let Some(fresh) = self.keeper.replace(&proof).await
+                && let Some(fresh) = self.refresher.replace(&authentication).await
             {
                 outcome = self.fail_over(call, &fresh).await;
-                proof = fresh;
+                authentication = fresh;
             }
-            Ok((outcome?, proof))
+            Ok((outcome?, authentication))
         };
         let late = |_| Err(Failure::retryable(format!("no reply within {deadline:?}")));
         tokio::time::timeout(deadline, sending)
@@ -154,13 +157,17 @@ impl Endpoint {
         Failure { message, ..failure }
     }
 
-    async fn fail_over(&self, call: &Call, proof: &Proof) -> Result<Reply, Failure> {
+    async fn fail_over(
+        &self,
+        call: &CheckedRequest,
+        authentication: &Authentication,
+    ) -> Result<Reply, Failure> {
         let mut problems = Vec::new();
         let mut certificate_refused = false;
-        for target in self.targets(proof).await {
-            let error = match self.attempt(call, proof, &target).await? {
+        for target in self.targets(authentication).await {
+            let error = match self.attempt(call, authentication, &target).await? {
                 Ok(reply) => return Ok(reply),
-                Err(ExchangeError::NoRoom(no_room)) => return Err(no_room.failure(&self.plugin)),
+                Err(ExchangeError::BuffersFull(full)) => return Err(full.failure(&self.plugin)),
                 Err(error) => error,
             };
             if matches!(error, ExchangeError::TooLarge(_)) {
@@ -179,7 +186,7 @@ impl Endpoint {
                 break;
             }
         }
-        let message = proof.token.redactor.text(problems.join("; "), true);
+        let message = authentication.token.redactor.text(problems.join("; "), true);
         Err(if certificate_refused {
             unauthorized(format!("the client certificate was refused: {message}"))
         } else {
@@ -187,9 +194,9 @@ impl Endpoint {
         })
     }
 
-    async fn targets(&self, proof: &Proof) -> Vec<Target> {
+    async fn targets(&self, authentication: &Authentication) -> Vec<Target> {
         let mut targets = Vec::new();
-        for base in &proof.link.urls {
+        for base in &authentication.link.urls {
             let addresses = match &self.service {
                 Some(service) => {
                     service.addresses(base, self.failing.load(Ordering::Relaxed)).await
@@ -214,12 +221,12 @@ impl Endpoint {
     /// The outer error is the plugin's own, which no other target would cure.
     async fn attempt(
         &self,
-        call: &Call,
-        proof: &Proof,
+        call: &CheckedRequest,
+        authentication: &Authentication,
         target: &Target,
     ) -> Result<Result<Reply, ExchangeError>, Failure> {
         let mut headers = call.headers.clone();
-        headers.extend(proof.token.headers.clone());
+        headers.extend(authentication.token.headers.clone());
         let message = Message {
             protocol: call.protocol,
             method: call.method.clone(),
@@ -229,11 +236,11 @@ impl Endpoint {
             body: call.body.clone(),
         };
         let started = Instant::now();
-        let mut record = Record { endpoint: self, target, avoid_for: Some(Duration::ZERO) };
-        let (dialer, limit) = (&proof.link.dialer, self.limits.reply_size);
+        let mut record = Attempt { endpoint: self, target, avoid_for: Some(Duration::ZERO) };
+        let (dialer, limit) = (&authentication.link.dialer, self.limits.reply_size);
         let outcome = dialer.exchange_within(message, limit, &self.arriving).await;
         record.avoid_for = match &outcome {
-            Ok(_) | Err(ExchangeError::TooLarge(_) | ExchangeError::NoRoom(_)) => None,
+            Ok(_) | Err(ExchangeError::TooLarge(_) | ExchangeError::BuffersFull(_)) => None,
             Err(ExchangeError::Broken(_)) => Some(Duration::ZERO),
             Err(ExchangeError::Unsent(_)) => Some(SHUNNED),
         };
@@ -251,13 +258,13 @@ impl Endpoint {
 }
 
 /// Notes how an attempt went when it is dropped, so that one which was given up on counts too.
-struct Record<'a> {
+struct Attempt<'a> {
     endpoint: &'a Endpoint,
     target: &'a Target,
     avoid_for: Option<Duration>,
 }
 
-impl Drop for Record<'_> {
+impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         self.endpoint.failing.store(self.avoid_for.is_some(), Ordering::Relaxed);
         let mut avoided = self.endpoint.avoided.lock();

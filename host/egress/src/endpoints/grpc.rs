@@ -12,14 +12,14 @@ use tonic::{Status, Streaming};
 use wasm_ccm_contract::{Failure, GrpcRequest, GrpcResponse};
 
 use super::calls::checked_headers;
-use super::endpoint::Call;
+use super::endpoint::CheckedRequest;
 use crate::dial::{Protocol, Reply};
 use crate::redact::Redactor;
 
 /// Empty messages cost the host more memory than the reply's size accounts for.
 const MOST_MESSAGES: usize = 100_000;
 
-pub fn call(request: GrpcRequest) -> Result<Call, Failure> {
+pub fn call(request: GrpcRequest) -> Result<CheckedRequest, Failure> {
     let is_name = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c))
@@ -35,7 +35,7 @@ pub fn call(request: GrpcRequest) -> Result<Call, Failure> {
     let length = u32::try_from(request.message.len())
         .map_err(|_| Failure::permanent("the message is too long for gRPC"))?;
     const UNCOMPRESSED: u8 = 0;
-    Ok(Call {
+    Ok(CheckedRequest {
         protocol: Protocol::Grpc,
         method: Method::POST,
         path: request.method,

@@ -14,7 +14,7 @@ use wasm_ccm_contract::{
 };
 
 use crate::Connector;
-use crate::testing::{Answer, Server, connector, header, in_cluster, reply, skip};
+use crate::testing::{Behavior, Server, connector, header, in_cluster, reply, skip};
 
 const TOKEN: &str = "0123456789abcdefghijklmnopqrstuv";
 

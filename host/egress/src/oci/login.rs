@@ -70,9 +70,10 @@ impl Login {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             read => DockerConfig::parse(&read?)?,
         };
-        let server = match repository.is_on_docker_hub() {
-            true => "https://index.docker.io/v1/",
-            false => repository.registry(),
+        let server = if repository.is_on_docker_hub() {
+            "https://index.docker.io/v1/"
+        } else {
+            repository.registry()
         };
         let helper = config.cred_helpers.get(server).unwrap_or(&config.creds_store);
         if !helper.is_empty() {

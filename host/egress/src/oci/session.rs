@@ -154,7 +154,7 @@ impl<'a> Session<'a> {
             // Blobs come from other hosts, which get no credentials and may ask for none.
             let at_home = request.url.origin() == self.url("")?.origin();
             let mut attempt = request.clone();
-            if let Some(authorization) = self.authorization.clone().filter(|_| at_home) {
+            if at_home && let Some(authorization) = self.authorization.clone() {
                 attempt.headers.insert(header::AUTHORIZATION, authorization);
             }
             let reply = match self.exchange(attempt, limit).await {

@@ -4,7 +4,7 @@ use serde_json::json;
 use wasm_ccm_testing::scripted;
 
 use super::*;
-use crate::testing::{Answer, Server, connector, header, in_cluster, reply, skip};
+use crate::testing::{Behavior, Server, connector, header, in_cluster, reply, skip};
 
 const COMPONENT: &[u8] = b"\0asm\x0d\0\x01\0";
 
@@ -26,10 +26,13 @@ fn granted(entry: &str) -> Grant {
     Grant { registries: vec![entry.into()], ..Grant::default() }
 }
 
-async fn registry(manifest: String, blob: impl Fn() -> Answer + Send + Sync + 'static) -> Server {
-    Server::start(move |request| match request.uri().path().contains("/manifests/") {
-        true => reply(200, &[], manifest.clone()),
-        false => blob(),
+async fn registry(manifest: String, blob: impl Fn() -> Behavior + Send + Sync + 'static) -> Server {
+    Server::start(move |request| {
+        if request.uri().path().contains("/manifests/") {
+            reply(200, &[], manifest.clone())
+        } else {
+            blob()
+        }
     })
     .await
 }
@@ -80,7 +83,7 @@ async fn nothing_is_asked_of_a_registry_outside_the_grant() {
 
 #[tokio::test]
 async fn only_the_bytes_that_the_digest_names_are_accepted() {
-    type Blob = fn() -> Answer;
+    type Blob = fn() -> Behavior;
     let honest: Blob = || reply(200, &[], COMPONENT);
     let same = |manifest: String| (manifest.clone(), manifest);
     let cases: [((String, String), Blob, &str); 8] = [

@@ -12,7 +12,7 @@ use wasm_ccm_base::fence::FenceKeeper;
 use wasm_ccm_base::health::Health;
 use wasm_ccm_base::settings::ElectionSettings;
 
-use super::lease_watch::Doorbell;
+use super::lease_watch::LeaseWatch;
 use super::record::{self, Continuity, Observer, UNKNOWN_HOLDER, holder};
 use crate::client::{describe, status_code};
 use crate::events::Recorder;
@@ -84,7 +84,7 @@ impl Elector {
 
     /// Stands by until the Lease is ours.
     pub async fn acquire(&mut self) -> Won {
-        let (mut doorbell, mut last_leader) = (None, None);
+        let (mut lease_watch, mut last_leader) = (None, None);
         let mut backoff = self.backoff();
         loop {
             // Counted from before the request: no standby can have seen the write any sooner.
@@ -100,9 +100,10 @@ impl Elector {
                         tracing::info!(lease = self.settings.name, leader, "standing by");
                         last_leader = leader;
                     }
-                    let doorbell = doorbell
-                        .get_or_insert_with(|| Doorbell::new(self.client.clone(), &self.settings));
-                    let _ = timeout_at(until, doorbell.rung()).await;
+                    let lease_watch = lease_watch.get_or_insert_with(|| {
+                        LeaseWatch::new(self.client.clone(), &self.settings)
+                    });
+                    let _ = timeout_at(until, lease_watch.rung()).await;
                 }
                 Outcome::Raced | Outcome::Failed => sleep(backoff.next_delay()).await,
             }

@@ -16,14 +16,14 @@ const POLL: Duration = Duration::from_millis(400);
 const LONGEST_WATCH: Duration = Duration::from_secs(55);
 const AFTER_REFUSAL: Duration = Duration::from_secs(300);
 
-pub struct Doorbell {
+pub struct LeaseWatch {
     /// Whether the watch runs. It is also marked as changed by everything that the watch sends.
     watching: watch::Receiver<bool>,
     retry_period: Duration,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Doorbell {
+impl LeaseWatch {
     pub fn new(client: kube::Client, settings: &ElectionSettings) -> Self {
         let ElectionSettings { namespace, name, retry_period, .. } = settings.clone();
         let uri = format!(

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
-use wasm_ccm_testing::scripted::{self, Call, Stream};
+use wasm_ccm_testing::scripted::{self, PendingRequest, Stream};
 
 use super::*;
 
@@ -33,15 +33,18 @@ impl Cluster {
         self.lease.insert(lease).clone()
     }
 
-    fn answer(&mut self, call: Call) {
+    fn answer(&mut self, call: PendingRequest) {
         let version = |lease: &Value| lease["metadata"]["resourceVersion"].clone();
         let is_watch = call.uri.contains("watch=true");
         match (&call.method, &self.lease) {
             _ if call.uri.contains("/events") || (is_watch && !self.may_watch) => call.fail(403),
-            _ if call.uri.contains("/wasm-ccm-ccm") => match self.has_ledger {
-                true => call.reply(200, &json!({"metadata": {}})),
-                false => call.reply(404, &json!({"code": 404, "reason": "NotFound"})),
-            },
+            _ if call.uri.contains("/wasm-ccm-ccm") => {
+                if self.has_ledger {
+                    call.reply(200, &json!({"metadata": {}}))
+                } else {
+                    call.reply(404, &json!({"code": 404, "reason": "NotFound"}))
+                }
+            }
             _ if is_watch => self.watches.push(call.stream(200)),
             (&Method::GET, Some(lease)) => call.reply(200, lease),
             (&Method::GET, None) => call.reply(404, &json!({"code": 404, "reason": "NotFound"})),

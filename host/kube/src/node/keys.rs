@@ -13,11 +13,11 @@ pub const MANAGED: &str = "wasm-ccm.io/managed";
 /// The annotation that names the [`Install`](crate::install::Install) that a record belongs to.
 pub const INSTALL: &str = "wasm-ccm.io/install";
 /// The label that vouches for a Node's record; see [`Record`](super::record::Record).
-pub const SEAL: &str = "wasm-ccm.node-restriction.kubernetes.io/managed";
+pub(crate) const SEAL: &str = "wasm-ccm.node-restriction.kubernetes.io/managed";
 /// An annotation that asks for the provider's zone and region, once.
 pub const REPAIR_TOPOLOGY: &str = "wasm-ccm.io/repair-topology";
 /// Where providers keep their own labels.
-pub const PROVIDER_DOMAIN: &str = "node.cloudprovider.kubernetes.io";
+pub(crate) const PROVIDER_DOMAIN: &str = "node.cloudprovider.kubernetes.io";
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 pub const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 

@@ -59,9 +59,11 @@ impl Managed {
     }
 
     /// The annotation's value; none if there is nothing to record.
-    pub fn to_annotation(&self) -> Option<Text> {
-        let text = serde_json::to_string(self).ok().filter(|_| !self.plugins.is_empty())?;
-        Some(text.as_str().into())
+    pub(crate) fn to_annotation(&self) -> Option<Text> {
+        if self.plugins.is_empty() {
+            return None;
+        }
+        Some(serde_json::to_string(self).ok()?.as_str().into())
     }
 
     pub fn owner(&self, kind: Kind, key: &str) -> Option<&Text> {

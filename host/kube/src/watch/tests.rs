@@ -42,14 +42,14 @@ fn send(stream: &Stream, kind: &str, text: &str) {
     stream.send(&json!({"type": kind, "object": object(text)}));
 }
 
-struct Scene {
+struct Fixture {
     server: Server,
     store: Store<Thing>,
     changes: mpsc::UnboundedReceiver<Change<Thing>>,
     health: Health,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
         let ((client, server), health) = (scripted::server(), Health::new());
         let label_selector = Some("a=b&c".into());
@@ -90,7 +90,7 @@ impl Scene {
 
 #[tokio::test(start_paused = true)]
 async fn half_a_list_is_never_shown() {
-    let mut scene = Scene::new();
+    let mut scene = Fixture::new();
     scene.server.next().await.reply(200, &page("5", "more", &["a@1"]));
     let second = scene.server.next().await;
     assert!(second.uri.contains("continue=more"));
@@ -108,7 +108,7 @@ async fn half_a_list_is_never_shown() {
 
 #[tokio::test(start_paused = true)]
 async fn an_expired_watch_lists_again_and_tells_only_the_differences() {
-    let mut scene = Scene::new();
+    let mut scene = Fixture::new();
     scene.list("5", &["a@1", "b@2", "c@3", "d@4"]).await;
     let stream = scene.watch_from("5").await;
     scene.news().await;
@@ -124,7 +124,7 @@ async fn an_expired_watch_lists_again_and_tells_only_the_differences() {
 
 #[tokio::test(start_paused = true)]
 async fn a_silent_watch_is_replaced_within_a_minute() {
-    let mut scene = Scene::new();
+    let mut scene = Fixture::new();
     scene.list("5", &[]).await;
     let (_silent, start) = (scene.watch_from("5").await, Instant::now());
     scene.list("6", &[]).await;
@@ -133,7 +133,7 @@ async fn a_silent_watch_is_replaced_within_a_minute() {
 
 #[tokio::test(start_paused = true)]
 async fn a_watch_that_ran_its_time_is_resumed_unless_the_server_is_behind_us() {
-    let mut scene = Scene::new();
+    let mut scene = Fixture::new();
     scene.list("5", &[]).await;
     for (from, servers) in [("5", "40"), ("40", "39")] {
         let stream = scene.watch_from(from).await;
@@ -150,7 +150,7 @@ async fn a_watch_that_ran_its_time_is_resumed_unless_the_server_is_behind_us() {
 
 #[tokio::test(start_paused = true)]
 async fn a_broken_watch_is_followed_by_a_list_whose_versions_may_mean_other_things() {
-    let mut scene = Scene::new();
+    let mut scene = Fixture::new();
     scene.list("5", &["a@4", "b@5"]).await;
     drop(scene.watch_from("5").await);
     scene.news().await;
@@ -164,7 +164,7 @@ async fn a_broken_watch_is_followed_by_a_list_whose_versions_may_mean_other_thin
 
 #[tokio::test(start_paused = true)]
 async fn a_watch_that_has_died_is_unhealthy_for_as_long_as_it_is_needed() {
-    let mut scene = Scene::new();
+    let mut scene = Fixture::new();
     scene.list("5", &[]).await;
     let _stream = scene.watch_from("5").await;
     scene.store._task.abort();
@@ -176,7 +176,7 @@ async fn a_watch_that_has_died_is_unhealthy_for_as_long_as_it_is_needed() {
 
 #[tokio::test(start_paused = true)]
 async fn our_own_writes_run_ahead_of_the_watch_but_resurrect_nothing() {
-    let mut scene = Scene::new();
+    let mut scene = Fixture::new();
     scene.list("5", &["a@1", "b@2"]).await;
     let stream = scene.watch_from("5").await;
     scene.news().await;
@@ -191,7 +191,7 @@ async fn our_own_writes_run_ahead_of_the_watch_but_resurrect_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refresh_waits_for_a_list_that_began_after_it() {
-    let mut scene = Scene::new();
+    let mut scene = Fixture::new();
     let early = scene.server.next().await;
     let store = scene.store.clone();
     let refresh = tokio::spawn(async move { store.refresh().await });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use wasm_ccm_base::intern::{Text, TextMap};
 use wasm_ccm_base::{names, text};
-use wasm_ccm_contract::{Absence, Failure};
+use wasm_ccm_contract::{self as contract, Absence, Failure};
 use wasm_ccm_kube::node::managed::Kind;
 use wasm_ccm_kube::node::{Address, AddressKind};
 
@@ -14,7 +14,7 @@ use super::outcome::{self, Author};
 
 /// What a provider says of one Node.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Verdict {
+pub enum Lookup {
     Found(Arc<Machine>),
     /// With the evidence.
     Gone(Box<str>),
@@ -58,31 +58,31 @@ pub struct PodOffer {
 
 const MAX_ID_BYTES: usize = 1024;
 
-impl Verdict {
+impl Lookup {
     /// Invalid output is a permanent failure.
-    pub fn check(verdict: wasm_ccm_contract::Verdict, author: Author) -> Result<Self, Failure> {
+    pub fn check(verdict: contract::Verdict, author: Author) -> Result<Self, Failure> {
         match verdict {
-            wasm_ccm_contract::Verdict::Found(instance) => Machine::check(&instance, author)
+            contract::Verdict::Found(instance) => Machine::check(&instance, author)
                 .map(|machine| Self::Found(Arc::new(machine)))
                 .map_err(Failure::permanent),
-            wasm_ccm_contract::Verdict::Gone(evidence) if evidence.trim().is_empty() => {
+            contract::Verdict::Gone(evidence) if evidence.trim().is_empty() => {
                 Err(Failure::permanent("it called the machine gone without giving evidence"))
             }
-            wasm_ccm_contract::Verdict::Gone(evidence) => Ok(Self::Gone(evidence.into())),
-            wasm_ccm_contract::Verdict::Absent(absence) => Ok(Self::Absent(Box::new(absence))),
-            wasm_ccm_contract::Verdict::NotMine => Ok(Self::NotMine),
-            wasm_ccm_contract::Verdict::Failed(failure) => Err(failure),
+            contract::Verdict::Gone(evidence) => Ok(Self::Gone(evidence.into())),
+            contract::Verdict::Absent(absence) => Ok(Self::Absent(Box::new(absence))),
+            contract::Verdict::NotMine => Ok(Self::NotMine),
+            contract::Verdict::Failed(failure) => Err(failure),
         }
     }
 }
 
 impl Machine {
-    fn check(instance: &wasm_ccm_contract::Instance, author: Author) -> Result<Self, String> {
+    fn check(instance: &contract::Instance, author: Author) -> Result<Self, String> {
         let prefix = |text: &String| {
             let net = text.parse::<IpNet>().map(|net| net.trunc());
             net.map_err(|_| format!("it returned {}, which is not a prefix", outcome::quote(text)))
         };
-        let offer = |offer: &wasm_ccm_contract::PodOffer| {
+        let offer = |offer: &contract::PodOffer| {
             Ok(PodOffer { cidr: prefix(&offer.cidr)?, exact: offer.exact })
         };
         let topology = |what, value: &Option<String>| {
@@ -103,9 +103,9 @@ impl Machine {
             region: topology("the region", &instance.region)?,
             instance_type: topology("the instance type", &instance.instance_type)?,
             running: match instance.power {
-                wasm_ccm_contract::Power::Unknown => None,
-                wasm_ccm_contract::Power::Running => Some(true),
-                wasm_ccm_contract::Power::Stopped => Some(false),
+                contract::Power::Unknown => None,
+                contract::Power::Running => Some(true),
+                contract::Power::Stopped => Some(false),
             },
             spot: instance.spot,
             evicted: instance
@@ -129,33 +129,38 @@ impl Machine {
     }
 
     /// This description with its gaps filled by the provider that judges the machine's lifecycle.
-    pub fn joined_with(&self, judge: &Machine) -> Machine {
-        let more = judge.all_addresses().filter(|entry| entry.verified);
+    pub fn joined_with(&self, lifecycle_provider: &Machine) -> Machine {
+        let more = lifecycle_provider.all_addresses().filter(|entry| entry.verified);
         Machine {
-            provider_id: judge.provider_id.clone(),
+            provider_id: lifecycle_provider.provider_id.clone(),
             other_addresses: self.other_addresses.iter().chain(more).cloned().collect(),
-            owned_prefixes: [&*self.owned_prefixes, &*judge.owned_prefixes].concat().into(),
-            zone: self.zone.clone().or_else(|| judge.zone.clone()),
-            region: self.region.clone().or_else(|| judge.region.clone()),
-            instance_type: self.instance_type.clone().or_else(|| judge.instance_type.clone()),
-            running: judge.running.or(self.running),
-            spot: self.spot || judge.spot,
-            pod_offers: [&*self.pod_offers, &*judge.pod_offers].concat().into(),
-            facts: judge.facts.iter().chain(self.facts.iter()).collect(),
+            owned_prefixes: [&*self.owned_prefixes, &*lifecycle_provider.owned_prefixes]
+                .concat()
+                .into(),
+            zone: self.zone.clone().or_else(|| lifecycle_provider.zone.clone()),
+            region: self.region.clone().or_else(|| lifecycle_provider.region.clone()),
+            instance_type: self
+                .instance_type
+                .clone()
+                .or_else(|| lifecycle_provider.instance_type.clone()),
+            running: lifecycle_provider.running.or(self.running),
+            spot: self.spot || lifecycle_provider.spot,
+            pod_offers: [&*self.pod_offers, &*lifecycle_provider.pod_offers].concat().into(),
+            facts: lifecycle_provider.facts.iter().chain(self.facts.iter()).collect(),
             ..self.clone()
         }
     }
 
-    pub fn to_contract(&self) -> wasm_ccm_contract::Instance {
+    pub fn to_contract(&self) -> contract::Instance {
         let text = |text: &Option<Text>| text.as_ref().map(Text::to_string);
         let addresses = |list: &[MachineAddress]| {
             list.iter().map(|entry| entry.address.to_contract(entry.verified)).collect()
         };
-        let offer = |offer: &PodOffer| wasm_ccm_contract::PodOffer {
+        let offer = |offer: &PodOffer| contract::PodOffer {
             cidr: offer.cidr.to_string(),
             exact: offer.exact,
         };
-        wasm_ccm_contract::Instance {
+        contract::Instance {
             provider_id: self.provider_id.to_string(),
             instance_id: text(&self.instance_id),
             addresses: addresses(&self.addresses),
@@ -165,9 +170,9 @@ impl Machine {
             region: text(&self.region),
             instance_type: text(&self.instance_type),
             power: match self.running {
-                None => wasm_ccm_contract::Power::Unknown,
-                Some(true) => wasm_ccm_contract::Power::Running,
-                Some(false) => wasm_ccm_contract::Power::Stopped,
+                None => contract::Power::Unknown,
+                Some(true) => contract::Power::Running,
+                Some(false) => contract::Power::Stopped,
             },
             spot: self.spot,
             evicted: text(&self.evicted),
@@ -180,7 +185,7 @@ impl Machine {
     }
 }
 
-pub fn check_id(what: &str, id: &str) -> Result<Text, String> {
+pub(crate) fn check_id(what: &str, id: &str) -> Result<Text, String> {
     if id.trim().is_empty() {
         Err(format!("it returned an empty {what}"))
     } else if id.len() > MAX_ID_BYTES || id.chars().any(char::is_control) {
@@ -193,16 +198,14 @@ pub fn check_id(what: &str, id: &str) -> Result<Text, String> {
     }
 }
 
-pub fn check_addresses(
-    list: &[wasm_ccm_contract::Address],
-) -> Result<Box<[MachineAddress]>, String> {
-    let check = |entry: &wasm_ccm_contract::Address| {
+pub(crate) fn check_addresses(list: &[contract::Address]) -> Result<Box<[MachineAddress]>, String> {
+    let check = |entry: &contract::Address| {
         let kind = match entry.kind {
-            wasm_ccm_contract::AddressKind::Hostname => AddressKind::Hostname,
-            wasm_ccm_contract::AddressKind::InternalIp => AddressKind::InternalIP,
-            wasm_ccm_contract::AddressKind::ExternalIp => AddressKind::ExternalIP,
-            wasm_ccm_contract::AddressKind::InternalDns => AddressKind::InternalDNS,
-            wasm_ccm_contract::AddressKind::ExternalDns => AddressKind::ExternalDNS,
+            contract::AddressKind::Hostname => AddressKind::Hostname,
+            contract::AddressKind::InternalIp => AddressKind::InternalIP,
+            contract::AddressKind::ExternalIp => AddressKind::ExternalIP,
+            contract::AddressKind::InternalDns => AddressKind::InternalDNS,
+            contract::AddressKind::ExternalDns => AddressKind::ExternalDNS,
         };
         let value = if kind.is_ip() {
             let ip = entry.value.parse::<IpAddr>().ok().map(|ip| ip.to_canonical());

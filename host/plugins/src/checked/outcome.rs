@@ -3,7 +3,7 @@
 use wasm_ccm_base::intern::{Text, TextMap};
 use wasm_ccm_base::{names, text};
 use wasm_ccm_config::grant::{Denial, Grant, Override, covers};
-use wasm_ccm_contract::Failure;
+use wasm_ccm_contract::{self as contract, Failure};
 use wasm_ccm_kube::node::managed::Kind;
 use wasm_ccm_kube::node::{Address, Effect, Taint, keys};
 
@@ -41,11 +41,11 @@ pub struct Author<'a> {
 
 impl Outcome {
     /// Invalid or ungranted output is a permanent failure, and none of it is used.
-    pub fn check(outcome: &wasm_ccm_contract::Outcome, author: Author) -> Result<Self, Failure> {
+    pub fn check(outcome: &contract::Outcome, author: Author) -> Result<Self, Failure> {
         Self::read(outcome, author).map_err(Failure::permanent)
     }
 
-    fn read(outcome: &wasm_ccm_contract::Outcome, author: Author) -> Result<Self, String> {
+    fn read(outcome: &contract::Outcome, author: Author) -> Result<Self, String> {
         let topology = |part: Override, value: &Option<String>| {
             let check = |value| {
                 author.may_override(part).and_then(|()| label_value(&format!("the {part}"), value))
@@ -62,9 +62,8 @@ impl Outcome {
         }
         let dropped =
             |key: &String| author.check_key(Kind::Label, key).map(|()| key.as_str().into());
-        let taint = |wanted: &wasm_ccm_contract::WantedTaint| {
-            Ok((author.check_taint(&wanted.taint)?, wanted.keep))
-        };
+        let taint =
+            |wanted: &contract::WantedTaint| Ok((author.check_taint(&wanted.taint)?, wanted.keep));
         Ok(Self {
             labels: author.check_map(Kind::Label, &outcome.labels)?,
             dropped_labels: few("dropped labels", &outcome.dropped_labels)?
@@ -119,7 +118,11 @@ impl Author<'_> {
         Ok(())
     }
 
-    pub fn check_map(self, kind: Kind, pairs: &[(String, String)]) -> Result<TextMap, String> {
+    pub(crate) fn check_map(
+        self,
+        kind: Kind,
+        pairs: &[(String, String)],
+    ) -> Result<TextMap, String> {
         let map = small_map(&format!("{kind}s"), pairs)?;
         for (key, value) in map.iter() {
             self.check_key(kind, key)?;
@@ -130,13 +133,13 @@ impl Author<'_> {
         Ok(map)
     }
 
-    fn check_taint(self, taint: &wasm_ccm_contract::Taint) -> Result<Taint, String> {
+    fn check_taint(self, taint: &contract::Taint) -> Result<Taint, String> {
         self.check_key(Kind::Taint, &taint.key)?;
         label_value(&format!("the value of the taint {}", taint.key), &taint.value)?;
         let effect = match taint.effect {
-            wasm_ccm_contract::Effect::NoSchedule => Effect::NoSchedule,
-            wasm_ccm_contract::Effect::PreferNoSchedule => Effect::PreferNoSchedule,
-            wasm_ccm_contract::Effect::NoExecute => Effect::NoExecute,
+            contract::Effect::NoSchedule => Effect::NoSchedule,
+            contract::Effect::PreferNoSchedule => Effect::PreferNoSchedule,
+            contract::Effect::NoExecute => Effect::NoExecute,
         };
         Ok(Taint::new(&taint.key, &taint.value, effect))
     }
@@ -148,12 +151,12 @@ impl Author<'_> {
         Err(self.denial(format!("overriding the {part}"), "overrides", &part.to_string()))
     }
 
-    fn denial(self, wish: String, field: &'static str, entry: &str) -> String {
-        Denial { plugin: self.name.to_owned(), wish, field, entry: entry.to_owned() }.to_string()
+    fn denial(self, action: String, field: &'static str, entry: &str) -> String {
+        Denial { plugin: self.name.to_owned(), action, field, entry: entry.to_owned() }.to_string()
     }
 }
 
-pub fn label_value(what: &str, value: &str) -> Result<Text, String> {
+pub(crate) fn label_value(what: &str, value: &str) -> Result<Text, String> {
     if names::is_label_value(value) {
         return Ok(value.into());
     }
@@ -164,7 +167,7 @@ pub fn label_value(what: &str, value: &str) -> Result<Text, String> {
     ))
 }
 
-pub fn few<'a, T>(what: &str, list: &'a [T]) -> Result<&'a [T], String> {
+pub(crate) fn few<'a, T>(what: &str, list: &'a [T]) -> Result<&'a [T], String> {
     if list.len() > MAX_ENTRIES {
         return Err(format!(
             "it returned {} {what} for one node; the limit is {MAX_ENTRIES}",
@@ -174,7 +177,7 @@ pub fn few<'a, T>(what: &str, list: &'a [T]) -> Result<&'a [T], String> {
     Ok(list)
 }
 
-pub fn small_map(what: &str, pairs: &[(String, String)]) -> Result<TextMap, String> {
+pub(crate) fn small_map(what: &str, pairs: &[(String, String)]) -> Result<TextMap, String> {
     let bytes: usize = few(what, pairs)?.iter().map(|(key, value)| key.len() + value.len()).sum();
     if bytes > MAX_MAP_BYTES {
         return Err(format!(
@@ -189,7 +192,7 @@ pub fn warnings(list: &[String]) -> Box<[Text]> {
 }
 
 /// The start of a plugin's text, escaped, for an error message.
-pub fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     let start: String = text.chars().take(80).collect();
     format!("{start:?}{}", if start.len() < text.len() { "…" } else { "" })
 }

@@ -7,7 +7,7 @@ use wasm_ccm_plugins::load::Loaded;
 use wasm_ccm_plugins::set::Canary;
 use wasm_ccm_plugins::version::Version;
 
-use super::{Setback, Slot};
+use super::{Blocker, Slot};
 use crate::saved::{Interrupted, State};
 use crate::status::CanaryStatus;
 
@@ -19,9 +19,9 @@ impl Slot {
     }
 
     /// Why this version has stopped as a canary, if it has.
-    pub(super) fn canary_setback(&self, version: &Version) -> Option<Setback> {
+    pub(super) fn canary_blocker(&self, version: &Version) -> Option<Blocker> {
         let state = self.canary_status.as_ref().filter(|it| *it.version == *version.digest)?;
-        Some(Setback {
+        Some(Blocker {
             digest: version.digest.clone(),
             state: State::Refused,
             problem: format!("its canary has stopped, since {}", state.failure.as_ref()?),
@@ -47,16 +47,16 @@ impl Slot {
                 self.check_canary().await;
             }
             Err(error) => {
-                let setback = self.setback(version, error);
+                let blocker = self.blocker(version, error);
                 self.canary = None;
-                self.hold_back(setback);
+                self.hold_back(blocker);
             }
         }
     }
 
     fn run_canary(&mut self, loaded: &Loaded) {
         let runs = self.canary.as_ref().is_some_and(|it| it.entry.same_as(&loaded.entry));
-        if let Some(selector) = loaded.entry.manifest.canary.as_ref().filter(|_| !runs) {
+        if !runs && let Some(selector) = &loaded.entry.manifest.canary {
             self.canary = Some(Arc::new(Canary::new(selector.clone(), loaded.entry.clone())));
         }
     }
@@ -81,7 +81,7 @@ impl Slot {
             loaded.version.short(),
             name = self.name()
         );
-        self.tell(true, "PluginCanary", &message);
+        self.report(true, "PluginCanary", &message);
         Ok(())
     }
 
@@ -89,8 +89,8 @@ impl Slot {
         let (Some(canary), Some(leader)) = (self.canary.clone(), self.leader()) else { return };
         let failure =
             leader.term.fence.guard(canary_check::check(&canary, &leader)).await.ok().flatten();
-        if let Some(state) = self.canary_status.as_mut().filter(|_| failure.is_some()) {
-            state.failure = failure.as_deref().map(wasm_ccm_base::text::printable);
+        if let (Some(state), Some(failure)) = (&mut self.canary_status, failure) {
+            state.failure = Some(wasm_ccm_base::text::printable(&failure));
             self.canary = None;
         }
     }

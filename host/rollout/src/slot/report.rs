@@ -3,22 +3,22 @@
 use wasm_ccm_plugins::load::Trust;
 use wasm_ccm_plugins::version::{Version, short};
 
-use super::{Setback, Slot};
+use super::{Blocker, Slot};
 use crate::saved::{State, Status};
 
 impl Slot {
-    pub(super) fn tell_held_back(&self, Setback { digest, state, problem, .. }: &Setback) {
+    pub(super) fn report_held_back(&self, Blocker { digest, state, problem, .. }: &Blocker) {
         let reason = if *state == State::Refused { "PluginRefused" } else { "PluginDeferred" };
         let kept = self
             .running
             .as_ref()
             .map(|running| format!(" and {} keeps running", running.version.short()));
         let (version, state, kept) = (short(digest), state.name(), kept.unwrap_or_default());
-        self.tell(false, reason, &format!("version {version} is {state}{kept}: {problem}"));
+        self.report(false, reason, &format!("version {version} is {state}{kept}: {problem}"));
     }
 
-    pub(super) fn tell_stopped(&self, Setback { digest, problem, .. }: &Setback) {
-        self.tell(
+    pub(super) fn report_stopped(&self, Blocker { digest, problem, .. }: &Blocker) {
+        self.report(
             false,
             "PluginStopped",
             &format!("version {} cannot run: {problem}", short(digest)),
@@ -26,32 +26,41 @@ impl Slot {
     }
 
     /// Events about what others have decided or done.
-    pub(super) fn tell_news(&mut self) {
+    pub(super) fn report_changes(&mut self) {
         let Some(leader) = self.leader() else { return };
         let held = leader.guard.hold(self.name());
-        if let Some(hold) = held.as_ref().filter(|_| held != self.told_held && !self.by_flag) {
+        if let Some(hold) = &held
+            && held != self.reported_hold
+            && !self.by_flag
+        {
             let message = hold.describe(&leader.ledger, self.name());
             let map = self.wanted.version.map.reference();
             leader.term.events.warning("wasm-ccm", &map, "ChangeHeld", &message);
         }
-        self.told_held = held;
-        if !self.told_shared && self.around.saved.iter().any(|it| it.is_shared(self.name())) {
-            self.told_shared = true;
+        self.reported_hold = held;
+        if !self.reported_other_install
+            && self.context.saved.iter().any(|it| it.is_shared(self.name()))
+        {
+            self.reported_other_install = true;
             let message = "another install of wasm-ccm runs a plugin of this name; each keeps a status of its own";
-            self.tell(false, "OtherInstall", message);
+            self.report(false, "OtherInstall", message);
         }
     }
 
-    pub(super) fn tell(&self, normal: bool, reason: &str, message: &str) {
-        match normal {
-            true => tracing::info!(plugin = self.name(), "{message}"),
-            false => tracing::warn!(plugin = self.name(), "{message}"),
+    pub(super) fn report(&self, normal: bool, reason: &str, message: &str) {
+        if normal {
+            tracing::info!(plugin = self.name(), "{message}")
+        } else {
+            tracing::warn!(plugin = self.name(), "{message}")
         }
-        if let Some(leader) = self.leader().filter(|_| !self.by_flag) {
+        if !self.by_flag
+            && let Some(leader) = self.leader()
+        {
             let (events, map) = (&leader.term.events, self.wanted.version.map.reference());
-            match normal {
-                true => events.normal("wasm-ccm", &map, reason, message),
-                false => events.warning("wasm-ccm", &map, reason, message),
+            if normal {
+                events.normal("wasm-ccm", &map, reason, message)
+            } else {
+                events.warning("wasm-ccm", &map, reason, message)
             }
         }
     }
@@ -64,7 +73,7 @@ impl Slot {
         let guard = self.leader().map(|leader| leader.guard);
         let held = guard.as_ref().and_then(|guard| guard.hold(self.name()));
         let (state, error) = match self.held_back.as_ref().or(self.stopped.as_ref()) {
-            Some(setback) => (setback.state, Some(setback.problem.clone())),
+            Some(blocker) => (blocker.state, Some(blocker.problem.clone())),
             None if runs(&self.wanted.version.digest) => {
                 (if trouble.is_some() { State::Degraded } else { State::Running }, trouble)
             }
@@ -77,7 +86,7 @@ impl Slot {
         let (state, error) = match &held {
             _ if !state.is_settled() => (state, error),
             _ if guard.is_some_and(|guard| guard.is_paused(self.name())) => (State::Paused, error),
-            Some(hold) => (State::Held, Some(hold.describe(&self.around.ledger, self.name()))),
+            Some(hold) => (State::Held, Some(hold.describe(&self.context.ledger, self.name()))),
             None => (state, error),
         };
         let mut warnings = running.map(|loaded| loaded.warnings().to_vec()).unwrap_or_default();
@@ -94,7 +103,7 @@ impl Slot {
             state,
             wanted: self.wanted.version.digest.to_string(),
             current: self.good.as_ref().map(|good| good.digest.to_string()),
-            previous: self.previous.clone().filter(|_| !self.by_flag),
+            previous: if self.by_flag { None } else { self.previous.clone() },
             running: running.is_some(),
             source: running.map(|loaded| loaded.entry.manifest.source.to_string()),
             code: running.map(|loaded| loaded.code_digest().to_owned()),
@@ -112,16 +121,17 @@ impl Slot {
         status: Status,
         current: Option<Version>,
     ) -> anyhow::Result<()> {
-        let (Some(saved), Some(leader)) = (&self.around.saved, self.leader().filter(|_| self.led))
-        else {
+        let (Some(saved), Some(leader)) = (&self.context.saved, self.caught_up_leader()) else {
             return Ok(());
         };
-        let current = current.filter(|_| !self.by_flag);
+        let current = if self.by_flag { None } else { current };
         let written = saved
             .write(&leader.term.client, &status, current.as_ref(), &self.wanted.version.map)
             .await;
         let problem = written.as_ref().err().map(|error| error.to_string());
-        if let Some(problem) = problem.as_ref().filter(|_| problem != self.save_problem) {
+        if problem != self.save_problem
+            && let Some(problem) = &problem
+        {
             tracing::warn!(
                 plugin = self.name(),
                 "cannot save its state and last good version: {problem}"

@@ -2,11 +2,11 @@
 
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_controllers::desired_state::disruptions::{changes_internal_ip, internal_ips};
-use wasm_ccm_controllers::desired_state::shadow::Shadowed;
+use wasm_ccm_controllers::desired_state::shadow::ShadowResult;
 use wasm_ccm_kube::node::{Address, Node, keys};
 
 /// The first difference, in words. To give a Node what it has, `actual`, is never one.
-pub fn difference(was: &Shadowed, would_be: &Shadowed, actual: &Node) -> Option<String> {
+pub fn difference(was: &ShadowResult, would_be: &ShadowResult, actual: &Node) -> Option<String> {
     let (old, new) = (was.resolution.claim.as_ref()?, would_be.resolution.claim.as_ref()?);
     let differs = |what, old: Option<&Text>, new: Option<&Text>, actual: Option<&Text>| {
         let old = old.filter(|old| Some(*old) != new && (new.is_none() || new != actual))?;
@@ -16,7 +16,8 @@ pub fn difference(was: &Shadowed, would_be: &Shadowed, actual: &Node) -> Option<
         })
     };
     // A lifecycle provider is added for the sake of its provider IDs.
-    let id = Some(&old.machine.provider_id).filter(|_| old.judge.is_some() || new.judge.is_none());
+    let is_added = old.lifecycle_provider.is_none() && new.lifecycle_provider.is_some();
+    let id = if is_added { None } else { Some(&old.machine.provider_id) };
     let (old, new) = (&old.machine, &new.machine);
     let label = |keys: [&str; 2]| actual.labels.get(keys[0]);
     differs("provider ID", id, Some(&new.provider_id), actual.provider_id.as_ref())
@@ -27,8 +28,9 @@ pub fn difference(was: &Shadowed, would_be: &Shadowed, actual: &Node) -> Option<
         .or_else(|| addresses(was, would_be, actual))
 }
 
-fn addresses(was: &Shadowed, would_be: &Shadowed, actual: &Node) -> Option<String> {
-    let mismatch = |it: &Shadowed| it.notes.iter().find(|it| it.reason == "InvalidNodeIP").cloned();
+fn addresses(was: &ShadowResult, would_be: &ShadowResult, actual: &Node) -> Option<String> {
+    let mismatch =
+        |it: &ShadowResult| it.notes.iter().find(|it| it.reason == "InvalidNodeIP").cloned();
     if let (None, Some(note)) = (mismatch(was), mismatch(would_be)) {
         return Some(format!("addresses that its kubelet contradicts ({})", note.message));
     }

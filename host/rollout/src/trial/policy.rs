@@ -8,7 +8,7 @@ use wasm_ccm_config::grant::Role;
 use wasm_ccm_controllers::cloud_node::asks_providers;
 use wasm_ccm_controllers::desired_state::shadow::{self, Options};
 use wasm_ccm_controllers::leader::Leader;
-use wasm_ccm_controllers::trial_result::Finding;
+use wasm_ccm_controllers::trial_result::TrialResult;
 use wasm_ccm_kube::node::Node;
 use wasm_ccm_plugins::set::{Entry, PluginSet};
 
@@ -19,11 +19,11 @@ const FIRST_FACTS: Duration = Duration::from_secs(3);
 /// Tried first, so that a version that hangs costs one deadline and not one for each batch.
 const FIRST_FEW: usize = 4;
 
-pub async fn run(trial: &Trial<'_>) -> Finding {
+pub async fn run(trial: &Trial<'_>) -> TrialResult {
     let Trial { leader, candidate, .. } = *trial;
     let all = leader.nodes.list();
     let mostly_heard =
-        || 2 * all.iter().filter(|node| leader.knowledge.has_heard(node)).count() >= all.len();
+        || 2 * all.iter().filter(|node| leader.node_states.has_heard(node)).count() >= all.len();
     let _ = tokio::time::timeout(FIRST_FACTS, async {
         while !mostly_heard() {
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -47,19 +47,21 @@ pub async fn run(trial: &Trial<'_>) -> Finding {
         .retain(|entry| entry.is_provider() || entry.name == candidate.name || !is_failing(entry));
     let after = before.with(candidate.clone());
     let described =
-        |node: &&Arc<Node>| leader.knowledge.claim(node).is_some_and(|claim| !claim.partial);
+        |node: &&Arc<Node>| leader.node_states.claim(node).is_some_and(|claim| !claim.partial);
     let mut nodes: Vec<_> = all.iter().filter(described).cloned().collect();
     let open = nodes.iter().filter(|node| node.is_initialized()).count();
     let replaces = before.get(&candidate.name).is_some_and(|entry| entry.running.is_some());
     if open == 0 && facts_may_follow(leader, &before, &all) {
         if !candidate.grant.taints.is_empty() {
-            return Finding::Deferred(
+            return TrialResult::Deferred(
                 "no provider has described the nodes that it might taint".to_owned(),
             );
         }
         // Else a version that was refused would pass under a new leader, or in an outage.
         if replaces && nodes.is_empty() && before.with_role(Role::Instances).next().is_some() {
-            return Finding::Deferred("no provider has described a node to try it on".to_owned());
+            return TrialResult::Deferred(
+                "no provider has described a node to try it on".to_owned(),
+            );
         }
     }
     nodes.retain(|node| trial.covers(node));
@@ -70,9 +72,8 @@ pub async fn run(trial: &Trial<'_>) -> Finding {
     let is_quick = !replaces && !taints;
     let options =
         Options { ask_only: is_quick.then(|| candidate.name.clone()), ..Options::default() };
-    let joining = nodes.iter().filter(|node| node.is_initialized());
-    let joining: Vec<_> =
-        joining.filter(|_| !is_quick).map(|it| Arc::new(it.as_joining())).collect();
+    let joining = nodes.iter().filter(|node| !is_quick && node.is_initialized());
+    let joining: Vec<_> = joining.map(|it| Arc::new(it.as_joining())).collect();
     let stages = [first, if is_quick { &[] } else { rest }, &joining];
     let (mut evicted, mut evicted_at_join) = (Vec::new(), Vec::new());
     for (stage, nodes) in stages.into_iter().enumerate() {
@@ -104,10 +105,10 @@ pub async fn run(trial: &Trial<'_>) -> Finding {
             && tried().all(|node| failed.contains_key(&node.name));
         let like = if stage == 2 { "a node that joins like" } else { "the node" };
         let findings =
-            failed.iter().map(|(name, it)| Finding::of_failure(&format!("{like} {name}"), it));
-        let finding = findings.fold(Finding::Passed, Finding::and);
-        if (replaces || works_nowhere) && finding != Finding::Passed {
-            return finding;
+            failed.iter().map(|(name, it)| TrialResult::of_failure(&format!("{like} {name}"), it));
+        let result = findings.fold(TrialResult::Passed, TrialResult::and);
+        if (replaces || works_nowhere) && result != TrialResult::Passed {
+            return result;
         }
         let list = if stage == 2 { &mut evicted_at_join } else { &mut evicted };
         list.extend(tainted.into_values().filter_map(|taints| taints.into_iter().next()));
@@ -123,9 +124,9 @@ fn facts_may_follow(leader: &Leader, plugins: &PluginSet, nodes: &[Arc<Node>]) -
     let cloud_down = plugins.with_role(Role::Instances).any(troubled);
     let no_provider = plugins.with_role(Role::Instances).next().is_none();
     let unknown = |node: &Arc<Node>| {
-        let partial = leader.knowledge.claim(node).is_some_and(|claim| claim.partial);
+        let partial = leader.node_states.claim(node).is_some_and(|claim| claim.partial);
         node.is_initialized()
-            && (cloud_down || no_provider || partial || !leader.knowledge.has_heard(node))
+            && (cloud_down || no_provider || partial || !leader.node_states.has_heard(node))
     };
     asks_providers(&leader.settings) && nodes.iter().any(unknown)
 }

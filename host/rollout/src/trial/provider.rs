@@ -9,19 +9,19 @@ use wasm_ccm_config::grant::Role;
 use wasm_ccm_contract::{Failure, Purpose, Query};
 use wasm_ccm_controllers::desired_state::answers::Answers;
 use wasm_ccm_controllers::desired_state::resolve::Claim;
-use wasm_ccm_controllers::desired_state::shadow::{self, Options, Shadowed};
+use wasm_ccm_controllers::desired_state::shadow::{self, Options, ShadowResult};
 use wasm_ccm_controllers::leader::Leader;
-use wasm_ccm_controllers::trial_result::Finding;
+use wasm_ccm_controllers::trial_result::TrialResult;
 use wasm_ccm_controllers::{routes, services};
 use wasm_ccm_kube::node::Node;
-use wasm_ccm_plugins::checked::machine::Verdict;
+use wasm_ccm_plugins::checked::machine::Lookup;
 use wasm_ccm_plugins::set::{Entry, PluginSet, Running};
 
 use super::{Trial, agreement, evictions, failure_of, no_execute};
 
-type Answer = Result<Verdict, Failure>;
+type LookupResult = Result<Lookup, Failure>;
 
-pub async fn run(trial: &Trial<'_>) -> Finding {
+pub async fn run(trial: &Trial<'_>) -> TrialResult {
     let Trial { leader, candidate, .. } = *trial;
     let plugins = &trial.plugins();
     let mut before = plugins.clone();
@@ -42,7 +42,7 @@ pub async fn run(trial: &Trial<'_>) -> Finding {
     let descriptions = async {
         // With nothing running, nothing can get worse, and new nodes are waiting.
         if before.running().next().is_none() {
-            return Finding::Passed;
+            return TrialResult::Passed;
         }
         let (was, would_be, was_joining, would_join) = tokio::join!(
             describe(&sample, &before),
@@ -52,30 +52,30 @@ pub async fn run(trial: &Trial<'_>) -> Finding {
         );
         let (pairs, joining_pairs) = (paired(&was, &would_be), paired(&was_joining, &would_join));
         let [now, at_join] = [&pairs, &joining_pairs].map(|pairs| {
-            let new_taint = |(was, would_be): &(&Shadowed, &Shadowed)| {
+            let new_taint = |(was, would_be): &(&ShadowResult, &ShadowResult)| {
                 let anyway = no_execute(leader, was);
                 no_execute(leader, would_be).into_iter().find(|taint| !anyway.contains(taint))
             };
             pairs.iter().filter_map(new_taint).collect::<Vec<_>>()
         });
         let both = pairs.iter().chain(&joining_pairs);
-        let finding = both.map(|(was, would_be)| compare(trial, was, would_be, old.is_some()));
-        let finding = finding.fold(evictions(trial, &now, &at_join, joining.len()), Finding::and);
+        let result = both.map(|(was, would_be)| compare(trial, was, would_be, old.is_some()));
+        let result = result.fold(evictions(trial, &now, &at_join, joining.len()), TrialResult::and);
         let failures: Option<Vec<_>> =
             pairs.iter().map(|(_, would_be)| failure_of(would_be, candidate)).collect();
-        match failures.unwrap_or_default().first().filter(|_| old.is_some()) {
-            Some(failure) => finding.and(Finding::Deferred(format!(
+        match failures.unwrap_or_default().first() {
+            Some(failure) if old.is_some() => result.and(TrialResult::Deferred(format!(
                 "like the running version, it fails on every node tried: {}",
                 failure.message
             ))),
-            None => finding,
+            _ => result,
         }
     };
     let (lifecycle, descriptions, traffic) = tokio::join!(
         lifecycle(&sample, &after, candidate, old),
         descriptions,
         // A canary keeps no routes and no balancers.
-        traffic(leader, candidate, old.filter(|_| trial.canary.is_none()))
+        traffic(leader, candidate, if trial.canary.is_some() { None } else { old })
     );
     lifecycle.and(descriptions).and(traffic)
 }
@@ -86,12 +86,12 @@ fn sample(trial: &Trial, old: Option<&Entry>, size: usize) -> Vec<Arc<Node>> {
     let Trial { leader, candidate, .. } = *trial;
     let mut ranks: [Vec<Arc<Node>>; 4] = Default::default();
     for node in leader.nodes.list().into_iter().filter(|node| trial.covers(node)) {
-        let serves = match leader.knowledge.claim(&node).filter(|claim| !claim.partial) {
+        let serves = match leader.node_states.claim(&node).filter(|claim| !claim.partial) {
             Some(claim) => has_part_in(&claim, candidate),
             // A new leader has no claims yet, and may get none while a cloud is down.
             None => {
                 old.is_some_and(|old| old.selects(&node))
-                    && (!leader.knowledge.has_heard(&node) || has_served(&candidate.name, &node))
+                    && (!leader.node_states.has_heard(&node) || has_served(&candidate.name, &node))
             }
         };
         let rank = match (serves, candidate.selects(&node), node.ready) {
@@ -114,7 +114,7 @@ fn sample(trial: &Trial, old: Option<&Entry>, size: usize) -> Vec<Arc<Node>> {
 }
 
 fn has_part_in(claim: &Claim, provider: &Entry) -> bool {
-    claim.describer == provider.name || claim.judge.as_ref() == Some(&provider.name)
+    claim.describer == provider.name || claim.lifecycle_provider.as_ref() == Some(&provider.name)
 }
 
 /// By the Node's own record, which outlasts leaders and outages.
@@ -123,71 +123,75 @@ fn has_served(provider: &Text, node: &Node) -> bool {
 }
 
 /// Whether the candidate would let go of a Node that it has served, and nobody would take its place.
-fn abandons(Shadowed { node, resolution, .. }: &Shadowed, candidate: &Entry) -> bool {
+fn abandons(ShadowResult { node, resolution, .. }: &ShadowResult, candidate: &Entry) -> bool {
     let passes_on = !candidate.selects(node) || (node.ready && resolution.failures.is_empty());
     let is_taken = resolution.claim.as_ref().is_some_and(|claim| {
         has_part_in(claim, candidate)
-            || claim.judge.is_some()
+            || claim.lifecycle_provider.is_some()
             || !has_served(&claim.describer, node)
     });
     has_served(&candidate.name, node) && passes_on && !is_taken
 }
 
-async fn describe(nodes: &[Arc<Node>], plugins: &PluginSet) -> BTreeMap<Text, Shadowed> {
+async fn describe(nodes: &[Arc<Node>], plugins: &PluginSet) -> BTreeMap<Text, ShadowResult> {
     let unasked = nodes.iter().map(|node| (node.clone(), Answers::default())).collect();
     shadow::collect(unasked, plugins, &Options::default()).await
 }
 
 fn paired<'a>(
-    was: &'a BTreeMap<Text, Shadowed>,
-    would_be: &'a BTreeMap<Text, Shadowed>,
-) -> Vec<(&'a Shadowed, &'a Shadowed)> {
+    was: &'a BTreeMap<Text, ShadowResult>,
+    would_be: &'a BTreeMap<Text, ShadowResult>,
+) -> Vec<(&'a ShadowResult, &'a ShadowResult)> {
     was.iter().filter_map(|(name, was)| Some((was, would_be.get(name)?))).collect()
 }
 
-fn compare(trial: &Trial, was: &Shadowed, would_be: &Shadowed, replaces: bool) -> Finding {
+fn compare(
+    trial: &Trial,
+    was: &ShadowResult,
+    would_be: &ShadowResult,
+    replaces: bool,
+) -> TrialResult {
     let (candidate, name) = (trial.candidate, &was.node.name);
     let actual = trial.leader.nodes.get(name).unwrap_or_else(|| was.node.clone());
-    let subject = match actual.is_initialized() && !was.node.is_initialized() {
-        true => format!("a node that joins like {name}"),
-        false => format!("the node {name}"),
+    let subject = if actual.is_initialized() && !was.node.is_initialized() {
+        format!("a node that joins like {name}")
+    } else {
+        format!("the node {name}")
     };
     if let Some((failing, failure)) = was.resolution.failures.first()
         && replaces
         && was.resolution.claim.as_ref().is_none_or(|claim| claim.partial)
         && abandons(would_be, candidate)
     {
-        return Finding::Deferred(format!(
+        return TrialResult::Deferred(format!(
             "it may disown {subject}, which cannot be checked while {failing} fails: {}",
             failure.message
         ));
     }
-    let Some(claim) = &was.resolution.claim else { return Finding::Passed };
+    let Some(claim) = &was.resolution.claim else { return TrialResult::Passed };
     if let Some(failure) = failure_of(would_be, candidate) {
         let failed_before = replaces && failure_of(was, candidate).is_some();
         return if failed_before {
-            Finding::Passed
+            TrialResult::Passed
         } else {
-            Finding::of_failure(&subject, failure)
+            TrialResult::of_failure(&subject, failure)
         };
     }
-    let kept = would_be
-        .resolution
-        .claim
-        .as_ref()
-        .is_some_and(|next| next.judge.is_some() || claim.judge.is_none());
+    let kept = would_be.resolution.claim.as_ref().is_some_and(|next| {
+        next.lifecycle_provider.is_some() || claim.lifecycle_provider.is_none()
+    });
     match would_be.resolution.failures.first() {
         _ if kept => agreement::difference(was, would_be, &actual)
-            .map_or(Finding::Passed, |what| {
-                Finding::Refused(format!("it would give {subject} {what}"))
+            .map_or(TrialResult::Passed, |what| {
+                TrialResult::Refused(format!("it would give {subject} {what}"))
             }),
-        Some((other, failure)) => Finding::Deferred(format!(
+        Some((other, failure)) => TrialResult::Deferred(format!(
             "{subject} would go to {other}, which fails: {}",
             failure.message
         )),
         None => {
             let why = would_be.notes.first().map(|note| format!(" ({})", note.message));
-            Finding::Refused(format!("it would disown {subject}{}", why.unwrap_or_default()))
+            TrialResult::Refused(format!("it would disown {subject}{}", why.unwrap_or_default()))
         }
     }
 }
@@ -198,19 +202,16 @@ async fn lifecycle(
     plugins: &PluginSet,
     candidate: &Entry,
     old: Option<&Entry>,
-) -> Finding {
+) -> TrialResult {
     let alive: Vec<&Node> = sample
         .iter()
         .map(|node| &**node)
         .filter(|node| node.ready && node.provider_id.is_some() && candidate.selects(node))
         .collect();
-    let Some(new) = candidate
-        .running
-        .as_ref()
-        .filter(|_| candidate.has(Role::Lifecycle) || candidate.has(Role::Instances))
-    else {
-        return Finding::Passed;
-    };
+    if !candidate.has(Role::Lifecycle) && !candidate.has(Role::Instances) {
+        return TrialResult::Passed;
+    }
+    let Some(new) = &candidate.running else { return TrialResult::Passed };
     let query = Query {
         purpose: Purpose::Lifecycle,
         alone: plugins.is_alone(candidate),
@@ -225,33 +226,37 @@ async fn lifecycle(
         Some(old) => ask(old, &query, &nodes).await.into_iter().map(Some).collect(),
         None => vec![None; nodes.len()],
     };
-    let judge = |node: &Node, verdict: Answer, earlier: Option<Answer>| {
+    let lifecycle_provider = |node: &Node, verdict: LookupResult, earlier: Option<LookupResult>| {
         let name = &node.name;
         let was_well = earlier.as_ref().is_some_and(|earlier| is_well(node, new, earlier));
         match verdict {
-            Ok(Verdict::Gone(evidence)) if !matches!(earlier, Some(Ok(Verdict::Gone(_)))) => {
-                Finding::Refused(format!("it calls the Ready node {name} gone: {evidence}"))
+            Ok(Lookup::Gone(evidence)) if !matches!(earlier, Some(Ok(Lookup::Gone(_)))) => {
+                TrialResult::Refused(format!("it calls the Ready node {name} gone: {evidence}"))
             }
-            Ok(Verdict::Found(_)) if was_well => Finding::Refused(format!(
+            Ok(Lookup::Found(_)) if was_well => TrialResult::Refused(format!(
                 "it calls the machine of the Ready node {name} evicted or replaced"
             )),
-            Ok(Verdict::Absent(_) | Verdict::NotMine)
-                if was_well && candidate.has(Role::Lifecycle) && plugins.judges().len() == 1 =>
+            Ok(Lookup::Absent(_) | Lookup::NotMine)
+                if was_well
+                    && candidate.has(Role::Lifecycle)
+                    && plugins.lifecycle_providers().len() == 1 =>
             {
-                Finding::Refused(format!("it would disown the node {name}"))
+                TrialResult::Refused(format!("it would disown the node {name}"))
             }
-            Err(failure) if was_well => Finding::of_failure(&format!("the node {name}"), &failure),
-            _ => Finding::Passed,
+            Err(failure) if was_well => {
+                TrialResult::of_failure(&format!("the node {name}"), &failure)
+            }
+            _ => TrialResult::Passed,
         }
     };
     let answers = nodes.iter().zip(verdicts).zip(earlier);
     answers
-        .map(|((node, verdict), earlier)| judge(node, verdict, earlier))
-        .fold(Finding::Passed, Finding::and)
+        .map(|((node, verdict), earlier)| lifecycle_provider(node, verdict, earlier))
+        .fold(TrialResult::Passed, TrialResult::and)
 }
 
-fn is_well(node: &Node, plugin: &Running, verdict: &Answer) -> bool {
-    let Ok(Verdict::Found(machine)) = verdict else { return false };
+fn is_well(node: &Node, plugin: &Running, verdict: &LookupResult) -> bool {
+    let Ok(Lookup::Found(machine)) = verdict else { return false };
     let replaced = node
         .recorded_instance(&plugin.name)
         .zip(machine.instance_id.as_ref())
@@ -259,7 +264,7 @@ fn is_well(node: &Node, plugin: &Running, verdict: &Answer) -> bool {
     machine.evicted.is_none() && !replaced
 }
 
-async fn ask(plugin: &Running, query: &Query, nodes: &[&Node]) -> Vec<Answer> {
+async fn ask(plugin: &Running, query: &Query, nodes: &[&Node]) -> Vec<LookupResult> {
     let calls = nodes.chunks(plugin.batch_size()).map(|batch| async move {
         plugin
             .lookup(query, batch.iter().copied())
@@ -269,8 +274,8 @@ async fn ask(plugin: &Running, query: &Query, nodes: &[&Node]) -> Vec<Answer> {
     join_all(calls).await.concat()
 }
 
-async fn traffic(leader: &Leader, candidate: &Entry, old: Option<&Entry>) -> Finding {
-    let Some(old) = old else { return Finding::Passed };
+async fn traffic(leader: &Leader, candidate: &Entry, old: Option<&Entry>) -> TrialResult {
+    let Some(old) = old else { return TrialResult::Passed };
     let (routes, services) = tokio::join!(
         routes::trial(leader, candidate, old),
         services::trial(leader, candidate, old)

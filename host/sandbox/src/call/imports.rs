@@ -45,8 +45,8 @@ impl settings::Host for Call {
     }
 
     async fn endpoint_facts(&mut self, endpoint: String) -> Result<Pairs> {
-        match &self.reach {
-            Some(reach) => Ok(reach.transport.facts(&endpoint).await),
+        match &self.egress {
+            Some(egress) => Ok(egress.transport.facts(&endpoint).await),
             None => Ok(Pairs::new()),
         }
     }
@@ -72,8 +72,8 @@ impl http::Host for Call {
     }
 
     async fn back_off(&mut self, endpoint: String, delay_ms: u32) -> Result<()> {
-        if let Some(reach) = &self.reach {
-            reach.transport.back_off(&endpoint, milliseconds(delay_ms.min(DELAY_LIMIT_MS)));
+        if let Some(egress) = &self.egress {
+            egress.transport.back_off(&endpoint, milliseconds(delay_ms.min(DELAY_LIMIT_MS)));
         }
         Ok(())
     }

@@ -23,24 +23,24 @@ use crate::shared::CacheView;
 const PARALLEL_REQUEST_LIMIT: usize = 16;
 
 /// The way to a plugin's endpoints, for one call.
-pub struct Reach {
+pub struct Egress {
     pub transport: Arc<dyn Transport>,
     pub access: Access,
     pub cache: CacheView,
     /// How many Nodes or routes the call is about.
     pub items: usize,
-    pub record: Arc<Record>,
+    pub record: Arc<RequestLog>,
 }
 
 /// What the host saw of a call's requests, whatever the plugin then makes of them.
 #[derive(Default)]
-pub struct Record {
+pub struct RequestLog {
     requests: AtomicUsize,
     lacked_credential: AtomicBool,
     was_refused: AtomicBool,
 }
 
-impl Record {
+impl RequestLog {
     pub fn spent_requests(&self) -> bool {
         self.requests.load(Ordering::Relaxed) > 0
     }
@@ -66,7 +66,7 @@ impl Record {
 pub trait Request: Send + Sized {
     type Reply: Send;
 
-    fn send(self, reach: &Reach) -> impl Future<Output = Result<Self::Reply, Failure>> + Send;
+    fn send(self, egress: &Egress) -> impl Future<Output = Result<Self::Reply, Failure>> + Send;
 
     /// The endpoint and the path.
     fn target(&self) -> (&str, &str);
@@ -95,8 +95,8 @@ fn pairs_size(pairs: &Pairs) -> usize {
 impl Request for HttpRequest {
     type Reply = HttpResponse;
 
-    async fn send(self, reach: &Reach) -> Result<Self::Reply, Failure> {
-        reach.transport.http(self, &reach.access).await
+    async fn send(self, egress: &Egress) -> Result<Self::Reply, Failure> {
+        egress.transport.http(self, &egress.access).await
     }
 
     fn target(&self) -> (&str, &str) {
@@ -124,8 +124,8 @@ impl Request for HttpRequest {
 impl Request for GrpcRequest {
     type Reply = GrpcResponse;
 
-    async fn send(self, reach: &Reach) -> Result<Self::Reply, Failure> {
-        reach.transport.grpc(self).await
+    async fn send(self, egress: &Egress) -> Result<Self::Reply, Failure> {
+        egress.transport.grpc(self).await
     }
 
     fn target(&self) -> (&str, &str) {
@@ -169,18 +169,18 @@ impl Call {
         }
         let fail_all =
             |failure: Failure| Ok(requests.iter().map(|_| Err(failure.clone())).collect());
-        let Some(reach) = &self.reach else {
+        let Some(egress) = &self.egress else {
             return fail_all(Failure::permanent("this function cannot reach an endpoint"));
         };
         let _requests = match version.buffers.hold(requests.iter().map(R::own_size).sum()) {
             Ok(held) => held,
-            Err(no_room) => return fail_all(no_room.failure(&version.name)),
+            Err(full) => return fail_all(full.failure(&version.name)),
         };
         self.pages.count(requests.iter().map(R::path_id));
 
         let mut pending = Vec::new();
         for (position, request) in requests.into_iter().enumerate() {
-            pending.push(async move { (position, send(version, reach, request).await) });
+            pending.push(async move { (position, send(version, egress, request).await) });
         }
         let mut arriving = stream::iter(pending).buffer_unordered(PARALLEL_REQUEST_LIMIT);
         let (mut replies, mut received) = (Vec::new(), 0);
@@ -203,7 +203,7 @@ impl Call {
 
 async fn send<R: Request>(
     version: &Version,
-    reach: &Reach,
+    egress: &Egress,
     request: R,
 ) -> Result<(R::Reply, Held), Failure> {
     if let Some(wait) = version.paused_lists.remaining(request.path_id()) {
@@ -214,15 +214,15 @@ async fn send<R: Request>(
         );
         return Err(Failure::new(FailureKind::Throttled, printable(&message)).after(wait));
     }
-    let reply = request.send(reach).await;
-    reach.record.note::<R>(&reply);
+    let reply = request.send(egress).await;
+    egress.record.note::<R>(&reply);
     let reply = reply?;
     if R::size(&reply) > version.limits.reply_size {
         let (limit, advice) = (size_text(version.limits.reply_size), version.advice("replySize"));
         return Err(Failure::permanent(format!("a reply is over {limit}: {advice}")));
     }
     let held = version.buffers.hold(R::size(&reply) + R::overhead(&reply));
-    Ok((reply, held.map_err(|no_room| no_room.failure(&version.name))?))
+    Ok((reply, held.map_err(|full| full.failure(&version.name))?))
 }
 
 #[cfg(test)]

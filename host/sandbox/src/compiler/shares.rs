@@ -6,7 +6,7 @@ const MOST_COMPILERS: usize = 4;
 
 /// The memory that compilers may have.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct MemoryLimits {
     pub for_all: usize,
     pub for_one: usize,
 }
@@ -24,7 +24,7 @@ pub struct Share<'a> {
 
 impl Shares {
     /// Waits until `needed` is free. There is no line, so small code passes large code that waits.
-    pub async fn take(&self, needed: usize, room: impl Fn() -> Room) -> Share<'_> {
+    pub async fn take(&self, needed: usize, room: impl Fn() -> MemoryLimits) -> Share<'_> {
         let mut returns = self.0.subscribe();
         loop {
             let (room, mut given) = (room(), None);
@@ -43,7 +43,7 @@ impl Shares {
 }
 
 /// Half of what is free, so that another compiler can start, unless more is needed.
-fn next_share(taken: &[usize], needed: usize, room: Room) -> Option<usize> {
+fn next_share(taken: &[usize], needed: usize, room: MemoryLimits) -> Option<usize> {
     let free = room.for_all.saturating_sub(taken.iter().sum());
     let share = needed.max(free / 2).min(room.for_one);
     (taken.len() < MOST_COMPILERS && share <= free).then_some(share)
@@ -67,8 +67,10 @@ mod tests {
 
     #[test]
     fn compilers_together_never_get_more_than_there_is() {
-        let (ample, tight) =
-            (Room { for_all: 4000, for_one: 2000 }, Room { for_all: 500, for_one: 500 });
+        let (ample, tight) = (
+            MemoryLimits { for_all: 4000, for_one: 2000 },
+            MemoryLimits { for_all: 500, for_one: 500 },
+        );
         for (taken, needed, room, expected) in [
             (&[][..], 100, ample, Some(2000)),
             (&[2000], 100, ample, Some(1000)),
@@ -85,7 +87,7 @@ mod tests {
 
     #[tokio::test]
     async fn large_code_waits_for_room_and_lets_small_code_pass() {
-        let (shares, room) = (Shares::default(), || Room { for_all: 500, for_one: 500 });
+        let (shares, room) = (Shares::default(), || MemoryLimits { for_all: 500, for_one: 500 });
         let first = shares.take(100, room).await;
         let mut large = std::pin::pin!(shares.take(500, room));
         assert!(large.as_mut().now_or_never().is_none());

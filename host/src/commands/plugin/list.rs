@@ -23,16 +23,14 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (statuses, namespace) =
         (Statuses::watch(&args.cluster).await?.all(), &args.cluster.namespace);
-    args.output.print(&statuses.into_values().collect(), |statuses: &Vec<Status>| match statuses.is_empty() {
-        true => format!("There are no plugins in {namespace}. A host shows its plugins only in its --plugin-namespace."),
-        false => table(statuses),
-    })
+    args.output.print(&statuses.into_values().collect(), |statuses: &Vec<Status>| if statuses.is_empty() { format!("There are no plugins in {namespace}. A host shows its plugins only in its --plugin-namespace.") } else { table(statuses) })
 }
 
 pub(super) fn table(statuses: &[Status]) -> String {
     let row = |status: &Status| {
-        let digest = |digest: &Option<String>| {
-            digest.as_deref().filter(|_| status.running).map_or("-", short).to_owned()
+        let digest = |digest: &Option<String>| match digest {
+            Some(digest) if status.running => short(digest).to_owned(),
+            _ => "-".to_owned(),
         };
         let roles = status.roles.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let source = status
@@ -81,7 +79,9 @@ pub(super) fn table(statuses: &[Status]) -> String {
         if let Some(canary) = status.canary.as_ref().filter(|canary| canary.failure.is_none()) {
             let _ = writeln!(text, "  canary: version {}", printable(short(&canary.version)));
         }
-        if let Some(hold) = status.held.as_ref().filter(|_| status.state != State::Held) {
+        if let Some(hold) = &status.held
+            && status.state != State::Held
+        {
             let held = format!("{}, on {} nodes, as {}", hold.summary(), hold.nodes, hold.id);
             let _ = writeln!(text, "  held: {}", printable(&held));
         }

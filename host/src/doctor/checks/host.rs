@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::unseen;
 use crate::doctor::facts::{Facts, Install};
-use crate::doctor::report::{Finding, Level, count};
+use crate::doctor::report::{CheckResult, Level, count};
 use crate::doctor::rights::{Review, Right};
 
-pub fn api(facts: &Facts) -> Vec<Finding> {
+pub fn api(facts: &Facts) -> Vec<CheckResult> {
     let user = if facts.user.is_empty() { String::new() } else { format!(" as {}", facts.user) };
     vec![Level::Ok.of("api", format!("reached the API server{user}"))]
 }
 
-pub fn install(facts: &Facts) -> Vec<Finding> {
+pub fn install(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "install";
     let Some(Install { workload, pods, wrong_flags, wrong_config }) = &facts.install else {
         return match &facts.workloads {
@@ -68,7 +68,7 @@ pub fn install(facts: &Facts) -> Vec<Finding> {
     findings
 }
 
-pub fn rights(facts: &Facts) -> Vec<Finding> {
+pub fn rights(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "rights";
     let Review { user, asked, denied } = match &facts.rights {
         Some(Ok(review)) => review,
@@ -100,7 +100,7 @@ pub fn rights(facts: &Facts) -> Vec<Finding> {
             .fix(format!(
                 "upgrade the chart with rbac.create=true, or bind a {role} with these rules:"
             ));
-        rules(&rights).into_iter().fold(finding, Finding::fix)
+        rules(&rights).into_iter().fold(finding, CheckResult::fix)
     });
     findings.collect()
 }
@@ -122,7 +122,7 @@ fn rules(rights: &[&Right]) -> Vec<String> {
     lines.collect()
 }
 
-pub fn leader(facts: &Facts) -> Vec<Finding> {
+pub fn leader(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "leader";
     const START: &str = "fix the failures above; a host asks for the Lease once it has read its Nodes, config and plugins, and its log says what it waits for";
     let finding = match (facts.own_lease().filter(|lease| lease.is_live), &facts.lease) {

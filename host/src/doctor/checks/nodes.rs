@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use wasm_ccm_base::settings::Controller;
 use wasm_ccm_controllers::ipam::plan::Plan;
-use wasm_ccm_controllers::ipam::survey::{OddityKind, Survey};
+use wasm_ccm_controllers::ipam::survey::{AnomalyKind, Survey};
 use wasm_ccm_kube::node::Node;
 
 use super::unseen;
 use crate::doctor::facts::Facts;
 use crate::doctor::inside::WAITING_REASONS;
 use crate::doctor::objects::{Csr, Event};
-use crate::doctor::report::{Finding, Level, count, some_of};
+use crate::doctor::report::{CheckResult, Level, count, some_of};
 
 /// The share of a pool from which `wasm-ccm ipam` shows it in red too.
 const NEARLY_FULL: f64 = 0.9;
@@ -27,7 +27,7 @@ fn newest<'a>(facts: &'a Facts, reasons: &[&str]) -> HashMap<&'a str, &'a Event>
     events.map(|event| (&*event.involved_object.uid, event)).collect()
 }
 
-pub fn kubelets(facts: &Facts) -> Vec<Finding> {
+pub fn kubelets(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "kubelets";
     let nodes = match &facts.nodes {
         Ok(nodes) if !nodes.is_empty() && may_run(facts, Controller::Node) => nodes,
@@ -58,7 +58,7 @@ pub fn kubelets(facts: &Facts) -> Vec<Finding> {
     ]
 }
 
-pub fn stuck(facts: &Facts) -> Vec<Finding> {
+pub fn stuck(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "nodes";
     let nodes = match &facts.nodes {
         Ok(nodes) => nodes,
@@ -100,7 +100,7 @@ pub fn stuck(facts: &Facts) -> Vec<Finding> {
     ]
 }
 
-pub fn pools(facts: &Facts) -> Vec<Finding> {
+pub fn pools(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "pools";
     let Ok(nodes) = &facts.nodes else { return Vec::new() };
     let setup = facts.setup.clone().unwrap_or_default();
@@ -123,7 +123,7 @@ pub fn pools(facts: &Facts) -> Vec<Finding> {
         );
         findings.push(level.of(CHECK, summary).fix("widen --cluster-cidr, or raise --node-cidr-mask-size-ipv4 or -ipv6; `wasm-ccm ipam` lists the holders"));
     }
-    let overlaps = oddities.iter().filter(|oddity| oddity.kind == OddityKind::Overlap);
+    let overlaps = oddities.iter().filter(|anomaly| anomaly.kind == AnomalyKind::Overlap);
     let overlaps: Vec<_> = overlaps.map(|it| format!("{}: {}", it.node, it.message)).collect();
     if !overlaps.is_empty() {
         let fix = "make sure that one allocator runs, then drain and delete one Node of each pair";
@@ -139,7 +139,7 @@ pub fn pools(facts: &Facts) -> Vec<Finding> {
     findings
 }
 
-pub fn certificates(facts: &Facts) -> Vec<Finding> {
+pub fn certificates(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "certificates";
     let mut csrs: Vec<&Csr> = match &facts.csrs {
         Ok(csrs) => csrs.iter().collect(),

@@ -10,7 +10,7 @@ use super::unseen;
 use crate::doctor::facts::Facts;
 use crate::doctor::inside::Probe;
 use crate::doctor::objects::Event;
-use crate::doctor::report::{Finding, Level};
+use crate::doctor::report::{CheckResult, Level};
 
 const CHECK: &str = "plugins";
 const CORRECT: &str =
@@ -19,7 +19,7 @@ const WAIT: &str = "wait; the leader's log shows what for";
 /// How long an Event still speaks of the present: twice the default refresh of Nodes.
 const RECENT: Duration = Duration::from_secs(600);
 
-pub fn plugins(facts: &Facts) -> Vec<Finding> {
+pub fn plugins(facts: &Facts) -> Vec<CheckResult> {
     let Some(account) = facts.account() else { return without_leader(facts) };
     if account.plugins.is_empty() {
         let fix = "set provider in the chart's values, pass --cloud-provider, or add a plugin's ConfigMap";
@@ -36,7 +36,7 @@ pub fn plugins(facts: &Facts) -> Vec<Finding> {
     findings.collect()
 }
 
-fn reach(Probe { name, problem, loading, check, .. }: &Probe) -> Finding {
+fn reach(Probe { name, problem, loading, check, .. }: &Probe) -> CheckResult {
     let Failure { kind, message, .. } = match (problem, check) {
         (Some(_), _) if *loading => {
             return Level::Warning.of(CHECK, format!("{name} is still loading")).fix(WAIT);
@@ -73,7 +73,7 @@ fn reach(Probe { name, problem, loading, check, .. }: &Probe) -> Finding {
 }
 
 /// What is amiss by the status that a leader stored.
-fn state(status: &Status) -> Option<Finding> {
+fn state(status: &Status) -> Option<CheckResult> {
     let (level, what, fix) = match status.state {
         State::Running if status.warnings.is_empty() => return None,
         State::Running => (Level::Warning, "has warnings about its config", CORRECT),
@@ -109,7 +109,7 @@ fn state(status: &Status) -> Option<Finding> {
     Some(level.of(CHECK, format!("{} {what}{kept}", status.name)).details(details).fix(fix))
 }
 
-fn without_leader(facts: &Facts) -> Vec<Finding> {
+fn without_leader(facts: &Facts) -> Vec<CheckResult> {
     const UNTRIED: &str = "credentials and endpoints were not tried";
     let is_deaf = facts.setup.as_ref().is_some_and(|setup| setup.plugin_namespace.is_none());
     let mut findings = vec![match &facts.answer {
@@ -137,7 +137,7 @@ fn without_leader(facts: &Facts) -> Vec<Finding> {
     findings
 }
 
-pub fn talos(facts: &Facts) -> Vec<Finding> {
+pub fn talos(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "talos";
     let Some(setup) = facts.setup.as_ref().filter(|setup| setup.uses_talos()) else {
         return Vec::new();
@@ -152,7 +152,7 @@ pub fn talos(facts: &Facts) -> Vec<Finding> {
         _ => Level::Warning,
     };
     let namespace = &setup.namespace;
-    let enable = |finding: Finding| {
+    let enable = |finding: CheckResult| {
         finding.fix("set this in machine.features of every control plane's machine config, or the two lists in its KubeTalosAPIAccessConfig if it has that document:").fix(format!(
             "kubernetesTalosAPIAccess: {{enabled: true, allowedRoles: [\"os:reader\"], allowedKubernetesNamespaces: [{namespace}]}}"
         ))

@@ -5,12 +5,12 @@ use wasm_ccm_base::settings::Controller;
 use super::unseen;
 use crate::doctor::facts::Facts;
 use crate::doctor::objects::{Container, Lease, Pod};
-use crate::doctor::report::{Finding, Level, some_of};
+use crate::doctor::report::{CheckResult, Level, some_of};
 
 /// In the name of every upstream CCM's image and Lease.
 const MANAGER: &str = "cloud-controller-manager";
 
-pub fn managers(facts: &Facts) -> Vec<Finding> {
+pub fn managers(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "other-ccm";
     if let Err(error) = &facts.leases {
         return unseen(CHECK, "list Leases", error);
@@ -53,7 +53,7 @@ pub fn managers(facts: &Facts) -> Vec<Finding> {
     vec![finding]
 }
 
-pub fn allocator(facts: &Facts) -> Vec<Finding> {
+pub fn allocator(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "other-ipam";
     if !facts.setup.as_ref().is_some_and(|setup| setup.runs(Controller::Ipam)) {
         return Vec::new();

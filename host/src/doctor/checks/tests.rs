@@ -83,8 +83,8 @@ fn answer(check: Result<String, Failure>) -> Option<Result<Account, String>> {
     Some(Ok(Account { plugins: vec![probe], ..Account::default() }))
 }
 
-fn refusal(code: u16) -> Unseen {
-    Unseen { code: Some(code), message: "refused".into() }
+fn refusal(code: u16) -> ReadError {
+    ReadError { code: Some(code), message: "refused".into() }
 }
 
 fn healthy() -> Facts {
@@ -126,7 +126,7 @@ fn complaints(edit: Edit) -> Vec<String> {
     edit(&mut facts);
     let bad =
         all(&facts).into_iter().filter(|it| matches!(it.level, Level::Warning | Level::Failure));
-    bad.map(|Finding { check, level, summary, details, fix }| {
+    bad.map(|CheckResult { check, level, summary, details, fix }| {
         assert!(!fix.is_empty(), "{summary} has no fix");
         format!("{level:?} {check}: {summary} {details:?} {fix:?}")
     })

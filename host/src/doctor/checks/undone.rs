@@ -8,7 +8,7 @@ use wasm_ccm_rollout::saved::State;
 use super::unseen;
 use crate::doctor::facts::Facts;
 use crate::doctor::objects::Event;
-use crate::doctor::report::{Finding, Level, count, some_of};
+use crate::doctor::report::{CheckResult, Level, count, some_of};
 
 /// The host repeats an Event about something that lasts every 30 minutes.
 const RECENT: Duration = Duration::from_secs(35 * 60);
@@ -28,7 +28,7 @@ const NODE_REASONS: [&str; 9] = [
 ];
 const ROUTE_REASONS: [&str; 2] = ["RouteNotManaged", "FailedToCreateRoute"];
 
-pub fn held(facts: &Facts) -> Vec<Finding> {
+pub fn held(facts: &Facts) -> Vec<CheckResult> {
     // The check of the plugins shows those that have a status.
     let has_status = |plugin: &str| {
         facts.statuses.iter().any(|status| status.name == plugin && status.state == State::Held)
@@ -43,7 +43,7 @@ pub fn held(facts: &Facts) -> Vec<Finding> {
     vec![Level::Failure.of("guard", summary).details(holds).fix(fix)]
 }
 
-pub fn nodes(facts: &Facts) -> Vec<Finding> {
+pub fn nodes(facts: &Facts) -> Vec<CheckResult> {
     let existing: BTreeSet<&str> = facts.nodes.iter().flatten().map(|node| &*node.uid).collect();
     let kinds = [
         ("nodes", "the host leaves something undone for", &NODE_REASONS[..]),
@@ -69,7 +69,7 @@ pub fn nodes(facts: &Facts) -> Vec<Finding> {
     findings
 }
 
-pub fn services(facts: &Facts) -> Vec<Finding> {
+pub fn services(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "services";
     let services = match &facts.services {
         Ok(services) => services,

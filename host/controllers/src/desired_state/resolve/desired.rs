@@ -16,7 +16,7 @@ pub struct Desired {
     /// The policy that dropped each label of an earlier plugin.
     pub dropped: BTreeMap<Text, Text>,
     /// A taint's key here is its [`Taint::identity`].
-    pub keys: BTreeMap<(Kind, Text), Wish>,
+    pub keys: BTreeMap<(Kind, Text), DesiredValue>,
     /// The instance ID to record, by provider.
     pub instances: BTreeMap<Text, Text>,
     /// Whether an existing zone or region may change.
@@ -24,7 +24,7 @@ pub struct Desired {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Wish {
+pub struct DesiredValue {
     pub plugin: Text,
     pub value: Text,
     pub mode: Mode,
@@ -52,8 +52,11 @@ impl Desired {
         plugin: &Text,
         value: &Text,
         mode: Mode,
-    ) -> Option<Wish> {
-        self.keys.insert((kind, key), Wish { plugin: plugin.clone(), value: value.clone(), mode })
+    ) -> Option<DesiredValue> {
+        self.keys.insert(
+            (kind, key),
+            DesiredValue { plugin: plugin.clone(), value: value.clone(), mode },
+        )
     }
 
     pub(super) fn hold(&mut self, node: &Node, plugin: &Text, owned: &Owned) {
@@ -73,19 +76,19 @@ impl Desired {
             self.keys
                 .iter()
                 .filter(move |((of, _), _)| *of == kind)
-                .map(|((_, key), wish)| (key, wish))
+                .map(|((_, key), wanted)| (key, wanted))
         };
         // What someone else has set comes last, since it is what will stay.
         let map = |kind, present: &TextMap| {
-            wishes(kind).map(|(key, wish)| (key, &wish.value)).chain(present.iter()).collect()
+            wishes(kind).map(|(key, wanted)| (key, &wanted.value)).chain(present.iter()).collect()
         };
         let mut taints = foreign.taints.to_vec();
-        for (identity, wish) in wishes(Kind::Taint) {
-            let lapsed = wish.mode == Mode::AtJoin
+        for (identity, wanted) in wishes(Kind::Taint) {
+            let lapsed = wanted.mode == Mode::AtJoin
                 && node.is_initialized()
                 && node.value(Kind::Taint, identity).is_none();
             if !lapsed && foreign.value(Kind::Taint, identity).is_none() {
-                taints.extend(Taint::from_identity(identity, &wish.value));
+                taints.extend(Taint::from_identity(identity, &wanted.value));
             }
         }
         Node {
@@ -100,7 +103,7 @@ impl Desired {
 
     /// A label of [`Self::view`].
     pub(super) fn label<'a>(&'a self, foreign: &'a Node, key: &str) -> Option<&'a str> {
-        let wished = || self.keys.get(&(Kind::Label, key.into())).map(|wish| &*wish.value);
+        let wished = || self.keys.get(&(Kind::Label, key.into())).map(|wanted| &*wanted.value);
         foreign.label(key).or_else(wished)
     }
 }

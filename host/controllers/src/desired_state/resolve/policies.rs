@@ -12,7 +12,7 @@ use wasm_ccm_plugins::checked::machine::{Machine, MachineAddress};
 use wasm_ccm_plugins::checked::outcome::Outcome;
 use wasm_ccm_plugins::set::Entry;
 
-use super::{Claim, Mode, Oracle, Pass, Reply, without_own_keys};
+use super::{Cached, Claim, Mode, Pass, PluginResults, without_own_keys};
 use crate::desired_state::addresses;
 use crate::desired_state::disruptions::changes_internal_ip;
 
@@ -45,11 +45,11 @@ impl Pass<'_> {
     pub(super) fn ask_policies(
         &mut self,
         chain: &mut Chain,
-        oracle: &mut impl Oracle,
+        results: &mut impl PluginResults,
     ) -> Result<(), Text> {
         for policy in self.plugins.entries().iter().skip(chain.next) {
             if policy.has(Role::Policy) {
-                self.ask_policy(policy, chain, oracle)?;
+                self.ask_policy(policy, chain, results)?;
             }
             chain.next += 1;
         }
@@ -78,7 +78,7 @@ impl Pass<'_> {
         &mut self,
         policy: &Entry,
         chain: &mut Chain,
-        oracle: &mut impl Oracle,
+        results: &mut impl PluginResults,
     ) -> Result<(), Text> {
         let (name, desired) = (&policy.name, &self.result.desired);
         let is_paused = self.is_paused(name);
@@ -91,26 +91,26 @@ impl Pass<'_> {
             return Ok(());
         }
         let view = || desired.view(self.node, &chain.foreign);
-        match oracle.evaluate(policy, chain.inputs.finish(), view, &chain.machine) {
-            Reply::Ready(outcome) if is_paused => self.pass_on(name, &outcome, chain),
-            Reply::Ready(outcome) => {
+        match results.evaluate(policy, chain.inputs.finish(), view, &chain.machine) {
+            Cached::Ready(outcome) if is_paused => self.pass_on(name, &outcome, chain),
+            Cached::Ready(outcome) => {
                 self.pass_on(name, &outcome, chain);
                 self.apply(name, &outcome, chain);
                 return Ok(());
             }
-            Reply::Pending => return Err(name.clone()),
+            Cached::Pending => return Err(name.clone()),
             // Its own state says that it is loading.
-            Reply::Late if policy.running.is_none() => {}
-            Reply::Late => {
+            Cached::Late if policy.running.is_none() => {}
+            Cached::Late => {
                 self.result.late = true;
                 self.policy_failed(policy, Failure::retryable("it has not answered yet"));
             }
             // Later policies would drop whatever they derive from its facts.
-            Reply::Stale(outcome, failure) => {
+            Cached::Stale(outcome, failure) => {
                 self.pass_on(name, &outcome, chain);
                 self.policy_failed(policy, failure);
             }
-            Reply::Failed(failure) => self.policy_failed(policy, failure),
+            Cached::Failed(failure) => self.policy_failed(policy, failure),
         }
         self.hold_policy(name, chain);
         Ok(())
@@ -215,8 +215,10 @@ impl Pass<'_> {
 
     fn want(&mut self, kind: Kind, key: Text, policy: &Text, value: &Text, mode: Mode) {
         let earlier = self.result.desired.want(kind, key.clone(), policy, value, mode);
-        let rival = earlier.filter(|wish| matches!(wish.mode, Mode::Always | Mode::AtJoin));
-        if let Some(rival) = rival.filter(|wish| wish.plugin != *policy && wish.value != *value) {
+        let rival = earlier.filter(|wanted| matches!(wanted.mode, Mode::Always | Mode::AtJoin));
+        if let Some(rival) =
+            rival.filter(|wanted| wanted.plugin != *policy && wanted.value != *value)
+        {
             let message = format!(
                 "{} and {policy} both set the {kind} {key}; {policy} runs later and wins",
                 rival.plugin

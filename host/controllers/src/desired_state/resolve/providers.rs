@@ -7,10 +7,10 @@ use wasm_ccm_config::grant::Role;
 use wasm_ccm_contract::{Failure, FailureKind};
 use wasm_ccm_kube::node::keys;
 use wasm_ccm_kube::node::managed::Kind;
-use wasm_ccm_plugins::checked::machine::{Machine, Verdict};
+use wasm_ccm_plugins::checked::machine::{Lookup, Machine};
 use wasm_ccm_plugins::set::Entry;
 
-use super::{Claim, Mode, Oracle, Pass, Pending, Reply};
+use super::{Cached, Claim, Mode, Pass, Pending, PluginResults};
 
 const WAITING: &str = "WaitingForProvider";
 
@@ -27,13 +27,13 @@ enum Asked {
 impl Pass<'_> {
     pub(super) fn ask_providers(
         &mut self,
-        oracle: &mut impl Oracle,
+        results: &mut impl PluginResults,
     ) -> Result<Option<Claim>, Pending> {
-        let Some((describer, described)) = self.find_describer(oracle)? else { return Ok(None) };
+        let Some((describer, described)) = self.find_describer(results)? else { return Ok(None) };
         self.adopt(&describer, &described);
         let mut claim = Claim {
             describer: describer.name.clone(),
-            judge: None,
+            lifecycle_provider: None,
             partial: false,
             machine: described.clone(),
         };
@@ -42,38 +42,48 @@ impl Pass<'_> {
 
         let (mut absent, mut foreign) = (Vec::new(), Vec::new());
         let view = self.view();
-        let others =
-            self.plugins.judges().into_iter().take_while(|judge| judge.name != describer.name);
-        for judge in others.clone().filter(|judge| judge.selects(&view)) {
+        let others = self
+            .plugins
+            .lifecycle_providers()
+            .into_iter()
+            .take_while(|lifecycle_provider| lifecycle_provider.name != describer.name);
+        for lifecycle_provider in
+            others.clone().filter(|lifecycle_provider| lifecycle_provider.selects(&view))
+        {
             // One that describes too, and comes first, has already passed this Node on.
-            if judge.has(Role::Instances) && judge.comes_before(&describer) {
+            if lifecycle_provider.has(Role::Instances)
+                && lifecycle_provider.comes_before(&describer)
+            {
                 continue;
             }
-            match self.ask(judge, oracle)? {
+            match self.ask(lifecycle_provider, results)? {
                 Asked::Found(judged) => {
-                    self.want_topology(&judge.name, &judged);
+                    self.want_topology(&lifecycle_provider.name, &judged);
                     self.want_topology(&describer.name, &described);
-                    self.adopt(judge, &judged);
+                    self.adopt(lifecycle_provider, &judged);
                     self.result.desired.provider_id = Some(judged.provider_id.clone());
-                    claim.judge = Some(judge.name.clone());
+                    claim.lifecycle_provider = Some(lifecycle_provider.name.clone());
                     claim.machine = Arc::new(described.joined_with(&judged));
                     return Ok(Some(claim));
                 }
                 Asked::Unknown => {
                     // The Node may be any of theirs, and those that come later have not been asked.
-                    others.for_each(|judge| self.lack_judge(judge));
+                    others.for_each(|lifecycle_provider| {
+                        self.lacks_lifecycle_provider(lifecycle_provider)
+                    });
                     claim.partial = self.node.is_initialized();
                     return Ok(Some(claim));
                 }
-                Asked::Absent(detail) => absent.push((judge, detail)),
-                Asked::NotMine if !judge.has(Role::Instances) => {
-                    foreign.push(judge.name.to_string())
+                Asked::Absent(detail) => absent.push((lifecycle_provider, detail)),
+                Asked::NotMine if !lifecycle_provider.has(Role::Instances) => {
+                    foreign.push(lifecycle_provider.name.to_string())
                 }
                 Asked::NotMine => {}
             }
         }
-        if let Some(id) =
-            self.node.provider_id.as_ref().filter(|_| absent.is_empty() && !foreign.is_empty())
+        if let Some(id) = &self.node.provider_id
+            && absent.is_empty()
+            && !foreign.is_empty()
         {
             let message = format!(
                 "{} cannot judge the provider ID {id}, so this Node will stay when its machine \
@@ -82,10 +92,10 @@ impl Pass<'_> {
             );
             self.note("ForeignProviderID", message);
         }
-        for (judge, detail) in absent {
-            self.lack_judge(judge);
+        for (lifecycle_provider, detail) in absent {
+            self.lacks_lifecycle_provider(lifecycle_provider);
             claim.partial |= self.node.is_initialized()
-                && self.result.record.managed.plugins.contains_key(&judge.name);
+                && self.result.record.managed.plugins.contains_key(&lifecycle_provider.name);
             self.note(self.reason(), format!("{detail}; it supplies this node's provider ID"));
         }
         Ok(Some(claim))
@@ -93,7 +103,7 @@ impl Pass<'_> {
 
     fn find_describer(
         &mut self,
-        oracle: &mut impl Oracle,
+        results: &mut impl PluginResults,
     ) -> Result<Option<(Entry, Arc<Machine>)>, Pending> {
         if let Err(problem) = self.node.provided_ips() {
             self.wait("InvalidNodeIP", problem);
@@ -106,7 +116,7 @@ impl Pass<'_> {
                 passed.push(format!("the nodeSelector of {} does not match", provider.name));
                 continue;
             }
-            match self.ask(provider, oracle)? {
+            match self.ask(provider, results)? {
                 Asked::Found(machine) => return Ok(Some((provider.clone(), machine))),
                 Asked::Unknown => return Ok(None),
                 Asked::Absent(detail) => {
@@ -131,26 +141,30 @@ impl Pass<'_> {
         Ok(None)
     }
 
-    fn ask(&mut self, provider: &Entry, oracle: &mut impl Oracle) -> Result<Asked, Pending> {
+    fn ask(
+        &mut self,
+        provider: &Entry,
+        results: &mut impl PluginResults,
+    ) -> Result<Asked, Pending> {
         let name = &provider.name;
-        let verdict = match oracle.lookup(provider, self.plugins.is_alone(provider)) {
-            Reply::Pending | Reply::Late => return Err(Pending),
-            Reply::Ready(verdict) => verdict,
-            Reply::Stale(verdict, failure) => {
+        let verdict = match results.lookup(provider, self.plugins.is_alone(provider)) {
+            Cached::Pending | Cached::Late => return Err(Pending),
+            Cached::Ready(verdict) => verdict,
+            Cached::Stale(verdict, failure) => {
                 self.provider_failed(name, failure);
                 verdict
             }
-            Reply::Failed(failure) => {
+            Cached::Failed(failure) => {
                 self.provider_failed(name, failure);
                 return Ok(Asked::Unknown);
             }
         };
         Ok(match verdict {
-            Verdict::NotMine => Asked::NotMine,
-            Verdict::Absent(absence) => {
+            Lookup::NotMine => Asked::NotMine,
+            Lookup::Absent(absence) => {
                 Asked::Absent(format!("{name} did not find its machine ({})", absence.detail))
             }
-            Verdict::Gone(evidence) => {
+            Lookup::Gone(evidence) => {
                 self.result.contradicted |= self.node.ready;
                 // The lifecycle controller speaks for a Node that is not Ready.
                 if !self.node.is_initialized() || self.node.ready {
@@ -161,7 +175,7 @@ impl Pass<'_> {
                 }
                 Asked::Unknown
             }
-            Verdict::Found(machine) => {
+            Lookup::Found(machine) => {
                 self.result.contradicted |= self.node.ready && machine.running == Some(false);
                 // A kubelet on the new machine has taken the Node up, as the cloud meant it to.
                 let is_adopted = self.node.ready
@@ -202,10 +216,10 @@ impl Pass<'_> {
     }
 
     /// The describer's provider ID would be permanent, and the judge could not read it.
-    fn lack_judge(&mut self, judge: &Entry) {
+    fn lacks_lifecycle_provider(&mut self, lifecycle_provider: &Entry) {
         self.result.whole = false;
         self.result.desired.provider_id = None;
-        self.hold(&judge.name);
+        self.hold(&lifecycle_provider.name);
     }
 
     fn adopt(&mut self, provider: &Entry, machine: &Machine) {

@@ -4,19 +4,19 @@ use wasm_ccm_contract::Absence;
 
 use super::*;
 
-fn absent() -> Reply<Verdict> {
-    Reply::Ready(Verdict::Absent(Box::new(Absence { detail: "looked".into(), complete: true })))
+fn absent() -> Cached<Lookup> {
+    Cached::Ready(Lookup::Absent(Box::new(Absence { detail: "looked".into(), complete: true })))
 }
 
 #[test]
 fn only_not_mine_and_absent_pass_a_node_on() {
     for (first, expected) in [
-        (Reply::Ready(Verdict::NotMine), Some("second://1")),
+        (Cached::Ready(Lookup::NotMine), Some("second://1")),
         (absent(), Some("second://1")),
         (found("first://1", |_| {}), Some("first://1")),
         (failed(), None),
-        (Reply::Pending, None),
-        (Reply::Ready(Verdict::Gone("404".into())), None),
+        (Cached::Pending, None),
+        (Cached::Ready(Lookup::Gone("404".into())), None),
     ] {
         let mut world = World::without_plugins();
         world.provider("first", &[Role::Instances, Role::Lifecycle], first);
@@ -32,7 +32,7 @@ fn only_not_mine_and_absent_pass_a_node_on() {
 #[test]
 fn an_unclaimed_node_is_left_alone_by_policies_too() {
     let mut world = World::new();
-    world.provider("cloud", &[Role::Instances], Reply::Ready(Verdict::NotMine));
+    world.provider("cloud", &[Role::Instances], Cached::Ready(Lookup::NotMine));
     world.policy("a", labels("a=1"));
     assert!(!world.step());
     assert_eq!(world.reasons, ["WaitingForProvider"]);
@@ -58,7 +58,7 @@ fn the_provider_id_is_the_lifecycle_providers_or_the_node_waits() {
         (Some("vm://1"), Some("host-a"))
     );
 
-    world.provider("vm", &[Role::Lifecycle], Reply::Ready(Verdict::NotMine));
+    world.provider("vm", &[Role::Lifecycle], Cached::Ready(Lookup::NotMine));
     world.step();
     assert_eq!(world.reasons, ["ForeignProviderID"]);
 }

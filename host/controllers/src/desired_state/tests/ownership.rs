@@ -5,10 +5,10 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-pub(super) fn tainting(keep: bool) -> impl Fn(&Node) -> Reply<Arc<Outcome>> {
+pub(super) fn tainting(keep: bool) -> impl Fn(&Node) -> Cached<Arc<Outcome>> {
     let taints = [(Taint::new("gpu", "", Effect::NoSchedule), keep)].into();
     let outcome = Arc::new(Outcome { taints, ..Outcome::default() });
-    move |_| Reply::Ready(outcome.clone())
+    move |_| Cached::Ready(outcome.clone())
 }
 
 pub(super) fn may_taint() -> Grant {
@@ -37,7 +37,7 @@ fn a_failed_plugins_keys_stay_and_a_deleted_ones_go_after_the_grace_period() {
     world.policy("b", labels("shared=b own=b"));
     world.expect("shared=b own=b");
     assert_eq!(world.reasons, ["KeyConflict"]);
-    for reply in [failed(), Reply::Late, Reply::Pending] {
+    for reply in [failed(), Cached::Late, Cached::Pending] {
         world.policy("b", reply);
         world.expect("shared=b own=b");
     }

@@ -18,11 +18,11 @@ struct Write {
 struct World {
     random: Rng,
     version: u64,
-    stored: BTreeMap<String, Sighting>,
+    stored: BTreeMap<String, ObservedNode>,
     /// Watch events that the leader has not yet seen.
-    events: VecDeque<(String, Option<Sighting>)>,
+    events: VecDeque<(String, Option<ObservedNode>)>,
     in_flight: Vec<Write>,
-    seen: BTreeMap<String, Sighting>,
+    seen: BTreeMap<String, ObservedNode>,
     allocator: Allocator,
     pools: [Pool; 2],
     services: [IpNet; 2],
@@ -51,7 +51,8 @@ impl World {
 
     fn store(&mut self, name: &str, ranges: Vec<IpNet>) {
         self.version += 1;
-        let node = Sighting { version: self.version.to_string(), ranges, addresses: Vec::new() };
+        let node =
+            ObservedNode { version: self.version.to_string(), ranges, addresses: Vec::new() };
         self.stored.insert(name.to_owned(), node.clone());
         self.events.push_back((name.to_owned(), Some(node)));
     }
@@ -157,7 +158,7 @@ impl World {
             let mut given = Vec::new();
             for number in 0..=free.len() {
                 let name = format!("{}-{number}", pool.prefix);
-                self.allocator.observe(&name, Sighting::default());
+                self.allocator.observe(&name, ObservedNode::default());
                 match self.allocator.reserve(&name, "", &[vec![pool]], &self.services) {
                     Ok(assignments) => given.push(assignments[0].range),
                     Err(_) => self.refused += 1,

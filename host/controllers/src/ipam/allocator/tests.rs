@@ -10,14 +10,14 @@ fn pool(prefix: &str, mask: u8) -> Pool {
     Pool { prefix: net(prefix), mask, exact: false }
 }
 
-fn sighting(version: &str, ranges: &[&str]) -> Sighting {
+fn observed(version: &str, ranges: &[&str]) -> ObservedNode {
     let ranges = ranges.iter().map(|range| net(range)).collect();
-    Sighting { version: version.into(), ranges, addresses: Vec::new() }
+    ObservedNode { version: version.into(), ranges, addresses: Vec::new() }
 }
 
 /// Registers a Node at version 1 and gives its ranges, or the refusal.
 fn join(allocator: &mut Allocator, name: &str, pools: &[Pool], services: &[IpNet]) -> String {
-    allocator.observe(name, sighting("1", &[]));
+    allocator.observe(name, observed("1", &[]));
     let wanted: Vec<_> = pools.iter().map(|pool| vec![*pool]).collect();
     match allocator.reserve(name, "1", &wanted, services) {
         Ok(all) => all.iter().map(|one| one.range.to_string()).collect::<Vec<_>>().join(" "),
@@ -33,8 +33,8 @@ fn a_range_whose_write_may_still_land_stays_with_its_node() {
     assert_eq!(join(&mut allocator, "w1", &pools, &[]), "10.0.0.0/24");
     assert!(join(&mut allocator, "w3", &pools, &[]).contains("no free /24"));
 
-    assert!(!allocator.observe("w2", sighting("2", &["10.0.1.0/24"])));
-    assert!(allocator.observe("w1", sighting("2", &[])));
+    assert!(!allocator.observe("w2", observed("2", &["10.0.1.0/24"])));
+    assert!(allocator.observe("w1", observed("2", &[])));
     assert_eq!(allocator.reserve("w1", "1", &[pools.into()], &[]), Err(Refusal::Stale));
     assert_eq!(join(&mut allocator, "w3", &pools, &[]), "10.0.0.0/24");
 }
@@ -56,7 +56,7 @@ fn freed_ranges_are_reused_last_and_the_oldest_first() {
 #[test]
 fn a_new_leader_leaves_gaps_for_last() {
     let (mut allocator, pools) = (Allocator::default(), [pool("10.0.0.0/22", 24)]);
-    allocator.observe("old", sighting("1", &["10.0.2.0/24"]));
+    allocator.observe("old", observed("1", &["10.0.2.0/24"]));
     assert_eq!(
         ["a", "b"].map(|name| join(&mut allocator, name, &pools, &[])),
         ["10.0.3.0/24", "10.0.0.0/24"]
@@ -66,7 +66,7 @@ fn a_new_leader_leaves_gaps_for_last() {
 #[test]
 fn huge_pools_and_obstacles_cost_no_more_than_small_ones() {
     let mut allocator = Allocator::default();
-    allocator.observe("old", sighting("1", &["fd00:8000::/18"]));
+    allocator.observe("old", observed("1", &["fd00:8000::/18"]));
     let ranges = join(&mut allocator, "a", &[pool("fd00::/8", 120)], &[net("fd00:c000::/18")]);
     assert_eq!(ranges, "fd01::/120");
     let last = [pool("255.255.255.0/24", 24), pool("ffff::/16", 16)];
@@ -87,7 +87,7 @@ fn one_full_family_reserves_nothing_of_the_other() {
 fn no_cut_range_contains_a_known_address() {
     let (mut allocator, pools) = (Allocator::default(), [pool("2001:db8::/64", 80)]);
     let addresses = vec!["2001:db8::1".parse().unwrap()];
-    allocator.observe("a", Sighting { addresses, ..sighting("1", &[]) });
+    allocator.observe("a", ObservedNode { addresses, ..observed("1", &[]) });
     allocator.describe("a", vec!["2001:db8:0:0:1::9".parse().unwrap()]);
     assert_eq!(join(&mut allocator, "b", &pools, &[]), "2001:db8:0:0:2::/80");
 
@@ -99,7 +99,7 @@ fn no_cut_range_contains_a_known_address() {
 fn an_exact_range_waits_for_the_node_that_holds_it() {
     let mut allocator = Allocator::default();
     let exact = [Pool { exact: true, ..pool("10.0.0.0/24", 24) }];
-    allocator.observe("old", sighting("1", &["10.0.0.128/25"]));
+    allocator.observe("old", observed("1", &["10.0.0.128/25"]));
     assert!(join(&mut allocator, "new", &exact, &[]).contains("that of Node old"));
     allocator.forget("old");
     assert!(join(&mut allocator, "new", &exact, &[net("10.0.0.0/8")]).contains("--service"));

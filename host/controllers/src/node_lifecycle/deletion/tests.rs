@@ -8,7 +8,7 @@ use super::*;
 
 /// One letter per verdict: `r`unning, `s`topped, `e`victed, an`o`ther instance, `a`ssumed, `g`one,
 /// absent from a `c`omplete or `p`artial search, `n`ot mine, `f`ailed, `i`nferred to be evicted.
-fn verdict(letter: char) -> Result<Verdict, Failure> {
+fn verdict(letter: char) -> Result<Lookup, Failure> {
     let found = |running, id: Option<&str>, evicted: Option<&str>| {
         let machine = Machine {
             running,
@@ -16,10 +16,10 @@ fn verdict(letter: char) -> Result<Verdict, Failure> {
             evicted: evicted.map(Text::from),
             ..Machine::default()
         };
-        Ok(Verdict::Found(Arc::new(machine)))
+        Ok(Lookup::Found(Arc::new(machine)))
     };
     let absent =
-        |complete| Ok(Verdict::Absent(Box::new(Absence { detail: "looked".into(), complete })));
+        |complete| Ok(Lookup::Absent(Box::new(Absence { detail: "looked".into(), complete })));
     match letter {
         'r' => found(Some(true), Some("1"), None),
         's' => found(Some(false), Some("1"), None),
@@ -27,16 +27,16 @@ fn verdict(letter: char) -> Result<Verdict, Failure> {
         'o' => found(Some(true), Some("2"), None),
         'a' => found(None, None, None),
         'i' => found(None, None, Some("not Ready")),
-        'g' => Ok(Verdict::Gone("404".into())),
+        'g' => Ok(Lookup::Gone("404".into())),
         'c' => absent(true),
         'p' => absent(false),
-        'n' => Ok(Verdict::NotMine),
+        'n' => Ok(Lookup::NotMine),
         _ => Err(Failure::retryable("down")),
     }
 }
 
-fn finding(node: &Node, letters: &str) -> Finding {
-    Finding::of(
+fn status(node: &Node, letters: &str) -> MachineStatus {
+    MachineStatus::of(
         node,
         letters.chars().map(|letter| ("cloud".into(), verdict(letter))).collect(),
         false,
@@ -87,11 +87,11 @@ fn only_proof_or_an_option_condemns_a_node() {
         (Node { ready: true, ..new() }, "c", None, None),
     ] {
         let cause =
-            |config| doom(&node, &finding(&node, letters), config).ok().map(|doom| doom.cause);
+            |config| cause(&node, &status(&node, letters), config).ok().map(|cause| cause.kind);
         assert_eq!((cause(&off), cause(&on)), (by_default, with_options), "{letters} on {node:?}");
     }
-    let described = Finding::of(&new(), vec![("cloud".into(), verdict('c'))], true);
-    assert!(doom(&new(), &described, &on).is_err());
+    let described = MachineStatus::of(&new(), vec![("cloud".into(), verdict('c'))], true);
+    assert!(cause(&new(), &described, &on).is_err());
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_silent_node_that_every_provider_disowns_is_reported() {
         (open(false), "", false),
         (new(), "n", false),
     ] {
-        let action = doom(&node, &finding(&node, letters), &LifecycleConfig::default());
+        let action = cause(&node, &status(&node, letters), &LifecycleConfig::default());
         let reported = matches!(action, Err(Action::Keep { why, .. }) if why.contains("cloud://1"));
         assert_eq!(reported, expected, "{letters} on {node:?}");
     }
@@ -123,7 +123,7 @@ fn a_node_of_ours_that_nobody_can_judge_says_so_after_its_grace_period() {
     ] {
         let now = start + Duration::from_secs(seconds);
         let action =
-            Case::new(&node, start).weigh(&node, &finding(&node, letters), false, &config, now);
+            Suspicion::new(&node, start).weigh(&node, &status(&node, letters), false, &config, now);
         assert_eq!(action != Action::Nothing, expected, "{letters} after {seconds}s on {node:?}");
     }
 }
@@ -133,11 +133,11 @@ fn a_throttled_confirmation_neither_counts_nor_voids_the_first_report() {
     let (config, start, node) = (LifecycleConfig::default(), Instant::now(), open(false));
     let failure = Failure { kind: FailureKind::Throttled, ..Failure::retryable("slow down") };
     let (gone, throttled) =
-        (finding(&node, "g"), Finding::Unknown { judge: "cloud".into(), failure });
-    let mut case = Case::new(&node, start);
-    let deletes = [(0, &gone), (60, &throttled), (120, &gone)].map(|(seconds, finding)| {
+        (status(&node, "g"), MachineStatus::Unknown { provider: "cloud".into(), failure });
+    let mut suspicion = Suspicion::new(&node, start);
+    let deletes = [(0, &gone), (60, &throttled), (120, &gone)].map(|(seconds, status)| {
         let now = start + Duration::from_secs(seconds);
-        matches!(case.weigh(&node, finding, true, &config, now), Action::Delete(_))
+        matches!(suspicion.weigh(&node, status, true, &config, now), Action::Delete(_))
     });
     assert_eq!(deletes, [false, false, true]);
 }
@@ -156,7 +156,7 @@ fn the_shutdown_taint_follows_a_known_power_state() {
         (tainted.clone(), "a", None),
         (tainted, "f", None),
     ] {
-        assert_eq!(shutdown_taint(&node, &finding(&node, letters)), expected, "{letters}");
+        assert_eq!(shutdown_taint(&node, &status(&node, letters)), expected, "{letters}");
     }
 }
 
@@ -169,7 +169,7 @@ proptest! {
     ) {
         let (config, start) = (LifecycleConfig::default(), Instant::now());
         let mut node = open(false);
-        let mut case = Case::new(&node, start);
+        let mut suspicion = Suspicion::new(&node, start);
         let (mut clock, mut down_since, mut gone_since) = (0, 0, None);
         for (letter, fresh, seconds, flips) in steps {
             clock += seconds;
@@ -177,11 +177,11 @@ proptest! {
             if flips {
                 node.ready = !node.ready;
                 (down_since, gone_since) = (clock, None);
-                case.restart(&node, now);
+                suspicion.restart(&node, now);
             }
             let gone = letter == "g" && !node.ready;
             let expected = gone && fresh && clock >= down_since + 60 && gone_since.is_some_and(|since| clock >= since + 10);
-            let action = case.weigh(&node, &finding(&node, &letter), fresh, &config, now);
+            let action = suspicion.weigh(&node, &status(&node, &letter), fresh, &config, now);
             prop_assert_eq!(matches!(action, Action::Delete(_)), expected);
             gone_since = gone_since.or(Some(clock)).filter(|_| gone);
         }

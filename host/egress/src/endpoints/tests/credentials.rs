@@ -51,8 +51,8 @@ async fn fixed_credentials_are_sent_in_their_format() {
 #[tokio::test]
 async fn a_file_that_is_missing_and_then_wrong_heals_without_a_restart() {
     let (server, home) = (guarded("Bearer right").await, tempfile::tempdir().unwrap());
-    let wish = with_credential(&[&server.url], "bearer", &[("token", "env:T|file:~/token")]);
-    let api = open(&connector(&[("HOME", home.path().to_str().unwrap())]), wish);
+    let wanted = with_credential(&[&server.url], "bearer", &[("token", "env:T|file:~/token")]);
+    let api = open(&connector(&[("HOME", home.path().to_str().unwrap())]), wanted);
     assert_fails(get(&api, "").await, FailureKind::Unauthorized, "provide env:T or file:~/token");
     assert!(get(&api, "").await.unwrap_err().lacks_credential());
 
@@ -102,9 +102,9 @@ async fn a_secret_is_read_again_after_a_401_and_outlasts_the_api_server() {
         secrets: [("env:T".into(), "hcloud/key".into())].into(),
         ..Grant::default()
     };
-    let wish = with_credential(&[&server.url], "bearer", &[("token", "env:T")]);
+    let wanted = with_credential(&[&server.url], "bearer", &[("token", "env:T")]);
     let api =
-        in_cluster(connector(&[("T", "unused")]), client).open("cloud", &[wish], &grant).unwrap();
+        in_cluster(connector(&[("T", "unused")]), client).open("cloud", &[wanted], &grant).unwrap();
 
     assert_eq!(get(&api, "").await.unwrap().status, 200);
     skip(11).await;
@@ -117,9 +117,9 @@ async fn a_secret_is_read_again_after_a_401_and_outlasts_the_api_server() {
 #[tokio::test]
 async fn many_requests_share_one_token_which_is_renewed_before_it_ends() {
     let (metadata, server) = (issuer().await, ok_server().await);
-    let wish =
+    let wanted =
         with_credential(&[&server.url], "google", &[("key", "env-file:KEY|metadata:google")]);
-    let api = open(&on_gce(&metadata), wish);
+    let api = open(&on_gce(&metadata), wanted);
     futures::future::try_join_all((0..20).map(|_| get(&api, ""))).await.unwrap();
     let [asked] = &metadata.seen()[..] else { panic!("{:?}", metadata.seen()) };
     assert_eq!(asked.uri(), "/computeMetadata/v1/instance/service-accounts/default/token");
@@ -157,8 +157,8 @@ async fn a_token_is_used_to_its_end_while_the_issuer_is_down() {
 async fn an_issuer_is_left_alone_for_as_long_as_it_asks() {
     let metadata = Server::start(|_| reply(502, &[("retry-after", "120")], "")).await;
     let server = ok_server().await;
-    let wish = with_credential(&[&server.url], "google", &[("key", "metadata:google")]);
-    let api = open(&on_gce(&metadata), wish);
+    let wanted = with_credential(&[&server.url], "google", &[("key", "metadata:google")]);
+    let api = open(&on_gce(&metadata), wanted);
     for (seconds, requests) in [(0, 1), (60, 1), (61, 2)] {
         skip(seconds).await;
         assert_fails(get(&api, "").await, FailureKind::Retryable, "502");
@@ -168,13 +168,13 @@ async fn an_issuer_is_left_alone_for_as_long_as_it_asks() {
 
 #[tokio::test]
 async fn a_revoked_token_is_replaced_at_once_but_not_over_and_over() {
-    let wish =
+    let wanted =
         |server: &Server| with_credential(&[&server.url], "google", &[("key", "metadata:google")]);
     let (metadata, server) = (issuer().await, guarded("Bearer token-2").await);
-    assert_eq!(get(&open(&on_gce(&metadata), wish(&server)), "").await.unwrap().status, 200);
+    assert_eq!(get(&open(&on_gce(&metadata), wanted(&server)), "").await.unwrap().status, 200);
 
     let (metadata, server) = (issuer().await, guarded("never").await);
-    let api = open(&on_gce(&metadata), wish(&server));
+    let api = open(&on_gce(&metadata), wanted(&server));
     let replies = futures::future::try_join_all((0..10).map(|_| get(&api, ""))).await.unwrap();
     assert!(replies.iter().all(|reply| reply.status == 401));
     assert!(metadata.seen().len() < 5, "{}", metadata.seen().len());
@@ -186,9 +186,9 @@ async fn a_token_url_trades_the_machines_token_for_another() {
     let traded = r#"{"accessToken": "traded", "expireTime": "2100-01-01T00:00:00Z"}"#;
     let broker = Server::start(move |_| reply(200, &[], traded)).await;
     let secrets = [("key", "metadata:google"), ("token-body", "value:{\"a\":1}")];
-    let mut wish = with_credential(&[&server.url], "google", &secrets);
-    wish.credential.as_mut().unwrap().options = pairs(&[("token-url", &broker.url)]);
-    get(&open(&on_gce(&metadata), wish), "").await.unwrap();
+    let mut wanted = with_credential(&[&server.url], "google", &secrets);
+    wanted.credential.as_mut().unwrap().options = pairs(&[("token-url", &broker.url)]);
+    get(&open(&on_gce(&metadata), wanted), "").await.unwrap();
     assert_eq!(last_authorization(&broker), "Bearer token-1");
     assert_eq!(broker.seen()[0].body(), "{\"a\":1}");
     assert_eq!(last_authorization(&server), "Bearer traded");
@@ -201,8 +201,8 @@ async fn only_the_operators_key_file_may_name_an_ungranted_issuer() {
         .to_string();
     let grant = Grant { urls: vec![server.url.clone()], ..Grant::unrestricted() };
     let api = |source: &str| {
-        let wish = with_credential(&[&server.url], "google", &[("key", source)]);
-        connector(&[("KEY", &key)]).open("cloud", &[wish], &grant).unwrap()
+        let wanted = with_credential(&[&server.url], "google", &[("key", source)]);
+        connector(&[("KEY", &key)]).open("cloud", &[wanted], &grant).unwrap()
     };
     assert_fails(
         get(&api(&format!("value:{key}")), "").await,

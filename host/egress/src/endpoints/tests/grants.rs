@@ -13,13 +13,13 @@ fn refusal(endpoint: Endpoint, grant: &Grant) -> Option<String> {
 
 #[test]
 fn a_denial_names_the_entry_that_would_allow_it() {
-    let wish = || with_credential(&["https://a.test/v1"], "bearer", &[("token", "env:A|env:B")]);
+    let wanted = || with_credential(&["https://a.test/v1"], "bearer", &[("token", "env:A|env:B")]);
     for (grant, fix) in [
         (grant(&[], &[]), r#"add "https://a.test/v1" to grants.cloud.urls"#),
         (grant(&["https://a.test"], &["env:C"]), r#"add "env:A" to grants.cloud.credentials"#),
         (grant(&["a.test"], &[]), "grants.cloud.urls in the host config"),
     ] {
-        let message = refusal(wish(), &grant).unwrap();
+        let message = refusal(wanted(), &grant).unwrap();
         assert!(message.contains(fix), "{message}");
     }
 }
@@ -27,9 +27,9 @@ fn a_denial_names_the_entry_that_would_allow_it() {
 #[tokio::test]
 async fn a_source_outside_the_grant_is_never_read() {
     let server = ok_server().await;
-    let wish = with_credential(&[&server.url], "bearer", &[("token", "env:A|env:B")]);
+    let wanted = with_credential(&[&server.url], "bearer", &[("token", "env:A|env:B")]);
     let connector = connector(&[("A", "first"), ("B", "second")]);
-    let api = connector.open("cloud", &[wish], &grant(&[&server.url], &["env:B"])).unwrap();
+    let api = connector.open("cloud", &[wanted], &grant(&[&server.url], &["env:B"])).unwrap();
     get(&api, "").await.unwrap();
     assert_eq!(header(&server.seen()[0], "authorization"), "Bearer second");
 }
@@ -44,9 +44,9 @@ fn only_the_operator_can_send_a_granted_credential_to_an_unproven_server() {
         ("env:A", ("insecure", "true"), &["env:A", "tls:insecure"], true),
         ("value:x", ("insecure", "true"), &[], true),
     ] {
-        let wish = with_credential(&["https://a.test"], "bearer", &[("token", source)]);
-        let wish = Endpoint { options: pairs(&[option]), ..wish };
-        let opened = connector(&[]).open("cloud", &[wish], &grant(&["*"], granted));
+        let wanted = with_credential(&["https://a.test"], "bearer", &[("token", source)]);
+        let wanted = Endpoint { options: pairs(&[option]), ..wanted };
+        let opened = connector(&[]).open("cloud", &[wanted], &grant(&["*"], granted));
         assert_eq!(opened.is_ok(), allowed, "{source} {option:?} {granted:?}");
         assert!(!matches!(opened, Err(LoadError::Invalid(_))));
     }
@@ -54,9 +54,9 @@ fn only_the_operator_can_send_a_granted_credential_to_an_unproven_server() {
 
 #[test]
 fn a_token_url_needs_a_grant_too() {
-    let mut wish = with_credential(&["https://a.test"], "google", &[("key", "metadata:google")]);
-    wish.credential.as_mut().unwrap().options = pairs(&[("token-url", "https://b.test/token")]);
-    let message = refusal(wish, &grant(&["https://a.test"], &["metadata:google"])).unwrap();
+    let mut wanted = with_credential(&["https://a.test"], "google", &[("key", "metadata:google")]);
+    wanted.credential.as_mut().unwrap().options = pairs(&[("token-url", "https://b.test/token")]);
+    let message = refusal(wanted, &grant(&["https://a.test"], &["metadata:google"])).unwrap();
     assert!(message.contains("https://b.test/token is not granted"), "{message}");
 }
 
@@ -64,8 +64,8 @@ fn a_token_url_needs_a_grant_too() {
 fn a_granted_file_cannot_be_posted_as_a_token_body() {
     for body in ["env-file:TALOSCONFIG", "env:UNSET|file:/key.json", "file:/key.json|value:x"] {
         let secrets = [("key", "value:{}"), ("token-body", body)];
-        let wish = with_credential(&["https://a.test"], "google", &secrets);
-        let message = refusal(wish, &Grant::unrestricted()).unwrap();
+        let wanted = with_credential(&["https://a.test"], "google", &secrets);
+        let message = refusal(wanted, &Grant::unrestricted()).unwrap();
         assert!(message.contains("token-body can come only from value:"), "{message}");
     }
 }
@@ -73,7 +73,7 @@ fn a_granted_file_cannot_be_posted_as_a_token_body() {
 #[test]
 fn a_malformed_endpoint_is_named_and_no_secret_is_repeated() {
     let url = &["https://a.test"];
-    for (wish, problem) in [
+    for (wanted, problem) in [
         (endpoint(&[]), "no URL"),
         (with_credential(url, "oauth", &[]), "none of bearer, basic"),
         (with_credential(url, "basic", &[("username", "value:hunter2")]), "username and password"),
@@ -81,7 +81,7 @@ fn a_malformed_endpoint_is_named_and_no_secret_is_repeated() {
         (with_credential(&["http://a.test"], "talos", &[("config", "env:A")]), "https:// only"),
         (Endpoint { options: pairs(&[("service", "talos")]), ..endpoint(url) }, "NAMESPACE/NAME"),
     ] {
-        let message = refusal(wish, &Grant::unrestricted()).unwrap();
+        let message = refusal(wanted, &Grant::unrestricted()).unwrap();
         assert!(
             message.starts_with("endpoint \"api\": ") && message.contains(problem),
             "{message}"

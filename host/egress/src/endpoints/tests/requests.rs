@@ -22,14 +22,15 @@ async fn a_reply_keeps_its_reason_but_loses_cookies_and_echoed_secrets() {
     let server = Server::start(|request| {
         let echo = header(request, "authorization");
         let mut answer = reply(500, &[("set-cookie", "a=b"), ("x-echo", echo)], echo.to_owned());
-        if let Answer::Reply(response) = &mut answer {
+        if let Behavior::Reply(response) = &mut answer {
             response.extensions_mut().insert(hyper::ext::ReasonPhrase::from_static(b"no such VM"));
         }
         answer
     })
     .await;
-    let wish = with_credential(&[&format!("{}/v1/", server.url)], "bearer", &[("token", "env:T")]);
-    let api = open(&connector(&[("T", TOKEN)]), wish);
+    let wanted =
+        with_credential(&[&format!("{}/v1/", server.url)], "bearer", &[("token", "env:T")]);
+    let api = open(&connector(&[("T", TOKEN)]), wanted);
     let asked = HttpRequest { query: pairs(&[("name", "a b")]), ..request("get", "/servers") };
     let response = api.http(asked, &Access::Read).await.unwrap();
 
@@ -79,7 +80,7 @@ async fn replies_are_capped_while_they_stream_and_after_unpacking() {
         Err(_) => {
             let frame = || Ok(hyper::body::Frame::data(vec![0; 1000].into()));
             let endless = StreamBody::new(futures::stream::repeat_with(frame));
-            Answer::Reply(http::Response::new(endless.boxed_unsync()))
+            Behavior::Reply(http::Response::new(endless.boxed_unsync()))
         }
     })
     .await;
@@ -99,9 +100,9 @@ async fn replies_are_capped_while_they_stream_and_after_unpacking() {
 #[tokio::test]
 async fn a_change_fails_over_only_if_it_was_certainly_not_sent() {
     let (_socket, refusing) = closed_port();
-    let (breaking, working) = (Server::start(|_| Answer::HangUp).await, ok_server().await);
-    let keeper = FenceKeeper::forever();
-    let write = Access::Write(keeper.fence());
+    let (breaking, working) = (Server::start(|_| Behavior::HangUp).await, ok_server().await);
+    let refresher = FenceKeeper::forever();
+    let write = Access::Write(refresher.fence());
     let fresh = || open(&connector(&[]), endpoint(&[&refusing, &breaking.url, &working.url]));
 
     let api = fresh();
@@ -120,7 +121,7 @@ async fn a_change_fails_over_only_if_it_was_certainly_not_sent() {
 
 #[tokio::test]
 async fn a_server_that_stalls_is_passed_over_next_time() {
-    let (silent, working) = (Server::start(|_| Answer::Hang).await, ok_server().await);
+    let (silent, working) = (Server::start(|_| Behavior::Hang).await, ok_server().await);
     let api = open(&connector(&[]), endpoint(&[&silent.url, &working.url]));
     let hurried = HttpRequest { timeout_ms: Some(50), ..request("GET", "") };
     assert_fails(api.http(hurried, &Access::Read).await, FailureKind::Retryable, "within 50ms");
@@ -132,7 +133,7 @@ async fn changes_need_an_open_fence_and_end_with_it() {
     let (arrived, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
     let server = Server::start(move |_| {
         arrived.send(()).unwrap();
-        Answer::Hang
+        Behavior::Hang
     })
     .await;
     let api = open(&connector(&[]), endpoint(&[&server.url]));
@@ -149,11 +150,11 @@ async fn changes_need_an_open_fence_and_end_with_it() {
     assert_fails(api.http(post(), &closed).await, FailureKind::Retryable, "does not lead");
     assert!(server.seen().is_empty());
 
-    let keeper = FenceKeeper::forever();
-    let write = Access::Write(keeper.fence());
+    let refresher = FenceKeeper::forever();
+    let write = Access::Write(refresher.fence());
     let lose_the_lease = async move {
         arrivals.recv().await;
-        drop(keeper);
+        drop(refresher);
     };
     let (outcome, ()) = tokio::join!(api.http(post(), &write), lose_the_lease);
     assert_fails(outcome, FailureKind::Retryable, "does not lead");
@@ -203,7 +204,7 @@ async fn replies_that_are_still_arriving_are_bounded_together() {
         }
         let start = futures::stream::iter([Ok(hyper::body::Frame::data(vec![0; 3000].into()))]);
         let stalled = futures::StreamExt::chain(start, futures::stream::pending());
-        Answer::Reply(http::Response::new(StreamBody::new(stalled).boxed_unsync()))
+        Behavior::Reply(http::Response::new(StreamBody::new(stalled).boxed_unsync()))
     })
     .await;
     let mut grant = Grant::unrestricted();
@@ -222,8 +223,8 @@ async fn a_private_certificate_needs_its_ca_or_insecure() {
     let server = Server::with_tls(|_| reply(200, &[], "")).await;
     let impostor = Server::with_tls(|_| reply(200, &[], "")).await;
     let api = |url: &str, options: &[(&str, &str)]| {
-        let wish = Endpoint { options: pairs(options), ..endpoint(&[url]) };
-        open(&connector(&[("CA", &server.certificate)]), wish)
+        let wanted = Endpoint { options: pairs(options), ..endpoint(&[url]) };
+        open(&connector(&[("CA", &server.certificate)]), wanted)
     };
     for refusing in [api(&server.url, &[]), api(&impostor.url, &[("ca", "env:CA")])] {
         assert_fails(get(&refusing, "").await, FailureKind::Retryable, "invalid peer certificate");

@@ -17,12 +17,12 @@ async fn cluster(listeners: usize) -> Talos {
     talos
 }
 
-fn wish(source: &str) -> Endpoint {
+fn wanted(source: &str) -> Endpoint {
     with_credential(&[], "talos", &[("config", source)])
 }
 
 fn with_config(config: &str) -> Arc<dyn Transport> {
-    open(&connector(&[("CONFIG", config)]), wish("env:CONFIG"))
+    open(&connector(&[("CONFIG", config)]), wanted("env:CONFIG"))
 }
 
 async fn list_addresses(api: &Arc<dyn Transport>) -> Result<GrpcResponse, Failure> {
@@ -71,7 +71,7 @@ async fn a_connection_that_goes_silent_is_given_up_within_a_minute() {
     let mut grant = Grant::unrestricted();
     grant.limits.deadline = Duration::from_secs(3600);
     let api =
-        connector(&[("CONFIG", &config)]).open("cloud", &[wish("env:CONFIG")], &grant).unwrap();
+        connector(&[("CONFIG", &config)]).open("cloud", &[wanted("env:CONFIG")], &grant).unwrap();
     list_addresses(&api).await.unwrap();
 
     talos.set_listener(0, ListenerState::Silent);
@@ -92,7 +92,7 @@ async fn a_rotated_file_is_used_before_the_old_certificate_ends() {
     let (talos, directory) = (cluster(1).await, tempfile::tempdir().unwrap());
     let path = directory.path().join("config");
     let connector = connector(&[("TALOSCONFIG", path.to_str().unwrap())]);
-    let api = open(&connector, wish("env-file:TALOSCONFIG"));
+    let api = open(&connector, wanted("env-file:TALOSCONFIG"));
     for certificate in [1, 2] {
         talos.write_talosconfig(&path).unwrap();
         skip(2).await;
@@ -109,7 +109,8 @@ async fn a_rotated_file_is_used_before_the_old_certificate_ends() {
 async fn the_files_endpoints_need_a_grant() {
     let talos = cluster(1).await;
     let config = talos.talosconfig(&Account::default()).unwrap();
-    let api = connector(&[]).open("cloud", &[wish(&format!("value:{config}"))], &Grant::default());
+    let api =
+        connector(&[]).open("cloud", &[wanted(&format!("value:{config}"))], &Grant::default());
     assert_fails(
         list_addresses(&api.unwrap()).await,
         FailureKind::Unauthorized,
@@ -137,8 +138,9 @@ async fn talos_default_is_found_in_its_endpoint_slices() {
     });
     let account = Account { endpoints: Some(vec!["talos.default".into()]), ..Account::default() };
     let connector = connector(&[("CONFIG", &talos.talosconfig(&account).unwrap())]);
-    let wish = Endpoint { options: pairs(&[("service", "default/talos")]), ..wish("env:CONFIG") };
-    let api = open(&in_cluster(connector, client), wish);
+    let wanted =
+        Endpoint { options: pairs(&[("service", "default/talos")]), ..wanted("env:CONFIG") };
+    let api = open(&in_cluster(connector, client), wanted);
     for seconds in [0, 31] {
         skip(seconds).await;
         assert_eq!(list_addresses(&api).await.unwrap().code, 0);

@@ -14,18 +14,18 @@ use super::resolve::{Checkpoint, Claim};
 
 /// Lives for one term of leadership. The node controller fills it.
 #[derive(Clone)]
-pub struct Knowledge {
+pub struct NodeStates {
     shared: Arc<Shared>,
 }
 
 struct Shared {
-    nodes: Mutex<BTreeMap<Text, Box<Known>>>,
+    nodes: Mutex<BTreeMap<Text, Box<NodeState>>>,
     subscribers: Mutex<Vec<mpsc::UnboundedSender<Text>>>,
     wakeups: mpsc::UnboundedSender<Text>,
 }
 
 #[derive(Default)]
-pub(crate) struct Known {
+pub(crate) struct NodeState {
     pub uid: Text,
     pub answers: Answers,
     /// Dropped whenever the Node, the plugins or an earlier answer change.
@@ -44,7 +44,7 @@ pub(crate) struct Known {
     pub last_write: u64,
 }
 
-impl Knowledge {
+impl NodeStates {
     /// The receiver is for the node controller.
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Text>) {
         let (wakeups, receiver) = mpsc::unbounded_channel();
@@ -52,7 +52,7 @@ impl Knowledge {
         (Self { shared: Arc::new(shared) }, receiver)
     }
 
-    fn read<T>(&self, node: &Node, read: impl FnOnce(&mut Known) -> T) -> Option<T> {
+    fn read<T>(&self, node: &Node, read: impl FnOnce(&mut NodeState) -> T) -> Option<T> {
         self.lock()
             .get_mut(&node.name)
             .filter(|known| known.uid == node.uid)
@@ -85,12 +85,12 @@ impl Knowledge {
     }
 
     /// Has the node controller look at a Node again.
-    pub fn wake(&self, name: &Text) {
+    pub(crate) fn wake(&self, name: &Text) {
         let _ = self.shared.wakeups.send(name.clone());
     }
 
     /// Has the providers asked about a Node again. The caller limits how often.
-    pub fn ask_again(&self, node: &Node) {
+    pub(crate) fn ask_again(&self, node: &Node) {
         self.read(node, |known| {
             known.answers.expire_lookups(Instant::now());
             known.checkpoint = None;
@@ -115,7 +115,7 @@ impl Knowledge {
         self.read(node, |known| known.answers.settled_copy()).unwrap_or_default()
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, BTreeMap<Text, Box<Known>>> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, BTreeMap<Text, Box<NodeState>>> {
         self.shared.nodes.lock()
     }
 
