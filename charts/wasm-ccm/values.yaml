@@ -121,9 +121,10 @@ dnsConfig: {}
 hostAliases: []
 priorityClassName: system-cluster-critical
 
+# For this label, "" stands for any value. `nodeSelector: null` lets the pods run anywhere.
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""
-# Added to those for control-plane, uninitialized, not-ready and network-unavailable nodes, for
+# Added to those for control-plane, etcd, uninitialized, not-ready and network-unavailable nodes, for
 # CriticalAddonsOnly, and for nodes where Cilium is not ready: it may be waiting for a pod range.
 tolerations: []
 affinity: {}

@@ -436,10 +436,9 @@ spec:
       hostNetwork: true
       dnsPolicy: Default
       enableServiceLinks: false
-      nodeSelector:
-        node-role.kubernetes.io/control-plane: ""
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: node-role.kubernetes.io/etcd, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
@@ -451,6 +450,13 @@ spec:
         runAsGroup: 10258
         runAsNonRoot: true
         runAsUser: 10258
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
       priorityClassName: system-cluster-critical
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -465,6 +471,9 @@ spec:
         - name: wasm-ccm
           image: "localhost/wasm-ccm:0.1.0"
           imagePullPolicy: IfNotPresent
+          env:
+            - {name: KUBECONFIG, value: "/etc/wasm-ccm/api/kubeconfig"}
+            - {name: WASM_CCM_NAMESPACE, value: "kube-system"}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

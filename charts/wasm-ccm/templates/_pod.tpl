@@ -60,19 +60,46 @@
 {{- end }}
 {{- end -}}
 
-{{/* Where and as whom a pod of the release runs. */}}
+{{/*
+`nodeSelector` and `affinity`, as JSON. An empty control-plane label selects that label with any value, since
+k3s and RKE2 set it to "true". Only an affinity can say that.
+*/}}
+{{- define "wasm-ccm.nodeChoice" -}}
+{{- $label := "node-role.kubernetes.io/control-plane" -}}
+{{- $selector := .Values.nodeSelector | default dict -}}
+{{- $affinity := .Values.affinity | default dict | deepCopy -}}
+{{- if and (hasKey $selector $label) (not (get $selector $label)) -}}
+  {{- $selector = omit $selector $label -}}
+  {{- $nodeAffinity := $affinity.nodeAffinity | default dict -}}
+  {{- /* A node has to match one term, and all of that term's expressions. */ -}}
+  {{- $terms := ($nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list dict) -}}
+  {{- range $terms -}}
+    {{- $_ := dict "key" $label "operator" "Exists" | append (.matchExpressions | default list) | set . "matchExpressions" -}}
+  {{- end -}}
+  {{- $_ := set $nodeAffinity "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) -}}
+  {{- $_ := set $affinity "nodeAffinity" $nodeAffinity -}}
+{{- end -}}
+{{- dict "nodeSelector" $selector "affinity" $affinity | toJson -}}
+{{- end -}}
+
+{{/* Where and as whom a pod of the release runs, but for its affinity. */}}
 {{- define "wasm-ccm.placement" -}}
 serviceAccountName: {{ include "wasm-ccm.serviceAccount" . }}
 hostNetwork: {{ .Values.hostNetwork }}
 dnsPolicy: {{ .Values.dnsPolicy | default "Default" }}
 enableServiceLinks: false
-{{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "hostAliases" "dnsConfig" }}
+{{- with (include "wasm-ccm.nodeChoice" . | fromJson).nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- range $key, $value := pick .Values "imagePullSecrets" "hostAliases" "dnsConfig" }}
 {{- if $value }}
 {{- dict $key $value | toYaml | nindent 0 }}
 {{- end }}
 {{- end }}
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node-role.kubernetes.io/etcd, operator: Exists}
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
   - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
   - {key: node.kubernetes.io/not-ready, operator: Exists}
@@ -89,10 +116,17 @@ securityContext:
 {{- define "wasm-ccm.container" -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-{{- with .Values.extraEnvs }}
+{{- /* So that a command in the pod finds the cluster and the plugins as the host does. */}}
+{{- $own := dict "WASM_CCM_NAMESPACE" (include "wasm-ccm.pluginNamespace" .) }}
+{{- if include "wasm-ccm.kubeconfig" . }}{{ $_ := set $own "KUBECONFIG" "/etc/wasm-ccm/api/kubeconfig" }}{{ end }}
+{{- range .Values.extraEnvs }}{{ $_ := unset $own .name }}{{ end }}
 env:
+  {{- range $name, $value := $own }}
+  - {name: {{ $name }}, value: {{ quote $value }}}
+  {{- end }}
+  {{- with .Values.extraEnvs }}
   {{- toYaml . | nindent 2 }}
-{{- end }}
+  {{- end }}
 securityContext:
   {{- toYaml .Values.securityContext | nindent 2 }}
 resources:
@@ -119,7 +153,11 @@ metadata:
     {{- merge (dict "checksum/kubeconfig" (include "wasm-ccm.kubeconfig" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 4 }}
 spec:
   {{- include "wasm-ccm.placement" . | nindent 2 }}
-  {{- range $key, $value := pick .Values "priorityClassName" "affinity" "initContainers" }}
+  {{- with (include "wasm-ccm.nodeChoice" . | fromJson).affinity }}
+  affinity:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- range $key, $value := pick .Values "priorityClassName" "initContainers" }}
   {{- if $value }}
   {{- dict $key $value | toYaml | nindent 2 }}
   {{- end }}

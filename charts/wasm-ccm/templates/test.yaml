@@ -3,7 +3,7 @@
 restartPolicy: Never
 {{ include "wasm-ccm.placement" . }}
 {{- /* Not the rest: an anti-affinity would keep it off every node that has a host. */}}
-{{- with (.Values.affinity).nodeAffinity }}
+{{- with (include "wasm-ccm.nodeChoice" . | fromJson).affinity.nodeAffinity }}
 affinity:
   {{- dict "nodeAffinity" . | toYaml | nindent 2 }}
 {{- end }}
