@@ -129,3 +129,14 @@ need_test_tools() {
     promtool docker-registry ip unshare setpriv node npm python3
   need_python
 }
+
+need_cluster_tools() {
+  export CNI_PATH=${CNI_PATH:-$cache/debian/usr/lib/cni}
+  locked unpack_debian_package containerd containerd
+  locked unpack_debian_package docker-registry docker-registry
+  locked unpack_debian_package "$CNI_PATH/bridge" containernetworking-plugins
+  [[ -x $CNI_PATH/bridge ]] || die "set CNI_PATH to the directory of the CNI plugins bridge, host-local and loopback"
+  need_release_tools cargo etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl helm \
+    containerd ctr runc buildah docker-registry ip findmnt nsenter setpriv setsid unshare
+  need_python
+}

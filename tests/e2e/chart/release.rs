@@ -35,45 +35,16 @@ impl Cluster {
     /// What `kubernetesTalosAPIAccess` sets up: the API, its EndpointSlice and the ServiceAccount resource.
     pub async fn start_talos(&self) -> Talos {
         add_loopback_address(&format!("{TALOS_ADDRESS}/32")).await;
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        self.create(json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": "serviceaccounts.talos.dev"},
-            "spec": {
-                "group": "talos.dev",
-                "scope": "Namespaced",
-                "names": {"kind": "ServiceAccount", "plural": "serviceaccounts"},
-                "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
-            },
-        }))
-        .await;
-        self.create(json!({
-            "apiVersion": "discovery.k8s.io/v1",
-            "kind": "EndpointSlice",
-            "metadata": {"name": "talos-ipv4", "labels": {"kubernetes.io/service-name": "talos"}},
-            "addressType": "IPv4",
-            "ports": [{"name": "apid", "port": 50000}],
-            "endpoints": [{"addresses": [TALOS_ADDRESS]}],
-        }))
-        .await;
-        let is_served = async || {
-            self.plane.kubectl().args(["get", "serviceaccounts.talos.dev"]).run().await.status
-        };
-        eventually("the Talos resource to be served", async || is_served().await.success()).await;
-        Talos::listen_on(&[format!("{TALOS_ADDRESS}:50000").parse().unwrap()]).await.unwrap()
+        let address = self.plane.allow_talos_api_access(TALOS_ADDRESS.parse().unwrap()).await;
+        Talos::listen_on(&[address]).await.unwrap()
     }
 
     /// Answers the release's Talos ServiceAccount with a Secret of the same name, as Talos does.
     pub async fn issue_talos_credentials(&self, talos: &Talos) {
-        let request = &self.get("serviceaccounts.talos.dev").await["items"][0];
-        let roles = serde_json::from_value(request["spec"]["roles"].clone()).unwrap();
-        let account =
-            Account { endpoints: Some(vec!["talos.default".into()]), roles, ..Account::default() };
-        let config = talos.talosconfig(&account).unwrap();
-        self.plane
-            .apply_secret(request["metadata"]["name"].as_str().unwrap(), &[("config", &config)])
-            .await;
+        let talosconfig = |endpoints, roles| {
+            talos.talosconfig(&Account { endpoints, roles, ..Account::default() }).unwrap()
+        };
+        self.plane.answer_talos_service_account(talosconfig).await;
     }
 
     /// `helm install` or `helm upgrade`, with each text as a values file.

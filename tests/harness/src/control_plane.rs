@@ -22,11 +22,15 @@ const STABLE_NAME: &str = "kubernetes.default.svc";
 const UNUSED_APIS: &str =
     "resource.k8s.io/v1=false,autoscaling/v1=false,autoscaling/v2=false,batch/v1=false";
 
+const WITHOUT_DEVICES: &str = "--feature-gates=DynamicResourceAllocation=false";
+
 #[derive(Default)]
 #[must_use]
 pub struct ControlPlaneBuilder {
     audit_policy: Option<String>,
     args: Vec<String>,
+    has_kubelets: bool,
+    verifies_kubelets: bool,
 }
 
 impl ControlPlaneBuilder {
@@ -47,6 +51,19 @@ impl ControlPlaneBuilder {
         self
     }
 
+    /// A whole API server, as real nodes need: on port 6443 of every address, with every API and the usual
+    /// admission, and able to call kubelets. Only in a network namespace of the caller's own.
+    pub fn for_kubelets(mut self) -> Self {
+        self.has_kubelets = true;
+        self
+    }
+
+    /// Whether the API server refuses a kubelet whose certificate the cluster has not signed.
+    pub fn verify_kubelets(mut self, verifies: bool) -> Self {
+        self.verifies_kubelets = verifies;
+        self
+    }
+
     pub async fn start(self) -> ControlPlane {
         let scratch = Arc::new(Scratch::create());
         let authority = Authority::generate();
@@ -61,7 +78,11 @@ impl ControlPlaneBuilder {
         scratch.write("audit.yaml", self.audit_policy.as_deref().unwrap_or_default());
         scratch.write("egress.yaml", dead_end_egress(scratch.path()));
 
-        let api_port = Port::reserve();
+        let caller = authority.client("kube-apiserver", "system:masters");
+        scratch.write("kubelet-client.crt", caller.certificate);
+        scratch.write("kubelet-client.key", caller.key);
+
+        let api_port = if self.has_kubelets { Port::exactly(6443) } else { Port::reserve() };
         let admin = Identity {
             scratch,
             trust: Arc::new(Mutex::new(Trust { authority, kubeconfigs: Vec::new() })),
@@ -101,8 +122,8 @@ egressSelections:
 
 /// A cluster with Node and RBAC authorization and NodeRestriction, but no kubelets and no controllers.
 ///
-/// Two admission plugins that rely on kube-controller-manager are off: a Pod needs no ServiceAccount, and a
-/// new Node gets no `not-ready` taint.
+/// Unless it is [for kubelets](ControlPlaneBuilder::for_kubelets), two admission plugins that rely on
+/// kube-controller-manager are off: a Pod needs no ServiceAccount, and a new Node gets no `not-ready` taint.
 pub struct ControlPlane {
     apiserver: Mutex<Option<Process>>,
     etcd: Mutex<Option<Process>>,
@@ -200,7 +221,8 @@ impl ControlPlane {
 
     /// kube-scheduler, ready to `spawn`.
     pub fn scheduler(&self) -> Cmd {
-        self.component("kube-scheduler").arg("--feature-gates=DynamicResourceAllocation=false")
+        let gates = (!self.options.has_kubelets).then_some(WITHOUT_DEVICES);
+        self.component("kube-scheduler").args(gates)
     }
 
     fn component(&self, name: &str) -> Cmd {
@@ -270,17 +292,13 @@ impl ControlPlane {
             .arg(format!("--tls-sni-cert-key={}:{STABLE_NAME}", stable.join(",")))
             .arg(format!("--etcd-servers=http://{}", self.etcd_port.address()))
             .arg(format!("--secure-port={}", self.api_port.number()))
-            .arg(format!("--runtime-config={UNUSED_APIS}"))
             .args([
-                "--bind-address=127.0.0.1",
                 "--advertise-address=127.0.0.1",
                 "--endpoint-reconciler-type=none",
                 "--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112",
                 "--service-account-issuer=https://kubernetes.default.svc",
                 "--authorization-mode=Node,RBAC",
                 "--enable-admission-plugins=NodeRestriction",
-                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-                "--feature-gates=DynamicResourceAllocation=false",
                 "--profiling=false",
             ])
             .path_flag("--tls-cert-file", file("server.crt"))
@@ -288,8 +306,22 @@ impl ControlPlane {
             .path_flag("--client-ca-file", file("ca.crt"))
             .path_flag("--token-auth-file", file("tokens.csv"))
             .path_flag("--service-account-key-file", file("service-accounts.pub"))
-            .path_flag("--service-account-signing-key-file", file("service-accounts.key"))
-            .path_flag("--egress-selector-config-file", file("egress.yaml"));
+            .path_flag("--service-account-signing-key-file", file("service-accounts.key"));
+        command = if self.options.has_kubelets {
+            command
+                .arg("--kubelet-preferred-address-types=InternalIP,ExternalIP")
+                .path_flag("--kubelet-client-certificate", file("kubelet-client.crt"))
+                .path_flag("--kubelet-client-key", file("kubelet-client.key"))
+        } else {
+            command
+                .args(["--bind-address=127.0.0.1", WITHOUT_DEVICES])
+                .arg("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition")
+                .arg(format!("--runtime-config={UNUSED_APIS}"))
+                .path_flag("--egress-selector-config-file", file("egress.yaml"))
+        };
+        if self.options.verifies_kubelets {
+            command = command.path_flag("--kubelet-certificate-authority", file("ca.crt"));
+        }
         if self.options.audit_policy.is_some() {
             command = command
                 .path_flag("--audit-policy-file", file("audit.yaml"))

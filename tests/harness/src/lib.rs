@@ -20,6 +20,7 @@ mod process;
 mod proxy;
 mod registry;
 mod scratch;
+mod talos_access;
 mod tools;
 mod wait;
 

@@ -10,6 +10,7 @@ use anyhow::{Context, ensure};
 use crate::{Scratch, tool};
 
 /// Set in the inner run, to the file that it creates once the body has passed.
+/// `tests/cluster/enclose.sh` sets it too.
 const PROOF_VARIABLE: &str = "WASM_CCM_TEST_ISOLATED";
 /// Set in a program that [`start_over_isolated`] has started.
 const STARTED_OVER: &str = "WASM_CCM_STARTED_OVER";

@@ -89,7 +89,7 @@ impl Cmd {
     }
 
     /// Keeps the log out of a failed test's output unless the process had stopped.
-    pub(crate) fn quiet(mut self) -> Self {
+    pub fn quiet(mut self) -> Self {
         self.quiet = true;
         self
     }

@@ -1,0 +1,164 @@
+# The built-in plugin that describes nodes: talos, gce, hcloud, proxmox, or none to bring your own.
+provider: talos
+
+# A second built-in plugin that supplies provider IDs and says whether machines still exist:
+# gce, hcloud or proxmox. For Talos machines on one of those clouds.
+lifecycleProvider: ""
+
+# One ConfigMap and one grant each. The providers above are entries here under their own names, so
+# `plugins.talos.config` configures Talos. Changing an entry restarts no pod.
+plugins: {}
+#  team-labels:
+#    source: builtin:rules        # builtin:NAME, oci://REPOSITORY@sha256:DIGEST, or inline with `code`
+#    code: ""                     # --set-file plugins.NAME.code=plugin.wasm; plain, gzip or zstd, also as base64
+#    config: {}                   # text, or a map that is rendered as YAML
+#    order: 10                    # lower runs first
+#    nodeSelector: pool!=edge
+#    roles: [policy]              # granted, and the only ones used
+#    loadBalancerClasses: []
+#    secrets:                     # credential source: SECRET/KEY, in the release's namespace
+#      env:INVENTORY_TOKEN: inventory/token
+#    grant:                       # added to what a built-in plugin needs
+#      labels: [node-role.kubernetes.io/*]
+#    annotations: {}
+
+# Labeling rules in the Talos CCM's format. They become the required plugin `transformations`.
+transformations: []
+
+# The host config's sections other than `grants`, such as `nodes` or `lifecycle`. Changing them restarts no pod.
+hostConfig: {}
+
+# Where plugin ConfigMaps live; by default the release's namespace. The host may write every ConfigMap
+# there, so a namespace of its own keeps it away from those of kube-system.
+pluginNamespace: ""
+createPluginNamespace: true
+
+# A Secret that holds the provider's whole config file. It is mounted and read when a pod starts.
+existingConfigSecret: ""
+# By default ccm-config.yaml for talos, config.yaml for proxmox and gce.conf for gce.
+existingConfigSecretKey: ""
+
+# Any of cloud-node, cloud-node-lifecycle, route, service, node-ipam-controller and node-csr-approval.
+# Empty means what the provider's own CCM runs. The RBAC rules follow this list.
+enabledControllers: []
+
+# The pod ranges, one of each family with a comma between. With them, gce and hcloud create pod routes.
+clusterCIDR: ""
+
+logVerbosityLevel: 2
+extraArgs: []
+extraEnvs: []
+extraVolumes: []
+extraVolumeMounts: []
+
+leaderElection:
+  # By default the Lease of the provider's own CCM, so that the two never write together.
+  leaseName: ""
+  leaseNamespace: kube-system
+
+apiServer:
+  # By default 127.0.0.1, the control-plane node's own server: the `kubernetes` Service may not work yet.
+  # Without hostNetwork the default is that Service.
+  host: ""
+  port: 6443
+
+talos:
+  # Has Talos issue the plugin's credentials, through a talos.dev ServiceAccount.
+  createServiceAccount: true
+
+# No image is published: build the Dockerfile, push it, and name it here.
+image:
+  repository: localhost/wasm-ccm
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+
+replicaCount: 2
+
+daemonSet:
+  # One pod on each selected node, in place of the Deployment.
+  enabled: false
+  # The Talos CCM chart's spelling of `apiServer`.
+  k8s:
+    serviceHost: ""
+    servicePort: 6443
+# The older spelling of `daemonSet.enabled`.
+useDaemonSet: false
+
+# The old pod goes first, since the new one needs its port.
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxSurge: 0
+    maxUnavailable: 1
+
+podDisruptionBudget:
+  enabled: true
+
+hostNetwork: true
+# The node's own resolver: cluster DNS may be waiting for a node.
+dnsPolicy: Default
+priorityClassName: system-cluster-critical
+
+nodeSelector:
+  node-role.kubernetes.io/control-plane: ""
+# Added to those for control-plane, uninitialized, not-ready and network-unavailable nodes, for
+# CriticalAddonsOnly, and for nodes where Cilium is not ready: it may be waiting for a pod range.
+tolerations: []
+affinity: {}
+
+podAnnotations: {}
+podLabels: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10258
+  runAsGroup: 10258
+  fsGroup: 10258
+  fsGroupChangePolicy: OnRootMismatch
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+  seccompProfile:
+    type: RuntimeDefault
+
+# A memory limit also caps the compiler, so leave room for it if you load plugins that are not built in.
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+
+# HTTPS for probes and metrics.
+service:
+  port: 10258
+  containerPort: 10258
+  annotations: {}
+
+monitoring:
+  # The first two need the Prometheus operator; the third is a ConfigMap for Grafana's sidecar.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
