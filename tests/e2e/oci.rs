@@ -62,7 +62,8 @@ async fn artifacts_are_exchanged_with_another_client() {
     scratch.write("plugin.wasm", &code);
     let (user, password) = Registry::LOGIN;
     let login = json!({"Username": user, "Secret": password});
-    let helper = scratch.write("docker-credential-test", format!("#!/bin/sh\necho '{login}'\n"));
+    let helper =
+        scratch.write("docker-credential-test", format!("#!/bin/sh\nread -r _\necho '{login}'\n"));
     std::fs::set_permissions(helper, PermissionsExt::from_mode(0o755)).unwrap();
     scratch.write("config.json", r#"{"credsStore": "test"}"#);
     let push = async || {

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use docker_credential::CredentialRetrievalError::HelperFailure;
+use docker_credential::DockerCredential::{IdentityToken, UsernamePassword};
+use docker_credential::get_credential_from_reader;
 use serde::Deserialize;
-use tokio::io::AsyncWriteExt;
+use serde_json::json;
+use tokio::{task::spawn_blocking, time::timeout};
 use wasm_ccm_base::text;
 
 use super::Repository;
@@ -43,13 +46,6 @@ struct Entry {
     identitytoken: String,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct HelperReply {
-    username: String,
-    secret: String,
-}
-
 impl Login {
     /// A Secret's credential helpers are never run.
     pub(super) async fn from_secret(
@@ -76,12 +72,10 @@ impl Login {
             repository.registry()
         };
         let helper = config.cred_helpers.get(server).unwrap_or(&config.creds_store);
-        if !helper.is_empty() {
-            let program = format!("docker-credential-{helper}");
-            let login = ask_helper(&program, server).await;
-            if let Some(login) = login.with_context(|| text::printable(&program))? {
-                return Ok(Some(login));
-            }
+        if !helper.is_empty()
+            && let Some(login) = ask_helper(helper, server).await?
+        {
+            return Ok(Some(login));
         }
         config.login(repository)
     }
@@ -123,29 +117,20 @@ impl DockerConfig {
     }
 }
 
-async fn ask_helper(program: &str, server: &str) -> anyhow::Result<Option<Login>> {
-    let mut helper = tokio::process::Command::new(program)
-        .arg("get")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()?;
-    if let Some(mut input) = helper.stdin.take() {
-        // A helper that has already failed says why below.
-        let _ = input.write_all(server.as_bytes()).await;
+async fn ask_helper(helper: &str, server: &str) -> anyhow::Result<Option<Login>> {
+    // Given the whole file, the library would prefer a stale `auths` entry to the store, as Docker does not.
+    let (config, server) = (json!({"credsStore": helper}).to_string(), server.to_owned());
+    let asking = spawn_blocking(move || get_credential_from_reader(config.as_bytes(), &server));
+    let program = text::printable(&format!("docker-credential-{helper}"));
+    match timeout(HELPER_DEADLINE, asking).await.context(program.clone())?? {
+        Ok(UsernamePassword(_, secret) | IdentityToken(secret)) if secret.is_empty() => Ok(None),
+        Ok(UsernamePassword(user, password)) => Ok(Some(Login::Password { user, password })),
+        Ok(IdentityToken(token)) => Ok(Some(Login::RefreshToken(token))),
+        Err(HelperFailure { stdout, .. }) if stdout.starts_with("credentials not found") => {
+            Ok(None)
+        }
+        Err(error) => Err(anyhow!("{program}: {}", text::printable(&error.to_string()))),
     }
-    let output = tokio::time::timeout(HELPER_DEADLINE, helper.wait_with_output()).await??;
-    let said = String::from_utf8_lossy(&output.stdout);
-    if said.starts_with("credentials not found") {
-        return Ok(None);
-    }
-    ensure!(output.status.success(), "it failed: {}", text::printable(&said));
-    let reply: HelperReply = serde_json::from_str(&said).ok().context("its answer is malformed")?;
-    Ok(match reply.username.as_str() {
-        _ if reply.secret.is_empty() => None,
-        "<token>" => Some(Login::RefreshToken(reply.secret)),
-        _ => Some(Login::Password { user: reply.username, password: reply.secret }),
-    })
 }
 
 #[cfg(test)]

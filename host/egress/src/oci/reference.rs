@@ -71,10 +71,9 @@ fn usual_registry(registry: &str) -> String {
 }
 
 /// Splits `oci://REGISTRY/NAME[:TAG]`. No error repeats the text, which may hold a password.
-fn parse(text: &str) -> Result<(Repository, Option<&str>), &'static str> {
+fn parse(text: &str) -> Result<(Repository, String), &'static str> {
     let rest = text.strip_prefix("oci://").ok_or("it must start with oci://")?;
     let (registry, rest) = rest.split_once('/').ok_or("it needs a registry and a repository")?;
-    let (name, tag) = rest.split_once(':').map_or((rest, None), |(name, tag)| (name, Some(tag)));
 
     let registry = usual_registry(registry);
     let fits = |c: char| c.is_ascii_alphanumeric() || "-.:[]".contains(c);
@@ -84,28 +83,16 @@ fn parse(text: &str) -> Result<(Repository, Option<&str>), &'static str> {
     {
         return Err("the registry must be HOST or HOST:PORT");
     }
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_segment = |segment: &str| {
-        segment.starts_with(is_plain)
-            && segment.ends_with(is_plain)
-            && segment.chars().all(|c| is_plain(c) || "._-".contains(c))
-    };
-    if registry.len() + name.len() > 255 || !name.split('/').all(is_segment) {
-        return Err(
-            "a repository has at most 255 lower-case letters, digits and . _ - / between them",
-        );
+    // The parser knows no IPv6 address, and would take a host without a dot for a user of Docker Hub.
+    let host = if registry == DOCKER_HUB { DOCKER_HUB } else { "localhost" };
+    match format!("{host}/{rest}").parse::<oci_spec::distribution::Reference>() {
+        Ok(parsed) if rest.is_ascii() && parsed.digest().is_none() => {
+            let tag = parsed.tag().unwrap_or_default().to_owned();
+            Ok((Repository { registry, name: parsed.repository().into() }, tag))
+        }
+        _ => Err("a repository has at most 255 lower-case letters, digits and . _ - / between \
+                  them, and a tag at most 128 letters, digits and . _ -"),
     }
-    let is_tag = |tag: &str| {
-        (1..=128).contains(&tag.len())
-            && !tag.starts_with(['.', '-'])
-            && tag.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-    };
-    if !tag.is_none_or(is_tag) {
-        return Err("a tag has at most 128 letters, digits and . _ -");
-    }
-    let is_official = registry == DOCKER_HUB && !name.contains('/');
-    let name = if is_official { format!("library/{name}") } else { name.into() };
-    Ok((Repository { registry, name }, tag))
 }
 
 impl Reference {
@@ -161,7 +148,7 @@ impl FromStr for Destination {
             other => other,
         }
         .map_err(|why| format!("it is not oci://REGISTRY/REPOSITORY[:TAG]: {why}"))?;
-        Ok(Self { repository, tag: tag.unwrap_or("latest").into() })
+        Ok(Self { repository, tag })
     }
 }
 
