@@ -104,7 +104,7 @@ daemonSet:
 # The older spelling of `daemonSet.enabled`.
 useDaemonSet: false
 
-# The old pod goes first, since the new one needs its port.
+# The old pod goes first, so that a pod anti-affinity or a full node cannot block the new one.
 updateStrategy:
   type: RollingUpdate
   rollingUpdate:
@@ -165,7 +165,7 @@ rbac:
 tests:
   timeout: 2m
 
-# HTTPS for probes and metrics.
+# HTTPS for metrics. The pods work, and pass their probes, also while something else has the port.
 service:
   port: 10258
   containerPort: 10258

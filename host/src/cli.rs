@@ -46,6 +46,8 @@ pub enum Command {
     Doctor(commands::doctor::Args),
     /// Print the Helm values that replace a running Go CCM, and what would differ
     Migrate(commands::migrate::Args),
+    /// Ask a host over its --probe-socket whether it is live or ready (if not, exits with 1)
+    Probe(commands::probe::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -61,6 +63,7 @@ impl Command {
             Self::Ipam(args) => commands::execute(commands::ipam::run(args)),
             Self::Doctor(args) => commands::execute(commands::doctor::run(args)),
             Self::Migrate(args) => commands::execute(commands::migrate::run(args)),
+            Self::Probe(args) => commands::probe::run(args),
             Self::Completions { shell } => print_completions(shell),
         }
     }

@@ -6,6 +6,7 @@ pub mod ipam;
 pub mod migrate;
 pub mod plan;
 pub mod plugin;
+pub mod probe;
 pub mod repair;
 
 use std::io::{ErrorKind, Write};
@@ -30,6 +31,7 @@ pub struct ClusterArgs {
     pub context: Option<String>,
     /// The namespace of the host's plugins
     #[arg(short, long, value_name = "NAME", default_value = "kube-system", value_parser = object_name)]
+    #[arg(env = "WASM_CCM_NAMESPACE")]
     pub namespace: String,
 }
 

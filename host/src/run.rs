@@ -31,7 +31,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let health = Health::new();
     health.set("start", Err("still starting".into()));
     let client = client::connect(&settings.api)?;
-    let _server = server::start(&settings.serving, health.clone())?;
+    let leadership = server::Leadership::default();
+    let _server = server::start(&settings.serving, health.clone(), leadership.clone())?;
     let nodes = node::watch_all(client.clone(), Some(health.clone()));
 
     // The Lease is taken only by a replica that has all it needs to work.
@@ -48,8 +49,11 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     health.set("start", Ok(()));
 
     let settings = Arc::new(settings);
-    let lead =
-        |term| controller_manager::lead(term, settings.clone(), nodes.clone(), registry.clone());
+    let lead = |term| {
+        let work =
+            controller_manager::lead(term, settings.clone(), nodes.clone(), registry.clone());
+        leadership.clone().during(work)
+    };
     let cached = nodes.clone();
     let nodes_show_a_leader = move || cached.list().iter().any(|it| election::shows_a_leader(it));
     election::run(client, settings.election.as_ref(), &health, shutdown, nodes_show_a_leader, lead)

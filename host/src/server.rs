@@ -2,6 +2,8 @@
 
 mod access;
 mod client_ca;
+mod precedence;
+pub mod probe_socket;
 mod tls;
 
 use std::collections::VecDeque;
@@ -25,12 +27,16 @@ use wasm_ccm_base::metrics;
 use wasm_ccm_base::settings::ServingSettings;
 
 use self::access::{Access, Refusal};
+pub use self::precedence::Leadership;
+use self::precedence::Precedence;
 
 /// Beyond this the oldest is closed, so that idle clients cannot lock out the kubelet's probe.
 const MOST_CONNECTIONS: usize = 128;
 /// For the handshake, the one request and its reply.
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(20);
 const LARGEST_HEAD: usize = 32 << 10;
+/// The process is out of file descriptors, most likely.
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 struct Server {
     tls: TlsAcceptor,
@@ -38,16 +44,31 @@ struct Server {
     health: Health,
 }
 
-/// Serves until the handle is dropped. Fails only on a file that a flag names: a port that is
+/// Serves until the handles are dropped. Fails only on a file that a flag names: a port that is
 /// taken is tried again, and the API server is not asked anything until a caller needs it.
 pub fn start(
     settings: &ServingSettings,
     health: Health,
-) -> anyhow::Result<Option<AbortOnDropHandle<()>>> {
-    let Some(address) = settings.address else { return Ok(None) };
-    let server = Server { tls: tls::acceptor(settings)?, access: Access::new(settings)?, health };
-    let task = async move { Arc::new(server).accept(bind(address).await).await };
-    Ok(Some(AbortOnDropHandle::new(tokio::spawn(task))))
+    leadership: Leadership,
+) -> anyhow::Result<Vec<AbortOnDropHandle<()>>> {
+    let mut tasks = Vec::new();
+    if let Some(path) = &settings.probe_socket {
+        tasks.push(probe_socket::serve(path, health.clone())?);
+    }
+    if let Some(address) = settings.address {
+        let server =
+            Server { tls: tls::acceptor(settings)?, access: Access::new(settings)?, health };
+        let task = Arc::new(server).run(address, Precedence::new(address, leadership));
+        tasks.push(AbortOnDropHandle::new(tokio::spawn(task)));
+    }
+    Ok(tasks)
+}
+
+/// One line for each, or `None` if the host is ready.
+fn reasons_not_ready(health: &Health) -> Option<String> {
+    let failing = health.failing();
+    let lines = failing.iter().map(|(part, reason)| format!("[-]{part}: {reason}\n"));
+    if failing.is_empty() { None } else { Some(lines.collect()) }
 }
 
 async fn bind(address: SocketAddr) -> TcpListener {
@@ -89,12 +110,23 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 impl Server {
+    async fn run(self: Arc<Self>, address: SocketAddr, mut precedence: Precedence) {
+        loop {
+            tokio::select! {
+                biased;
+                () = precedence.leader_wants_the_port() => {}
+                () = async { Arc::clone(&self).accept(bind(address).await).await } => {}
+            }
+            tracing::info!(%address, "leaving the port to the leader, which runs on this node too");
+            precedence.port_may_be_ours().await;
+        }
+    }
+
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let mut connections: VecDeque<AbortOnDropHandle<_>> = VecDeque::new();
         loop {
             let Ok((stream, _)) = listener.accept().await else {
-                // Out of file descriptors, most likely.
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
                 continue;
             };
             connections.retain(|connection| !connection.is_finished());
@@ -135,13 +167,9 @@ impl Server {
         {
             return text(status, reason + "\n");
         }
-        let failing = self.health.failing();
-        match path {
-            "/metrics" => typed(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render()),
-            "/readyz" if !failing.is_empty() => {
-                let lines = failing.iter().map(|(part, reason)| format!("[-]{part}: {reason}\n"));
-                text(StatusCode::SERVICE_UNAVAILABLE, lines.collect::<String>())
-            }
+        match (path, reasons_not_ready(&self.health)) {
+            ("/metrics", _) => typed(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render()),
+            ("/readyz", Some(reasons)) => text(StatusCode::SERVICE_UNAVAILABLE, reasons),
             _ => text(StatusCode::OK, "ok"),
         }
     }

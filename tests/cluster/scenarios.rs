@@ -19,7 +19,7 @@ use crate::steps::step;
 /// The longest come first.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Scenario {
-    /// Serving certificates, probes, and plugins in Rust and Python under a memory limit
+    /// Serving certificates, and plugins in Rust and Python under a memory limit
     Talos,
     /// A worker's machine is destroyed
     Gce,
@@ -27,7 +27,7 @@ pub enum Scenario {
     Upgrade,
     /// The install alone
     Hetzner,
-    /// With the control-plane label of k3s and RKE2
+    /// The control-plane label of k3s and RKE2, and two pods on one node
     Proxmox,
 }
 
@@ -65,7 +65,9 @@ impl Scenario {
             Self::Hetzner => drop(from_tainted_nodes_to_a_running_pod(artifacts, options).await),
             Self::Proxmox => {
                 let options = Options { label_value: "true", ..options };
-                from_tainted_nodes_to_a_running_pod(artifacts, options).await;
+                let cluster = from_tainted_nodes_to_a_running_pod(artifacts, options).await;
+                pods::metrics_are_the_leaders(&cluster).await;
+                pods::probes_reach_their_own_pod(&cluster).await;
             }
         }
         step("Passed");

@@ -1,9 +1,11 @@
 //! The secure port and the logs.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::path::Path;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use rcgen::{CertificateParams, DnType, KeyPair};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -97,4 +99,39 @@ async fn metrics_are_for_those_whom_the_cluster_authorizes_and_logs_hold_no_toke
     for secret in [&allowed, &other, "made-up-token", "another-token", "PRIVATE KEY"] {
         assert!(!logs.contains(secret), "the log holds {secret}");
     }
+}
+
+#[tokio::test]
+async fn of_two_hosts_on_one_port_the_leader_serves_it_and_each_answers_its_own_probes() {
+    let (plane, port) = (ControlPlane::start().await, Port::reserve());
+    let held = json!({"spec": {"holderIdentity": "elsewhere", "leaseDurationSeconds": 3600}});
+    plane.apply::<Lease>("held", held).await;
+    let start = |lease: &str| {
+        let socket = plane.dir().join(lease);
+        let flags = [
+            format!("--secure-port={}", port.number()),
+            format!("--leader-elect-resource-name={lease}"),
+            format!("--probe-socket={}", socket.display()),
+        ];
+        (host(&plane).args(flags).start(), socket)
+    };
+    let passes = async |check: &str, socket: &Path| {
+        wasm_ccm().args(["probe", check]).arg(socket).run().await.status.success()
+    };
+
+    let (standby, standby_socket) = start("held");
+    standby.wait_log("standing by").await;
+    standby.wait_ready().await;
+    let (leader, leader_socket) = start("free");
+    leader.wait_log("serving probes and metrics").await;
+    assert_eq!(leader.metrics().await.sum("leader_election_master_status", &[]), 1.0);
+    assert!(passes("ready", &standby_socket).await && passes("ready", &leader_socket).await);
+
+    leader.kill();
+    assert_eq!(standby.metrics().await.get("leader_election_master_status", &[]), Some(0.0));
+    assert!(!passes("live", &leader_socket).await);
+
+    plane.stop_apiserver();
+    eventually("readiness to fail", async || !passes("ready", &standby_socket).await).await;
+    assert!(passes("live", &standby_socket).await);
 }

@@ -496,43 +496,37 @@ spec:
             - --leader-elect-resource-name=cloud-controller-manager
             - --leader-elect-resource-namespace=kube-system
             - --secure-port=10258
+            - --probe-socket=/run/wasm-ccm/probes
             - --kubeconfig=/etc/wasm-ccm/api/kubeconfig
             - --authentication-kubeconfig=/etc/wasm-ccm/api/kubeconfig
             - --authorization-kubeconfig=/etc/wasm-ccm/api/kubeconfig
-          # Holds back the liveness probe while another process has the port, since the controllers work meanwhile.
-          # Both ask for one path: a Go CCM on the port would pass /healthz, and then fail /livez.
           startupProbe:
-            httpGet:
-              host: 127.0.0.1
-              port: 10258
-              path: /livez
-              scheme: HTTPS
+            exec:
+              command: [/wasm-ccm, probe, live, /run/wasm-ccm/probes]
             timeoutSeconds: 5
             periodSeconds: 2
-            failureThreshold: 1000000
+            failureThreshold: 60
           livenessProbe:
-            httpGet:
-              host: 127.0.0.1
-              port: 10258
-              path: /livez
-              scheme: HTTPS
+            exec:
+              command: [/wasm-ccm, probe, live, /run/wasm-ccm/probes]
             timeoutSeconds: 5
             periodSeconds: 20
           readinessProbe:
-            httpGet:
-              host: 127.0.0.1
-              port: 10258
-              path: /readyz
-              scheme: HTTPS
+            exec:
+              command: [/wasm-ccm, probe, ready, /run/wasm-ccm/probes]
             timeoutSeconds: 5
             periodSeconds: 5
           volumeMounts:
             - {name: compiled-plugins, mountPath: /var/cache/wasm-ccm, readOnly: false}
+            - {name: probes, mountPath: /run/wasm-ccm, readOnly: false}
             - {name: kubeconfig, mountPath: /etc/wasm-ccm/api, readOnly: true}
       volumes:
         - emptyDir:
             sizeLimit: 512Mi
           name: compiled-plugins
+        - emptyDir:
+            sizeLimit: 1Mi
+          name: probes
         - configMap:
             items:
             - key: kubeconfig

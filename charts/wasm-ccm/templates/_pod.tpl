@@ -10,6 +10,7 @@
 - --leader-elect-resource-name={{ include "wasm-ccm.lease" . }}
 - --leader-elect-resource-namespace={{ .Values.leaderElection.leaseNamespace }}
 - --secure-port={{ .Values.service.containerPort }}
+- --probe-socket=/run/wasm-ccm/probes
 {{- if include "wasm-ccm.kubeconfig" . }}
 - --kubeconfig=/etc/wasm-ccm/api/kubeconfig
 - --authentication-kubeconfig=/etc/wasm-ccm/api/kubeconfig
@@ -40,6 +41,9 @@
 - name: compiled-plugins
   mountPath: /var/cache/wasm-ccm
   emptyDir: {sizeLimit: 512Mi}
+- name: probes
+  mountPath: /run/wasm-ccm
+  emptyDir: {sizeLimit: 1Mi}
 {{- if include "wasm-ccm.kubeconfig" . }}
 - name: kubeconfig
   mountPath: /etc/wasm-ccm/api
@@ -133,14 +137,10 @@ resources:
   {{- toYaml .Values.resources | nindent 2 }}
 {{- end -}}
 
+{{/* On the host's network, whoever has the port would answer a probe over HTTP. */}}
 {{- define "wasm-ccm.probe" -}}
-httpGet:
-  {{- if .root.Values.hostNetwork }}
-  host: 127.0.0.1
-  {{- end }}
-  port: {{ .root.Values.service.containerPort }}
-  path: {{ .path }}
-  scheme: HTTPS
+exec:
+  command: [/wasm-ccm, probe, {{ . }}, /run/wasm-ccm/probes]
 timeoutSeconds: 5
 {{- end -}}
 
@@ -177,17 +177,15 @@ spec:
       {{- include "wasm-ccm.container" . | nindent 6 }}
       args:
         {{- include "wasm-ccm.args" . | nindent 8 }}
-      # Holds back the liveness probe while another process has the port, since the controllers work meanwhile.
-      # Both ask for one path: a Go CCM on the port would pass /healthz, and then fail /livez.
       startupProbe:
-        {{- include "wasm-ccm.probe" (dict "root" . "path" "/livez") | nindent 8 }}
+        {{- include "wasm-ccm.probe" "live" | nindent 8 }}
         periodSeconds: 2
-        failureThreshold: 1000000
+        failureThreshold: 60
       livenessProbe:
-        {{- include "wasm-ccm.probe" (dict "root" . "path" "/livez") | nindent 8 }}
+        {{- include "wasm-ccm.probe" "live" | nindent 8 }}
         periodSeconds: 20
       readinessProbe:
-        {{- include "wasm-ccm.probe" (dict "root" . "path" "/readyz") | nindent 8 }}
+        {{- include "wasm-ccm.probe" "ready" | nindent 8 }}
         periodSeconds: 5
       volumeMounts:
         {{- range $volumes }}

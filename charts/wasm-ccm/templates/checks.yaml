@@ -57,6 +57,6 @@
   "--leader-elect-resource-namespace" "leaderElection.leaseNamespace" -}}
 {{- range $argument := .Values.extraArgs -}}
   {{- with splitList "=" $argument | first | get $valueFor -}}
-    {{- fail (printf "extraArgs has %s: set the value %s, which the RBAC rules and probes follow" $argument .) -}}
+    {{- fail (printf "extraArgs has %s: set the value %s, which the rest of the chart follows" $argument .) -}}
   {{- end -}}
 {{- end -}}

@@ -97,6 +97,7 @@ pub struct RateLimit {
 pub struct ServingSettings {
     /// `None` with `--secure-port=0`.
     pub address: Option<SocketAddr>,
+    pub probe_socket: Option<PathBuf>,
     /// The certificate and its key. Without them a self-signed pair is made.
     pub tls_files: Option<(PathBuf, PathBuf)>,
     pub tls13_only: bool,

@@ -40,6 +40,7 @@ pub struct Args {
     name: Option<String>,
     /// The namespace of the host's plugins
     #[arg(short, long, value_name = "NAME", default_value = "kube-system", value_parser = object_name)]
+    #[arg(env = "WASM_CCM_NAMESPACE")]
     namespace: String,
     /// Refer to the code that `plugin push` uploaded, instead of carrying it
     #[arg(long, value_name = "oci://REPOSITORY@DIGEST")]

@@ -116,6 +116,7 @@ fn serving(flags: ServingFlags, dry_run: bool) -> Result<ServingSettings, String
     Ok(ServingSettings {
         address: (flags.secure_port != 0 && !dry_run)
             .then(|| SocketAddr::new(flags.bind_address, flags.secure_port)),
+        probe_socket: flags.probe_socket,
         tls_files: flags.tls_cert_file.zip(flags.tls_private_key_file),
         tls13_only: flags.tls_min_version == "VersionTLS13",
         client_ca_file: flags.client_ca_file,

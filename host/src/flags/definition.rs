@@ -169,6 +169,9 @@ pub struct ServingFlags {
     /// The HTTPS port for probes and metrics, or 0 for none
     #[arg(long, value_name = "PORT", default_value = "10258")]
     pub secure_port: u16,
+    /// A Unix socket to create for `wasm-ccm probe`, which unlike the port is this process's alone
+    #[arg(long, value_name = "FILE")]
+    pub probe_socket: Option<PathBuf>,
     /// The serving certificate and its chain, reloaded when it changes [default: self-signed]
     #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
     pub tls_cert_file: Option<PathBuf>,

@@ -4,7 +4,7 @@ use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use serde_json::json;
-use wasm_ccm_harness::{NAMESPACE, eventually};
+use wasm_ccm_harness::{Metrics, NAMESPACE, eventually, tool};
 
 use crate::cluster::Cluster;
 use crate::machine::Hardware;
@@ -66,4 +66,35 @@ pub async fn commands_work_in_the_pod(cluster: &Cluster<'_>) {
     assert!(report.contains("system:serviceaccount:kube-system:wasm-ccm"), "{report}");
     cluster.helm().args(["test", "wasm-ccm", "--namespace", NAMESPACE]).ok().await;
     step("`plugin list`, `doctor` and `helm test` work in pods");
+}
+
+/// Both pods are on the one control-plane node, where only one can have the port.
+pub async fn metrics_are_the_leaders(cluster: &Cluster<'_>) {
+    let binding = "create clusterrolebinding scraper --clusterrole=system:monitoring --serviceaccount=kube-system:default";
+    cluster.kubectl().args(binding.split(' ')).ok().await;
+    let token = cluster.service_account_token(NAMESPACE, "default").await;
+    eventually("the leader to serve the metrics", async || {
+        let get = ["get", "--raw=/metrics", "--server=https://127.0.0.1:10258", "--token", &token];
+        let metrics =
+            tool("kubectl").args(get).arg("--insecure-skip-tls-verify").run().await.stdout;
+        Metrics(metrics).sum("leader_election_master_status", &[]) == 1.0
+    })
+    .await;
+    step("The metrics on the node's port are the leader's");
+}
+
+/// A pod that cannot work is not Ready, even though a sound one on its node answers on the port.
+pub async fn probes_reach_their_own_pod(cluster: &Cluster<'_>) {
+    let pods = cluster.host_pods().await;
+    assert!(pods.len() == 2 && pods.iter().all(is_ready), "{pods:?}");
+    assert_never_restarted(&pods);
+
+    let mut spec = json!(pods[0].spec);
+    let arguments = spec["containers"][0]["args"].as_array_mut().expect("arguments");
+    arguments.push("--master=https://127.0.0.1:1".into());
+    cluster.apply::<Pod>("cut-off", json!({"spec": spec})).await;
+    cluster.wait_event("cut-off", "Unhealthy", "cannot reach the API server").await;
+    let cut_off = cluster.api::<Pod>().get("cut-off").await.expect("get the pod");
+    assert!(!is_ready(&cut_off), "{:?}", cut_off.status);
+    step("A pod's probes reach that pod");
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::PodSpec;
-use serde_json::{Value, json};
+use serde_json::Value;
 use wasm_ccm_sim::talos::{Account, Talos};
 
 use crate::support::*;
@@ -112,8 +112,6 @@ impl Cluster {
         assert_eq!(hook["metadata"]["annotations"]["helm.sh/hook"], "test");
         let check = self.plane.kubectl().args(["create", "--dry-run=server", "-f", "-"]);
         check.stdin(hook.to_string()).ok().await;
-        // The harness takes a host's port from its probe.
-        hook["spec"]["containers"][0]["readinessProbe"] = json!({"httpGet": {"port": 1}});
         let pod = serde_json::from_value(hook["spec"].take()).unwrap();
         let test = self.plane.run_pod(BINARY, NAMESPACE, &pod).await;
         (test.wait_exit().await.success(), test.logs())

@@ -265,11 +265,30 @@ async fn no_mask_size_hides_the_one_that_talos_gives_with_its_ranges() {
 }
 
 #[tokio::test]
-async fn another_process_on_the_port_cannot_pass_the_startup_probe_and_then_fail_liveness() {
-    let objects = objects(template("")).await;
-    let pod = &find(&objects, "Deployment", "wasm-ccm")["spec"]["template"]["spec"];
-    for probe in ["startupProbe", "livenessProbe"] {
-        assert_eq!(pod["containers"][0][probe]["httpGet"]["path"], "/livez", "{probe}");
+async fn the_control_plane_label_may_have_any_value_beside_the_users_own_placement() {
+    const LABEL: &str = "node-role.kubernetes.io/control-plane";
+    let required = |terms: Value| {
+        let terms = json!({"nodeSelectorTerms": terms});
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}})
+    };
+    let [any, a, b] = [LABEL, "a", "b"].map(|key| json!({"key": key, "operator": "Exists"}));
+    let on_control_planes = required(json!([{"matchExpressions": [any]}]));
+    let a_or_b = required(json!([{"matchExpressions": [a]}, {"matchExpressions": [b]}]));
+    let narrowed =
+        required(json!([{"matchExpressions": [a, any]}, {"matchExpressions": [b, any]}]));
+    for (values, selector, affinity) in [
+        (json!({}), Value::Null, on_control_planes.clone()),
+        (json!({"nodeSelector": {"pool": "x"}}), json!({"pool": "x"}), on_control_planes),
+        (json!({"affinity": a_or_b}), Value::Null, narrowed),
+        (json!({"nodeSelector": {LABEL: "true"}}), json!({LABEL: "true"}), Value::Null),
+        (json!({"nodeSelector": null}), Value::Null, Value::Null),
+    ] {
+        let objects = objects(template(&values.to_string())).await;
+        let host = &find(&objects, "Deployment", "wasm-ccm")["spec"]["template"];
+        for pod in [host, objects.iter().find(|it| it["kind"] == "Pod").unwrap()] {
+            let found = (&pod["spec"]["nodeSelector"], &pod["spec"]["affinity"]);
+            assert_eq!(found, (&selector, &affinity), "{values}");
+        }
     }
 }
 

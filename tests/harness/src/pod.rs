@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{ConfigMap, EnvVar, KeyToPath, PodSpec, Secret, Volume};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::Api;
 
 use crate::{ControlPlane, Host, netns, plugin_cache, repository, tool};
@@ -83,15 +82,9 @@ impl ControlPlane {
         for variable in container.env.iter().flatten() {
             command = command.env(&variable.name, self.env_value(namespace, variable).await);
         }
-        let probe = container
-            .readiness_probe
-            .as_ref()
-            .and_then(|probe| probe.http_get.as_ref())
-            .expect("a probe");
-        let IntOrString::Int(port) = probe.port else {
-            panic!("the probe must give a port number")
-        };
-        Host::adopt(command.spawn(), port.try_into().expect("a port number"))
+        // A command has no port.
+        let port = container.args.iter().flatten().find_map(|it| it.strip_prefix("--secure-port="));
+        Host::adopt(command.spawn(), port.map_or(0, |port| port.parse().expect("a port number")))
     }
 
     async fn volume_files(&self, namespace: &str, volume: &Volume) -> Files {
