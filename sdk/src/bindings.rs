@@ -6,13 +6,7 @@
 mod services {
     wit_bindgen::generate!({
         path: "wit",
-        inline: "package wasm-ccm:sdk; world services {
-            include wasm-ccm:plugin/host-services@1.0.0;
-            import wasm-ccm:plugin/config-files@1.0.0;
-            import wasm-ccm:plugin/service-notes@1.0.0;
-        }",
-        world: "wasm-ccm:sdk/services",
-        generate_all,
+        world: "host-services",
         additional_derives: [PartialEq, Eq],
     });
 }

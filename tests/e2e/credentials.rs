@@ -1,6 +1,11 @@
 //! Credentials that come from the cluster, or need a key made outside this workspace.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
 use http::Response;
+use k8s_openapi::api::core::v1::Service;
 use serde_json::json;
 use wasm_ccm_config::grant::Grant;
 use wasm_ccm_contract::Access;
@@ -10,6 +15,7 @@ use wasm_ccm_sim::gce::{Gce, PROJECT};
 
 use crate::fixtures;
 use crate::sandbox::server::Server;
+use crate::services::{balanced, delete, patch, wait_condition, wait_gone};
 use crate::support::*;
 use crate::talos_cluster::{TALOS_GRANT, TalosCluster};
 
@@ -115,4 +121,64 @@ async fn a_plugin_waits_for_its_role_and_secret_but_is_refused_for_a_wrong_token
     cluster.apply_secret("wrong", &[("token", "wrong")]).await;
     cluster.apply_plugin("wrong", "", &config, Some(&code)).await;
     cluster.wait_event("wrong", "PluginRefused", "HTTP 401").await;
+}
+
+#[tokio::test]
+async fn a_third_partys_cloud_needs_no_change_to_the_host() {
+    let (plane, code) = tokio::join!(ControlPlane::start(), fixtures::component("stranger"));
+    let is_built = Arc::new(AtomicBool::new(false));
+    let built = is_built.clone();
+    let cloud = Server::start(move |request| {
+        let header = |name| request.headers().get(name).map_or("", |it| it.to_str().unwrap());
+        let reply = match request.uri().path() {
+            "/login"
+                if (header("authorization"), header("x-passphrase"))
+                    == ("Basic bWU6aHVudGVyMQ==", "hunter2") =>
+            {
+                Response::builder().header("x-token", "token")
+            }
+            _ if header("x-auth-token") != "token" => Response::builder().status(401),
+            "/catalog" => return Response::new(format!(r#""http://{}/lb""#, header("host"))),
+            _ => Response::builder().status(if built.load(SeqCst) { 200 } else { 202 }),
+        };
+        reply.body(String::new()).unwrap()
+    })
+    .await;
+    let url = &cloud.url;
+    let grant = json!({"trust": ["any"], "roles": ["load-balancers"], "urls": [url],
+        "logins": [format!("{url}/login")], "files": ["file:/account"],
+        "secrets": {"file:/account": "cloud/account"}});
+    let config = format!("url: {url}\nfile: file:/account\npassphrase: hunter2 # was hunter0\n");
+    plane.apply_plugin("cloud", "", &config, Some(&code)).await;
+    let host = host(&plane).host_config(&json!({"grants": {"cloud": grant}}).to_string());
+    let _host = host.args(["--controllers=service", "--leader-elect=false"]).start();
+    plane.wait_event("cloud", "PluginDeferred", "the file is missing").await;
+    plane.apply_secret("cloud", &[("account", "user: me\npassword: hunter1\n")]).await;
+
+    plane.apply::<Service>("first", balanced(&[80])).await;
+    let first = wait_condition(&plane, "first", "InProgress", "building").await;
+    for key in ["wasm-ccm.io/load-balancer-record", "example.com/balancer"] {
+        assert_eq!(first["metadata"]["annotations"][key], "first", "{key}");
+    }
+    is_built.store(true, SeqCst);
+    for name in ["second", "third"] {
+        let mut service = balanced(&[81]);
+        service["metadata"] = json!({"annotations": {"example.com/balancer": "first"}});
+        plane.apply::<Service>(name, service).await;
+        wait_condition(&plane, name, "Ready", "").await;
+    }
+    let has_seen = |request: &str| cloud.seen().iter().any(|seen| seen.starts_with(request));
+    patch(&plane, "second", json!({"metadata": {"labels": {"team": "a"}}})).await;
+    eventually("the label", async || has_seen("PUT /lb/first?service=second&team=a&others=2"))
+        .await;
+
+    delete(&plane, "first").await;
+    wait_gone(&plane, "first").await;
+    assert!(has_seen("DELETE /lb/first?service=first&team=&others=2"), "{:?}", cloud.seen());
+    tokio::join!(delete(&plane, "second"), delete(&plane, "third"));
+    tokio::join!(wait_gone(&plane, "second"), wait_gone(&plane, "third"));
+    let seen = cloud.seen();
+    let last = seen.last().unwrap();
+    assert!(last.starts_with("DELETE /lb/first") && last.ends_with("others=0"), "{seen:?}");
+    assert_eq!(seen.iter().filter(|request| *request == "POST /login").count(), 1);
 }

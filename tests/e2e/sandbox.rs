@@ -53,6 +53,7 @@ async fn configure(
         config: config.into(),
         options: Vec::new(),
         grant: grant.clone(),
+        files: Connector::new(None, "default".into()).config_files(name, &grant),
     };
     let env = |name: &str| Some(format!("value of {name}"));
     Plugin::start_with_env(compiled, inputs, env, |endpoints| {

@@ -77,7 +77,7 @@ One without a `source` has only a grant here: it runs by flag, or its ConfigMap 
   {{- with mergeOverwrite dict ($preset.secrets | default dict) ($plugin.secrets | default dict) -}}
     {{- $_ := set $grant "secrets" . -}}
   {{- end -}}
-  {{- if and (not $grant.trust) (or $grant.secrets $grant.credentials (without ($grant.roles | default list) "policy")) -}}
+  {{- if and (not $grant.trust) (or $grant.secrets $grant.credentials $grant.logins $grant.files (without ($grant.roles | default list) "policy")) -}}
     {{- fail (printf "plugins.%s has credentials or a provider's role: set plugins.%s.grant.trust to [sha256:DIGEST] as `wasm-ccm plugin inspect` shows it, or to [any]" $name $name) -}}
   {{- end -}}
   {{- with $preset.config }}{{ $_ := set $plugin "config" . }}{{ end -}}

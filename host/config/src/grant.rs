@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use wasm_ccm_base::text::glob_matches;
 
 use crate::limits::Limits;
-use crate::urls::UrlPattern;
+use crate::urls::{LoginPattern, UrlPattern};
 
 /// A job that a plugin can be given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -73,6 +73,16 @@ pub struct Grant {
     pub roles: BTreeSet<Role>,
     /// URLs under which its endpoints may lie; `*` alone allows all.
     pub urls: Vec<String>,
+    /// The exact URLs at which the host may log in for it, each after its method unless that is
+    /// `POST`. Once they are named, its secrets go nowhere else.
+    pub logins: Vec<String>,
+    /// Whether a metadata server's URL counts as named when the plugin asks for it.
+    #[serde(skip)]
+    pub covers_metadata: bool,
+    /// Config files that it may read without their secrets, as sources.
+    pub files: Vec<String>,
+    /// Keys of its config and files whose values are kept from it, whether it asks for that or not.
+    pub secret_fields: Vec<String>,
     /// Sources from which the host may take credentials for it, such as `env:HCLOUD_TOKEN`.
     pub credentials: Vec<String>,
     /// Sources that are read from a Secret instead, as `NAME/KEY` in the host's namespace.
@@ -107,6 +117,10 @@ impl Default for Grant {
             revoke: Vec::new(),
             roles: BTreeSet::from([Role::Policy]),
             urls: Vec::new(),
+            logins: Vec::new(),
+            covers_metadata: false,
+            files: Vec::new(),
+            secret_fields: Vec::new(),
             credentials: Vec::new(),
             secrets: BTreeMap::new(),
             env: Vec::new(),
@@ -132,6 +146,9 @@ impl Grant {
             trust: vec!["any".to_owned()],
             roles: Role::ALL.into(),
             urls: all(),
+            logins: all(),
+            covers_metadata: true,
+            files: all(),
             credentials: all(),
             env: all(),
             config_maps: all(),
@@ -170,7 +187,8 @@ impl Grant {
             }
         }
         let provides = self.roles.iter().any(|role| *role != Role::Policy);
-        let has_credentials = !self.credentials.is_empty() || !self.secrets.is_empty();
+        let has_credentials = !self.secrets.is_empty()
+            || [&self.credentials, &self.logins, &self.files].iter().any(|list| !list.is_empty());
         if self.trust.is_empty() && (provides || has_credentials) {
             return Err("trust is missing: a grant of credentials or of a provider's role must \
                         name the code that it trusts, as builtin:NAME, sha256:DIGEST or any"
@@ -178,6 +196,9 @@ impl Grant {
         }
         for url in &self.urls {
             UrlPattern::parse(url).map_err(|problem| format!("urls: {problem}"))?;
+        }
+        for login in &self.logins {
+            LoginPattern::parse(login).map_err(|problem| format!("logins: {problem}"))?;
         }
         if self.max_disrupted_percent.is_some_and(|percent| percent > 100) {
             return Err("maxDisruptedPercent must be from 0 to 100".to_owned());

@@ -4,6 +4,7 @@ pub mod csr;
 pub mod grant;
 pub mod lifecycle;
 pub mod limits;
+pub mod secret_fields;
 pub mod units;
 pub mod urls;
 pub mod yaml;
@@ -112,6 +113,16 @@ mod tests {
     }
 
     #[test]
+    fn a_stored_grant_of_logins_and_files_is_read_whole() {
+        let config = HostConfig::parse(include_str!("../../../tests/frozen/login-grants.yaml"));
+        let grant = config.unwrap().grant("cloud");
+        assert_eq!(
+            (grant.logins.len(), grant.files.len(), &*grant.secret_fields[0]),
+            (2, 1, "pin")
+        );
+    }
+
+    #[test]
     fn a_mistake_names_the_field_and_the_fix() {
         for (text, expected) in [
             ("grants:\n  a:\n    taint: [x]\n", "did you mean `taints`?"),
@@ -119,6 +130,9 @@ mod tests {
             ("grants: {a: {roles: [lifecyle]}}", "did you mean `lifecycle`?"),
             ("grants: {a: {roles: [instances]}}", "grants.a.trust is missing"),
             ("grants: {a: {credentials: ['env:X']}}", "grants.a.trust is missing"),
+            ("grants: {a: {files: ['file:/x']}}", "grants.a.trust is missing"),
+            ("grants: {a: {trust: [any], logins: [DELETE https://a]}}", "grants.a.logins: write"),
+            ("grants: {a: {coversMetadata: true}}", "unknown key `coversMetadata`"),
             ("grants: {a: {trust: [talos]}}", "write builtin:NAME"),
             ("grants: {a: {limits: {deadline: 0s}}}", "grants.a.limits"),
             ("grants:\n  a:\n    roles:\n", "line 3: grants.a.roles: it has no value"),

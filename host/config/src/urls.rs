@@ -50,6 +50,42 @@ impl UrlPattern {
             && (*any_port || url.port_or_known_default() == wanted.port_or_known_default())
             && segments(url).all(|segment| path.next() == Some(segment))
     }
+
+    /// Like [`Self::covers`], but not for what lies further down the path.
+    fn covers_exactly(&self, wanted: &Url) -> bool {
+        let Self::Under { url, .. } = self else { return true };
+        self.covers(wanted) && segments(url).eq(segments(wanted))
+    }
+
+    /// Whether it spells out this very host and path.
+    pub fn names(&self, wanted: &Url) -> bool {
+        matches!(self, Self::Under { url, .. } if url.host() == wanted.host())
+            && self.covers_exactly(wanted)
+    }
+}
+
+/// An entry of a grant's `logins`.
+#[derive(Debug, Clone)]
+pub struct LoginPattern {
+    method: String,
+    pub url: UrlPattern,
+}
+
+impl LoginPattern {
+    /// Reads `*`, or a URL as for [`UrlPattern`] after `GET `, `PUT ` or nothing.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (method, url) = text.split_once(' ').unwrap_or(("POST", text));
+        let method = method.to_ascii_uppercase();
+        if !["GET", "POST", "PUT"].contains(&&*method) || (url == "*" && text != "*") {
+            return Err("write a URL, after GET or PUT if the login is no POST".into());
+        }
+        Ok(Self { method, url: UrlPattern::parse(url.trim_start())? })
+    }
+
+    pub fn covers(&self, method: &str, wanted: &Url) -> bool {
+        matches!(self.url, UrlPattern::Any)
+            || (self.method == method && self.url.covers_exactly(wanted))
+    }
 }
 
 fn segments(url: &Url) -> impl Iterator<Item = &str> {

@@ -3,10 +3,12 @@
 pub mod buffers;
 mod code;
 mod failure;
+mod service_notes;
 mod transport;
 mod types;
 
 pub use code::{Code, unpack};
 pub use failure::LoadError;
-pub use transport::{Access, Transport};
+pub use service_notes::{LONGEST_RECORD, ServiceNotes};
+pub use transport::{Access, ConfigFiles, Transport};
 pub use types::*;

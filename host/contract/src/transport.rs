@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use wasm_ccm_base::fence::Fence;
 
-use crate::{Failure, GrpcRequest, GrpcResponse, HttpRequest, HttpResponse, Pairs};
+use crate::{Failure, GrpcRequest, GrpcResponse, HttpRequest, HttpResponse, LoadError, Pairs};
 
 /// Whether a plugin call may change the cloud.
 #[derive(Clone)]
@@ -31,4 +31,11 @@ pub trait Transport: Send + Sync {
 
     /// What the endpoint's credentials say that is not secret.
     async fn facts(&self, endpoint: &str) -> Pairs;
+}
+
+/// The further config files that one plugin is granted.
+#[async_trait::async_trait]
+pub trait ConfigFiles: Send + Sync {
+    /// The file as JSON, with stand-ins for its secrets and the `hidden` fields.
+    async fn read(&self, source: &str, hidden: &[String]) -> Result<Option<String>, LoadError>;
 }

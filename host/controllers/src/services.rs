@@ -15,6 +15,7 @@ mod pass;
 pub mod plan;
 mod providers;
 mod scope;
+mod sharing;
 mod status;
 mod sweeps;
 mod trial;

@@ -69,6 +69,7 @@ pub async fn run(Args { project, output }: Args) -> anyhow::Result<ExitCode> {
         config: project.config.clone().unwrap_or_default(),
         options: Vec::new(),
         grant: Arc::new(Grant { limits: project.grant()?.limits, ..Grant::default() }),
+        files: Connector::new(None, String::new()).config_files(&project.name, &Grant::default()),
     };
     let description = Plugin::describe(&compiled, &inputs).await?;
     let no_endpoints = |_: &[Endpoint]| {

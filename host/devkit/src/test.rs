@@ -175,6 +175,8 @@ impl Runner {
             config: file.config.clone().or(self.project.config.clone()).unwrap_or_default(),
             options: options.into_iter().collect(),
             grant: self.grant.clone(),
+            files: Connector::new(None, String::new())
+                .config_files(&self.project.name, &self.grant),
         };
         // Opening sends nothing, so a replay too learns whether the grant covers the endpoints.
         let open = |endpoints: &[Endpoint]| -> Result<Arc<dyn Transport>, LoadError> {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use url::Url;
 use wasm_ccm_config::urls::parse_base;
 
+use crate::lockout::Rejections;
 use crate::throttle::Throttle;
 
 /// For reading a Secret or EndpointSlices on the way to a request.
@@ -20,6 +21,7 @@ pub struct Connector {
     pub(crate) client: Option<kube::Client>,
     pub(crate) namespace: Arc<str>,
     pub(crate) variables: Arc<BTreeMap<String, String>>,
+    pub(crate) rejections: Arc<Rejections>,
     pub(crate) registries: Arc<Mutex<BTreeMap<String, Arc<Throttle>>>>,
 }
 
@@ -30,7 +32,8 @@ impl Connector {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
         let variables = Arc::new(variables.collect());
-        Self { client, namespace: namespace.into(), variables, registries: Arc::default() }
+        let (rejections, registries) = Default::default();
+        Self { client, namespace: namespace.into(), variables, rejections, registries }
     }
 
     /// One key of a Secret in the host's namespace; `None` if either is missing.

@@ -1,5 +1,6 @@
 //! The credential formats: from what the operator provides to what a request carries.
 
+pub mod described;
 pub mod google;
 mod proxmox;
 pub mod refresh;
@@ -7,10 +8,12 @@ pub mod source;
 mod talos;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, header};
+use rustls::sign::CertifiedKey;
 use serde::de::DeserializeOwned;
 use url::Url;
 use wasm_ccm_base::text;
@@ -18,39 +21,51 @@ use wasm_ccm_config::grant::{Denial, Grant, covers};
 use wasm_ccm_contract::LoadError;
 use wasm_ccm_contract::{Endpoint, Failure, FailureKind, Pairs};
 
+use self::described::{Login, Scheme, SlotNames, Slots};
 use self::source::{Found, Part};
 use crate::Connector;
 use crate::dial::{Dialer, ExchangeError, Message, Reply, secret_header};
 use crate::redact::Redactor;
 use crate::throttle::asked_delay;
 use crate::tls::{Tls, Trust};
-use crate::urls::GrantedUrls;
+use crate::urls::{GrantedUrls, LoginUrl};
 
 /// The entry of a grant's `credentials` that lets a plugin decide whose certificate is good.
 const INSECURE: &str = "tls:insecure";
 const LARGEST_TOKEN_REPLY: usize = 64 << 10;
 
-const KINDS: [&str; 6] =
-    ["bearer", "basic", "google", "proxmox-token", "proxmox-password", "talos"];
+const MOST_SECRETS: usize = 16;
+
+/// The options of an endpoint that are sources.
+const TLS_PARTS: [&str; 3] = ["ca", "client-cert", "client-key"];
+
+const KINDS: [&str; 7] =
+    ["bearer", "basic", "described", "google", "proxmox-token", "proxmox-password", "talos"];
 
 enum Kind {
     None,
     Bearer,
     Basic,
-    Google { token_url: Option<Url> },
+    Google {
+        token_url: Option<Url>,
+    },
     ProxmoxToken,
-    ProxmoxPassword,
+    /// With the names of its secrets.
+    Described {
+        secrets: Vec<String>,
+        login: Option<Login>,
+    },
     Talos,
 }
 
 /// How the host and one endpoint prove themselves to each other, checked against the grant.
 pub struct Credential {
     kind: Kind,
-    /// With the `ca`, if there is one.
+    /// With those for TLS.
     pub parts: Vec<Part>,
     insecure: bool,
-    urls: Vec<Url>,
-    granted: GrantedUrls,
+    pub urls: Vec<Url>,
+    pub granted: GrantedUrls,
 }
 
 /// What the sources held at one time, by the name of the part.
@@ -70,39 +85,64 @@ pub struct Link {
 #[derive(Default)]
 pub struct Token {
     pub headers: HeaderMap,
+    /// For a [`Scheme`].
+    pub slots: Slots,
     pub redactor: Redactor,
     pub lifetime: Option<Duration>,
 }
 
 impl Credential {
-    pub fn grant(plugin: &str, wanted: &Endpoint, grant: &Grant) -> Result<Self, LoadError> {
+    /// A credential that comes with a scheme can serve several endpoints, each with its own.
+    pub fn grant(
+        plugin: &str,
+        wanted: &Endpoint,
+        grant: &Grant,
+    ) -> Result<(Self, Option<Scheme>), LoadError> {
         let granted = GrantedUrls::new(plugin, grant)?;
         let urls: Vec<_> =
             wanted.urls.iter().map(|url| granted.admit(url)).collect::<Result<_, _>>()?;
-        let (kind, mut parts) = match &wanted.credential {
-            None => (Kind::None, Vec::new()),
-            Some(credential) => kind_and_parts(plugin, credential, grant, &granted)?,
+        let (kind, mut parts, scheme) = match &wanted.credential {
+            None => (Kind::None, Vec::new(), None),
+            Some(credential) => {
+                let (kind, scheme) = kind(plugin, credential, grant, &granted, &urls)?;
+                (kind, parts(plugin, credential, grant)?, scheme)
+            }
         };
-        let insecure = match option(&wanted.options, "insecure") {
-            None | Some("false") => false,
-            Some("true") => true,
-            Some(_) => return Err(LoadError::Invalid("insecure must be true or false".into())),
+        let is_sent = |part: &&Part| match &scheme {
+            Some(scheme) => scheme.sends(&part.name),
+            None => matches!(kind, Kind::Bearer | Kind::Basic | Kind::ProxmoxToken),
         };
-        let ca = option(&wanted.options, "ca")
-            .map(|source| Part::grant(plugin, "ca", &[source.to_owned()], grant))
-            .transpose()?;
+        // Otherwise the plugin could make the login a request of its own, and read the token.
+        if granted.names_logins() && parts.iter().filter(is_sent).any(Part::is_operators) {
+            return Err(LoadError::Invalid(format!(
+                "it would send a secret with each request, but grants.{plugin}.logins in the host \
+                 config names URLs, and secrets go only to those"
+            )));
+        }
+        let insecure = flag(&wanted.options, "insecure")?;
+        let tls_parts = TLS_PARTS.iter().filter_map(|name| {
+            Some(Part::grant(plugin, name, &[option(&wanted.options, name)?.to_owned()], grant))
+        });
+        let tls_parts: Vec<_> = tls_parts.collect::<Result<_, _>>()?;
+        let tls_part = |name: &str| tls_parts.iter().find(|part| part.name == name);
+        if tls_part("client-cert").is_some() != tls_part("client-key").is_some() {
+            return Err(LoadError::Invalid("client-cert and client-key go together".into()));
+        }
         if matches!(kind, Kind::Talos) {
-            if insecure || ca.is_some() || urls.iter().any(|url| url.scheme() != "https") {
+            if insecure || !tls_parts.is_empty() || urls.iter().any(|url| url.scheme() != "https") {
                 return Err(LoadError::Invalid(
-                    "a talosconfig works over https:// only, and without ca or insecure".into(),
+                    "a talosconfig works over https:// only, and without other TLS options".into(),
                 ));
             }
-        } else if urls.is_empty() {
+        } else if urls.is_empty() && !flag(&wanted.options, "discovered")? {
             return Err(LoadError::Invalid("it has no URL".into()));
         }
-        let plugin_decides = insecure || ca.as_ref().is_some_and(Part::is_plugins);
+        let plugin_decides = insecure || tls_part("ca").is_some_and(Part::is_plugins);
+        // A login needs no secret to yield a token.
+        let logs_in =
+            matches!(&kind, Kind::Described { secrets, login: Some(_) } if secrets.is_empty());
         if plugin_decides
-            && parts.iter().any(Part::is_operators)
+            && (logs_in || parts.iter().any(Part::is_operators))
             && !covers(&grant.credentials, INSECURE)
         {
             return Err(LoadError::Denied(Denial {
@@ -112,13 +152,13 @@ impl Credential {
                 entry: INSECURE.into(),
             }));
         }
-        parts.extend(ca);
-        Ok(Self { kind, parts, insecure, urls, granted })
+        parts.extend(tls_parts);
+        Ok((Self { kind, parts, insecure, urls, granted }, scheme))
     }
 
     /// Whether a new token can be had from the same material.
     pub fn is_issued(&self) -> bool {
-        matches!(self.kind, Kind::Google { .. } | Kind::ProxmoxPassword)
+        matches!(self.kind, Kind::Google { .. } | Kind::Described { login: Some(_), .. })
     }
 
     pub fn link(&self, connector: &Connector, material: &Material) -> Result<Link, Failure> {
@@ -132,7 +172,7 @@ impl Credential {
         } else {
             Trust::Public
         };
-        let dialer = Dialer::new(connector, Tls { trust, identity: None });
+        let dialer = Dialer::new(connector, Tls { trust, identity: material.identity()? });
         let urls = match self.kind {
             Kind::Google { .. } => google::urls(material, &self.urls, &self.granted)?,
             _ => self.urls.clone(),
@@ -162,7 +202,12 @@ impl Credential {
                 token.redactor.add(id);
                 token.set(header::AUTHORIZATION, &format!("PVEAPIToken={id}="), secret)?;
             }
-            Kind::ProxmoxPassword => return proxmox::log_in(material, link).await,
+            Kind::Described { secrets, login: None } => {
+                return described::fixed_token(material, secrets);
+            }
+            Kind::Described { secrets, login: Some(login) } => {
+                return login.token(material, secrets, &link.dialer, &connector.rejections).await;
+            }
             Kind::Google { token_url } => {
                 return google::token(connector, material, token_url.as_ref(), &self.granted).await;
             }
@@ -171,21 +216,55 @@ impl Credential {
     }
 }
 
-fn kind_and_parts(
+fn kind(
     plugin: &str,
     wanted: &wasm_ccm_contract::Credential,
     grant: &Grant,
     granted: &GrantedUrls,
-) -> Result<(Kind, Vec<Part>), LoadError> {
-    let (kind, needed, optional): (_, &[&str], &[&str]) = match wanted.kind.as_str() {
-        "bearer" => (Kind::Bearer, &["token"], &[]),
-        "basic" => (Kind::Basic, &["username", "password"], &[]),
-        "proxmox-token" => (Kind::ProxmoxToken, &["id", "secret"], &[]),
-        "proxmox-password" => (Kind::ProxmoxPassword, &["username", "password"], &[]),
-        "talos" => (Kind::Talos, &["config"], &[]),
+    urls: &[Url],
+) -> Result<(Kind, Option<Scheme>), LoadError> {
+    let secrets: Vec<_> = wanted.secrets.iter().map(|secret| secret.name.clone()).collect();
+    let count = |name: &str| secrets.iter().filter(|secret| *secret == name).count();
+    let mut slots = SlotNames::new(secrets.clone());
+    let (kind, scheme, needed, optional): (_, _, &[&str], &[&str]) = match wanted.kind.as_str() {
+        "bearer" => (Kind::Bearer, None, &["token"], &[]),
+        "basic" => (Kind::Basic, None, &["username", "password"], &[]),
+        "proxmox-token" => (Kind::ProxmoxToken, None, &["id", "secret"], &[]),
+        "talos" => (Kind::Talos, None, &["config"], &[]),
         "google" => {
             let token_url = option(&wanted.options, "token-url").map(|url| granted.admit(url));
-            (Kind::Google { token_url: token_url.transpose()? }, &["key"], &["token-body"])
+            (Kind::Google { token_url: token_url.transpose()? }, None, &["key"], &["token-body"])
+        }
+        // The host wrote this login, so the grant of the endpoint's URLs is enough.
+        "proxmox-password" => {
+            const NEEDED: [&str; 2] = ["username", "password"];
+            let mut slots = SlotNames::new(NEEDED.map(String::from));
+            let admit = |_: &_, url: &str| {
+                Ok(LoginUrl { url: granted.admit(url)?, reaches_metadata: false })
+            };
+            let login = Some(Login::parse(&proxmox::login(urls), &mut slots, admit)?);
+            let scheme = Scheme::parse(proxmox::PROOF, &mut slots)?;
+            (Kind::Described { secrets: secrets.clone(), login }, Some(scheme), &NEEDED, &[])
+        }
+        "described" => {
+            let is_unfit = |name: &String| count(name) > 1 || TLS_PARTS.contains(&name.as_str());
+            if secrets.len() > MOST_SECRETS || secrets.iter().any(is_unfit) {
+                return Err(LoadError::Invalid(format!(
+                    "a credential has up to {MOST_SECRETS} secrets, each with a name of its own \
+                     that is none of {}",
+                    TLS_PARTS.join(", ")
+                )));
+            }
+            let admit = |method: &_, url: &str| granted.admit_login(method, url);
+            let login =
+                option(&wanted.options, "login").map(|it| Login::parse(it, &mut slots, admit));
+            let login = login.transpose()?;
+            let proof = option(&wanted.options, "proof").ok_or_else(|| {
+                LoadError::Invalid("a described credential needs the option proof".into())
+            })?;
+            let scheme = Scheme::parse(proof, &mut slots)?;
+            scheme.grant_headers(plugin, grant)?;
+            return Ok((Kind::Described { secrets, login }, Some(scheme)));
         }
         other => {
             return Err(LoadError::Invalid(format!(
@@ -194,12 +273,19 @@ fn kind_and_parts(
             )));
         }
     };
-    let count = |name: &&str| wanted.secrets.iter().filter(|secret| secret.name == *name).count();
     let known = needed.len() + optional.iter().filter(|name| count(name) == 1).count();
-    if needed.iter().any(|name| count(name) != 1) || wanted.secrets.len() != known {
+    if needed.iter().any(|name| count(name) != 1) || secrets.len() != known {
         let (kind, needed) = (&wanted.kind, needed.join(" and "));
         return Err(LoadError::Invalid(format!("a {kind} credential has the secrets {needed}")));
     }
+    Ok((kind, scheme))
+}
+
+fn parts(
+    plugin: &str,
+    wanted: &wasm_ccm_contract::Credential,
+    grant: &Grant,
+) -> Result<Vec<Part>, LoadError> {
     let parts = wanted
         .secrets
         .iter()
@@ -209,7 +295,23 @@ fn kind_and_parts(
     if parts.iter().any(|part| part.name == "token-body" && part.is_operators()) {
         return Err(LoadError::Invalid("token-body can come only from value:TEXT".into()));
     }
-    Ok((kind, parts))
+    Ok(parts)
+}
+
+/// Equal for two endpoints with a scheme if one token can serve both.
+pub fn sharing_key(wanted: &Endpoint) -> Endpoint {
+    let mut key = Endpoint { name: String::new(), ..wanted.clone() };
+    key.options.retain(|(name, _)| name == "insecure" || TLS_PARTS.contains(&name.as_str()));
+    if let Some(credential) = key.credential.as_mut().filter(|it| it.kind == "described") {
+        credential.options.retain(|(name, _)| name == "login");
+        key.urls.clear();
+    }
+    key
+}
+
+pub fn flag(options: &Pairs, key: &str) -> Result<bool, LoadError> {
+    let value = option(options, key).unwrap_or("false").parse();
+    value.map_err(|_| LoadError::Invalid(format!("{key} must be true or false")))
 }
 
 /// When a key repeats, the last value counts.
@@ -230,6 +332,17 @@ impl Material {
     fn text(&self, part: &str) -> Result<&str, Failure> {
         let text = self.0.get(part).and_then(|found| found.text.as_deref());
         text.ok_or_else(|| self.unusable(part, "only a google key can come from there"))
+    }
+
+    fn identity(&self) -> Result<Option<Arc<CertifiedKey>>, Failure> {
+        use wasm_ccm_base::tls::{certificates, identity, private_key};
+        if !self.0.contains_key("client-key") {
+            return Ok(None);
+        }
+        let chain = certificates(self.text("client-cert")?);
+        let chain = chain.map_err(|why| self.unusable("client-cert", why))?;
+        let identity = private_key(self.text("client-key")?).and_then(|key| identity(chain, key));
+        identity.map(Some).map_err(|why| self.unusable("client-key", why))
     }
 
     /// A part that is sent as it is. Refusing documents keeps a plugin from having a key file or
@@ -262,18 +375,25 @@ async fn ask(dialer: &Dialer, message: Message) -> Result<Reply, ExchangeError> 
     dialer.exchange(message, LARGEST_TOKEN_REPLY).await
 }
 
-/// Reads an issuer's reply. Of a refusal only the OAuth error code is kept, as the rest may echo
-/// the request.
+fn no_token(issuer: &Url, why: &str) -> String {
+    format!("no token from {issuer}: {why}")
+}
+
 fn issued<T: DeserializeOwned>(
     issuer: &Url,
     reply: Result<Reply, ExchangeError>,
 ) -> Result<T, Failure> {
-    let no_token = |why: &str| format!("no token from {issuer}: {why}");
-    let reply = reply.map_err(|error| Failure::retryable(no_token(&error.to_string())))?;
-    if reply.status.is_success() {
-        let token = serde_json::from_slice(&reply.body);
-        return token.map_err(|_| Failure::retryable(no_token("the reply holds none")));
+    let failed = |why: &str| Failure::retryable(no_token(issuer, why));
+    let reply = reply.map_err(|error| failed(&error.to_string()))?;
+    if !reply.status.is_success() {
+        return Err(refusal(issuer, &reply));
     }
+    serde_json::from_slice(&reply.body).map_err(|_| failed("the reply holds none"))
+}
+
+/// Only the OAuth error code is kept, as the rest may echo the request.
+fn refusal(issuer: &Url, reply: &Reply) -> Failure {
+    let no_token = |why: &str| no_token(issuer, why);
     let body: serde_json::Value = serde_json::from_slice(&reply.body).unwrap_or_default();
     let code = body.get("error").and_then(|code| code.as_str()).filter(|code| {
         ["invalid_", "unauthorized_", "unsupported_"].iter().any(|start| code.starts_with(start))
@@ -282,11 +402,12 @@ fn issued<T: DeserializeOwned>(
     let status = text::printable(&format!("it answered {} {}", reply.status, code.unwrap_or("")));
     let failure = match reply.status.as_u16() {
         429 => Failure::new(FailureKind::Throttled, no_token(&status)),
-        400..500 => return Err(unauthorized(no_token(&format!("{status}; check the credential")))),
+        408 => Failure::retryable(no_token(&status)),
+        400..500 => return unauthorized(no_token(&format!("{status}; check the credential"))),
         _ => Failure::retryable(no_token(&status)),
     };
-    Err(match asked_delay(&reply.headers) {
+    match asked_delay(&reply.headers) {
         Some(delay) => failure.after(delay),
         None => failure,
-    })
+    }
 }

@@ -13,7 +13,8 @@ use url::{Origin, Url};
 use wasm_ccm_contract::buffers::{Buffers, BuffersFull};
 
 use crate::tls::Tls;
-use crate::{Connector, proxy};
+use crate::urls::host_address;
+use crate::{Connector, metadata, proxy};
 
 /// Covers DNS, TCP and TLS.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
@@ -37,6 +38,8 @@ pub struct Message {
     pub url: Url,
     /// Dialled in place of the URL's host, which the certificate must still name.
     pub address: Option<IpAddr>,
+    /// Whether the host may be, or resolve to, a link-local or metadata address.
+    pub reaches_metadata: bool,
     pub headers: HeaderMap,
     pub body: Bytes,
 }
@@ -48,6 +51,7 @@ impl Message {
             method: Method::GET,
             url,
             address: None,
+            reaches_metadata: false,
             headers: HeaderMap::new(),
             body: Bytes::new(),
         }
@@ -89,7 +93,7 @@ pub enum ExchangeError {
     BuffersFull(#[from] BuffersFull),
 }
 
-type ClientKey = (Origin, Option<IpAddr>, Protocol);
+type ClientKey = (Origin, Option<IpAddr>, Protocol, bool);
 
 /// The connections that share one TLS identity. Dropping it closes them.
 pub struct Dialer {
@@ -150,7 +154,8 @@ impl Dialer {
     }
 
     fn client(&self, message: &Message) -> Result<reqwest::Client, String> {
-        let key = (message.url.origin(), message.address, message.protocol);
+        let key =
+            (message.url.origin(), message.address, message.protocol, message.reaches_metadata);
         let mut clients = self.clients.lock();
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
@@ -164,7 +169,11 @@ impl Dialer {
     }
 
     fn build_client(&self, message: &Message) -> Result<reqwest::Client, String> {
-        let Message { url, address, protocol, .. } = message;
+        let Message { url, address, protocol, reaches_metadata, .. } = message;
+        let mut addresses = host_address(url).into_iter().chain(*address);
+        if !reaches_metadata && addresses.any(metadata::is_metadata) {
+            return Err(metadata::REFUSAL.into());
+        }
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("wasm-ccm/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -184,6 +193,8 @@ impl Dialer {
         } else if let Some(proxy) = proxy::proxy_for(&self.connector, url)? {
             shakes_hands |= proxy.scheme() == "https";
             builder = builder.proxy(reqwest::Proxy::all(proxy).map_err(explain)?);
+        } else if !reaches_metadata {
+            builder = builder.dns_resolver(metadata::Resolver);
         }
         let mut tls = self.tls.config(shakes_hands).map_err(|error| error.to_string())?;
         tls.alpn_protocols.push(b"h2".into());
@@ -235,4 +246,22 @@ pub fn secret_header(text: &str) -> Result<HeaderValue, &'static str> {
         HeaderValue::from_str(text).map_err(|_| "it has characters that a header cannot carry")?;
     value.set_sensitive(true);
     Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::connector;
+
+    #[test]
+    fn no_client_is_made_for_a_metadata_address_unless_the_message_allows_it() {
+        let dialer = Dialer::public(&connector(&[]));
+        let by_address = Message::get("http://169.254.169.254/".parse().unwrap());
+        let by_slice = Message::get("http://api.test/".parse().unwrap());
+        let by_slice = Message { address: "fe80::1".parse().ok(), ..by_slice };
+        for message in [by_address, by_slice] {
+            assert!(dialer.client(&Message { reaches_metadata: true, ..message.clone() }).is_ok());
+            assert_eq!(dialer.client(&message).unwrap_err(), metadata::REFUSAL);
+        }
+    }
 }

@@ -35,15 +35,18 @@ impl Connector {
             )));
         }
         let (mut opened, arriving) = (BTreeMap::new(), Buffers::new(grant.limits.memory));
+        let mut shared = Vec::new();
         for wanted in endpoints {
             let invalid = |problem: &str| {
                 let message = format!("endpoint {:?}: {problem}", wanted.name);
                 LoadError::Invalid(wasm_ccm_base::text::printable(&message))
             };
-            let endpoint = match endpoint::Endpoint::open(self, plugin, wanted, grant, &arriving) {
-                Err(LoadError::Invalid(problem)) => return Err(invalid(&problem)),
-                other => other?,
-            };
+            let endpoint =
+                match endpoint::Endpoint::open(self, plugin, wanted, grant, &arriving, &mut shared)
+                {
+                    Err(LoadError::Invalid(problem)) => return Err(invalid(&problem)),
+                    other => other?,
+                };
             if opened.insert(wanted.name.clone(), endpoint).is_some() {
                 return Err(invalid("two endpoints have this name"));
             }

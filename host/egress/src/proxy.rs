@@ -31,7 +31,7 @@ pub fn proxy_for(connector: &Connector, url: &Url) -> Result<Option<Url>, String
 
 /// A proxy would answer with its own machine's identity, or see ours.
 fn is_metadata(connector: &Connector, url: &Url) -> bool {
-    matches!(host_address(url), Some(IpAddr::V4(address)) if address.is_link_local())
+    host_address(url).is_some_and(crate::metadata::is_metadata)
         || matches!(
             url.domain().map(|name| name.trim_end_matches('.')),
             Some("metadata" | "metadata.google.internal")

@@ -16,12 +16,13 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// Also hides the secret as it looks in a JSON string and in a URL.
+    /// Also hides the secret as it looks in a JSON string, in XML and in a URL.
     pub fn add(&mut self, secret: &str) {
         let json = serde_json::Value::from(secret).to_string();
         let json = json.strip_prefix('"').and_then(|json| json.strip_suffix('"')).unwrap_or(secret);
         let form: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-        for spelling in [secret, json, &json.replace('/', "\\/"), &form] {
+        let xml = quick_xml::escape::escape(secret);
+        for spelling in [secret, json, &json.replace('/', "\\/"), &xml, &form] {
             if !self.spellings.iter().any(|known| known == spelling) {
                 self.spellings.push(spelling.to_owned());
             }

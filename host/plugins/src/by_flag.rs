@@ -55,6 +55,7 @@ fn plugin(
     let grant = Grant {
         limits: written.limits.clone(),
         secrets: written.secrets.clone(),
+        secret_fields: written.secret_fields.clone(),
         max_disrupted_percent: written.max_disrupted_percent,
         ..implied
     };

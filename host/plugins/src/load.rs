@@ -126,7 +126,8 @@ impl Loader {
             "roles".to_owned(),
             roles.iter().map(Role::to_string).collect::<Vec<_>>().join(","),
         ));
-        let inputs = Inputs { name: name.clone(), config, options, grant: grant.clone() };
+        let files = self.connector.config_files(name, grant);
+        let inputs = Inputs { name: name.clone(), config, options, grant: grant.clone(), files };
         let open = |endpoints: &[Endpoint]| self.connector.open(name, endpoints, grant);
         let running = Running::new(Plugin::start(compiled, inputs, open).await?, grant.clone());
         let entry = Entry {

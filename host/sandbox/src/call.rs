@@ -10,13 +10,13 @@ use std::sync::{Arc, OnceLock};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
-use wasm_ccm_base::text::{normalize, printable};
+use wasm_ccm_base::text::printable;
 use wasm_ccm_config::grant::Grant;
 use wasm_ccm_config::limits::Limits;
 use wasm_ccm_config::units::size_text;
 use wasm_ccm_contract::Access;
 use wasm_ccm_contract::buffers::{Buffers, Held};
-use wasm_ccm_contract::{Failure, Pairs};
+use wasm_ccm_contract::{ConfigFiles, Failure, Pairs};
 use wasmtime::component::{Instance, ResourceTable};
 use wasmtime::{Store, Trap, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -29,6 +29,7 @@ use crate::lists::{Pages, Pauses};
 use crate::log::{CallLog, PluginLog};
 use crate::memory::{Meter, Pool};
 use crate::scheduler::{Priority, Queue, Stopwatch};
+use crate::secrets::Files;
 use crate::shared::{Cache, Caller, Locks};
 use crate::wasmtime_config::STACK_LIMIT;
 
@@ -44,13 +45,17 @@ pub struct Inputs {
     /// For `settings.options`; `plugin-name` is added.
     pub options: Pairs,
     pub grant: Arc<Grant>,
+    pub files: Arc<dyn ConfigFiles>,
 }
 
 /// What all calls of one plugin version have in common.
 pub struct Version {
     pub compiled: Compiled,
     pub name: String,
+    pub grant: Arc<Grant>,
+    /// Without its secrets.
     pub config: String,
+    pub files: Files,
     pub config_json: OnceLock<Result<String, String>>,
     pub options: Pairs,
     pub variables: Variables,
@@ -106,14 +111,21 @@ impl<T, F> Body<T> for F where
 }
 
 impl Version {
-    pub fn new(compiled: &Compiled, inputs: &Inputs, variables: Variables) -> Arc<Self> {
+    pub fn new(
+        compiled: &Compiled,
+        inputs: &Inputs,
+        config: &str,
+        variables: Variables,
+    ) -> Arc<Self> {
         let limits = inputs.grant.limits.clone();
         let name = ("plugin-name".to_owned(), inputs.name.clone());
         let others = inputs.options.iter().filter(|(key, _)| *key != name.0).cloned();
         Arc::new(Self {
             compiled: compiled.clone(),
             name: inputs.name.clone(),
-            config: normalize(&inputs.config),
+            grant: inputs.grant.clone(),
+            config: config.to_owned(),
+            files: Files::default(),
             config_json: OnceLock::new(),
             options: others.chain([name.clone()]).collect(),
             variables,

@@ -15,6 +15,7 @@ mod memory;
 mod plugin;
 mod sanitize;
 mod scheduler;
+mod secrets;
 mod shared;
 mod wasmtime_config;
 

@@ -3,9 +3,10 @@
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use wasm_ccm_base::metrics::{self, CounterVec, HistogramVec};
 use wasm_ccm_contract::LoadError;
-use wasm_ccm_contract::{Access, Transport};
+use wasm_ccm_contract::{Access, ServiceNotes, Transport};
 use wasm_ccm_contract::{
     Description, Endpoint, Ensured, Failure, FailureKind, Needs, Node, Outcome, Progress, Query,
     Ranges, Route, RouteTable, Service, Setup, Subject, Verdict, WantedRoute,
@@ -17,6 +18,7 @@ use crate::call::requests::Egress;
 use crate::call::{Body, Version};
 use crate::environment::{self, Variables};
 use crate::sanitize::Sanitize;
+use crate::secrets::OwnConfig;
 use crate::shared::CacheView;
 use crate::{Compiled, Exports};
 
@@ -82,9 +84,11 @@ impl Plugin {
         env: impl Fn(&str) -> Option<String>,
         open: impl FnOnce(&[Endpoint]) -> Result<Arc<dyn Transport>, LoadError>,
     ) -> Result<Self, LoadError> {
-        let description = Self::describe(&compiled, &inputs).await?;
+        let config = Self::hide_secrets(&compiled, &inputs).await?;
+        let description = Self::describe_with(&compiled, &inputs, &config.text).await?;
         let variables = environment::granted(&inputs.name, &description.env, &inputs.grant, env)?;
-        let version = Version::new(&compiled, &inputs, variables);
+        let version = Version::new(&compiled, &inputs, &config.text, variables);
+        version.files.open(inputs.files.clone(), &config);
 
         let configure = body(|store, instance, interfaces| {
             Box::pin(async move {
@@ -98,15 +102,39 @@ impl Plugin {
         });
         let mut answer = version.call("configure", None, configure).await.map_err(load_error)?;
         answer.sanitize();
-        let setup = answer.map_err(LoadError::Invalid)?;
+        let setup = version.files.close(answer)?;
         at_most(ENDPOINT_LIMIT, setup.endpoints.len(), "endpoints")?;
         environment::check_endpoints(&version.variables, &setup.endpoints)?;
-        let transport = open(&setup.endpoints)?;
+        let transport = open(&config.reveal(&setup.endpoints))?;
         Ok(Self { version, description, setup, transport })
+    }
+
+    async fn hide_secrets(compiled: &Compiled, inputs: &Inputs) -> Result<OwnConfig, LoadError> {
+        let fields = body(|store, instance, interfaces| {
+            Box::pin(async move {
+                let Some(secrets) = &interfaces.config_secrets else { return Ok(Vec::new()) };
+                secrets.load(&mut *store, &instance)?.call_fields(store).await
+            })
+        });
+        let mut named = Vec::new();
+        if compiled.0.interfaces.config_secrets.is_some() {
+            let version = Version::new(compiled, inputs, "", Variables::new());
+            named = version.call("fields", None, fields).await.map_err(load_error)?;
+        }
+        OwnConfig::new(&inputs.config, named, &inputs.grant)
     }
 
     /// Asks who the plugin is, which needs no valid config.
     pub async fn describe(compiled: &Compiled, inputs: &Inputs) -> Result<Description, LoadError> {
+        let config = Self::hide_secrets(compiled, inputs).await.map(|config| config.text);
+        Self::describe_with(compiled, inputs, &config.unwrap_or_default()).await
+    }
+
+    async fn describe_with(
+        compiled: &Compiled,
+        inputs: &Inputs,
+        config: &str,
+    ) -> Result<Description, LoadError> {
         let describe = body(|store, instance, interfaces| {
             Box::pin(async move {
                 interfaces.check(store, &instance)?;
@@ -118,7 +146,7 @@ impl Plugin {
                     .convert())
             })
         });
-        let version = Version::new(compiled, inputs, Variables::new());
+        let version = Version::new(compiled, inputs, config, Variables::new());
         let mut description = version.call("describe", None, describe).await.map_err(load_error)?;
         at_most(VARIABLE_LIMIT, description.env.len(), "environment variables")?;
         description.sanitize();
@@ -202,8 +230,10 @@ impl Plugin {
         service: &Service,
         backends: &[Node],
         access: Access,
+        notes: &Arc<Mutex<ServiceNotes>>,
     ) -> Result<Ensured, Failure> {
-        let egress = Egress { items: backends.len(), ..self.egress(access) };
+        let egress =
+            Egress { items: backends.len(), notes: Some(notes.clone()), ..self.egress(access) };
         let (service, backends) = (service.clone(), backends.to_vec());
         let call = export!(load_balancers.call_ensure(service, backends));
         self.ask("ensure", Some(egress), call, |answer| answer).await
@@ -213,10 +243,12 @@ impl Plugin {
         &self,
         service: &Service,
         access: Access,
+        notes: &Arc<Mutex<ServiceNotes>>,
     ) -> Result<Progress, Failure> {
+        let egress = Egress { notes: Some(notes.clone()), ..self.egress(access) };
         let service = service.clone();
         let call = export!(load_balancers.call_delete(service));
-        self.ask("delete", Some(self.egress(access)), call, |answer| answer).await
+        self.ask("delete", Some(egress), call, |answer| answer).await
     }
 
     pub async fn cluster_ranges(&self) -> Result<Ranges, Failure> {
@@ -231,7 +263,7 @@ impl Plugin {
 
     fn egress(&self, access: Access) -> Egress {
         let (transport, cache) = (self.transport.clone(), CacheView::Everything);
-        Egress { transport, access, cache, items: 1, record: Arc::default() }
+        Egress { transport, access, cache, items: 1, record: Arc::default(), notes: None }
     }
 
     /// A failure of the whole batch says whether the call spent requests on the way.

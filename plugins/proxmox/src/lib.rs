@@ -31,6 +31,8 @@ struct Proxmox {
 wasm_ccm_sdk::export_plugin!(Proxmox: instances, diagnostics);
 
 impl Plugin for Proxmox {
+    const SECRET_FIELDS: &'static [&'static str] = &["token_secret", "password"];
+
     fn describe() -> Description {
         Description::new("proxmox", env!("CARGO_PKG_VERSION"), env!("CARGO_PKG_DESCRIPTION"))
     }

@@ -38,6 +38,7 @@ impl Provider {
             config: config.into(),
             options: Vec::new(),
             grant: grant.clone(),
+            files: Connector::new(None, "default".into()).config_files(NAME, &grant),
         };
         let plugin = Plugin::start(compiled, inputs, |endpoints| {
             let opened = Connector::new(None, "default".into()).open(NAME, endpoints, &grant);

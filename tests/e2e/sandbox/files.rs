@@ -4,7 +4,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use wasm_ccm_config::grant::Grant;
 use wasm_ccm_contract::{Code, LoadError};
+use wasm_ccm_egress::Connector;
 use wasm_ccm_sandbox::compiler::Compiler;
 use wasm_ccm_sandbox::{Inputs, Plugin, Sandbox};
 
@@ -34,8 +36,13 @@ pub fn assemble(text: &str) -> Vec<u8> {
 }
 
 async fn refusal(sandbox: &Sandbox, bytes: Vec<u8>) -> String {
-    let inputs =
-        Inputs { name: "p".into(), config: String::new(), options: vec![], grant: Arc::default() };
+    let inputs = Inputs {
+        name: "p".into(),
+        config: String::new(),
+        options: vec![],
+        grant: Arc::default(),
+        files: Connector::new(None, "default".into()).config_files("p", &Grant::default()),
+    };
     let load =
         async { Plugin::describe(&sandbox.compile(&Code::new(bytes)?).await?, &inputs).await };
     match load.await {

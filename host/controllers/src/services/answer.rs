@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_base::names::is_dns_subdomain;
 use wasm_ccm_base::text::printable;
-use wasm_ccm_contract::{self as contract, Failure, Warning};
+use wasm_ccm_contract::{self as contract, Failure, LONGEST_RECORD, Warning};
 
-use super::object::{Ingress, LONGEST_RECORD};
+use super::object::Ingress;
 
 const MOST_ADDRESSES: usize = 32;
 const MOST_WARNINGS: usize = 16;

@@ -54,6 +54,8 @@ struct Controller {
     memories: HashMap<Subject, ServiceState>,
     /// What is in a pass, and whether each has become due again meanwhile.
     busy: HashMap<Subject, bool>,
+    /// The shared balancers that those passes work on, each with its plugin.
+    held: HashMap<Subject, Vec<(String, String)>>,
     passes: JoinSet<Ended>,
     nodes_changed: Instant,
     sweeps: Sweeps,
@@ -109,6 +111,7 @@ async fn control(
         forced: HashSet::new(),
         memories: HashMap::new(),
         busy: HashMap::new(),
+        held: HashMap::new(),
         passes: JoinSet::new(),
         nodes_changed: Instant::now(),
         sweeps: Sweeps::default(),
@@ -185,6 +188,7 @@ impl Controller {
         let is_news = old.is_none_or(|old| {
             let mut added = new.finalizers.iter().filter(|it| !old.has_finalizer(it));
             old.intent != new.intent
+                || old.labels != new.labels
                 || (old.owner.is_some() && old.owner != new.owner)
                 || (old.record.is_some() && new.record.is_none())
                 || old.finalizers.iter().any(|it| !new.has_finalizer(it))
@@ -285,6 +289,18 @@ impl Controller {
         memory.digest != Some(*digest) || !may_leave.is_subset(&memory.offered)
     }
 
+    /// Marks a subject as busy, or puts it off while another pass works on its balancer.
+    fn begin(&mut self, subject: &Subject, service: &Service) -> bool {
+        let balancers = self.providers.shared_balancers(service);
+        if self.held.values().flatten().any(|held| balancers.contains(held)) {
+            self.work_queue.set_timer(subject.clone(), Instant::now() + WHILE_BUSY);
+            return false;
+        }
+        self.busy.insert(subject.clone(), false);
+        self.held.insert(subject.clone(), balancers);
+        true
+    }
+
     fn start_pass(&mut self, key: &str) {
         let subject = Subject::Service(key.to_owned());
         let service = self.services.get(key);
@@ -300,7 +316,13 @@ impl Controller {
             }
             Some((service, _)) => service.clone(),
         };
-        self.busy.insert(subject.clone(), false);
+        let not_before = self.memories.get(&subject).and_then(|memory| memory.not_before);
+        if let Some(time) = not_before.filter(|time| *time > Instant::now()) {
+            return self.work_queue.set_timer(subject, time);
+        }
+        if !self.begin(&subject, &service) {
+            return;
+        }
         let mut pass = Pass {
             leader: self.leader.clone(),
             services: self.services.clone(),
@@ -334,16 +356,22 @@ impl Controller {
             self.memories.insert(subject.clone(), memory);
             return self.work_queue.set_timer(subject, Instant::now() + WHILE_BUSY);
         }
-        self.busy.insert(subject.clone(), false);
+        if !self.begin(&subject, &orphan) {
+            self.memories.insert(subject, memory);
+            return;
+        }
         let (deletions, leader) = (self.deletions.clone(), self.leader.clone());
-        let providers = self.providers.clone();
+        let (providers, services) = (self.providers.clone(), self.services.list());
         self.passes.spawn(async move {
-            let delay = deletions.clean_up(&leader, &providers, &orphan, &mut memory.backoff).await;
+            let delay = deletions
+                .clean_up(&leader, &providers, &orphan, &services, &mut memory.backoff)
+                .await;
             Ended { subject, memory, delay }
         });
     }
 
     fn ended(&mut self, Ended { subject, memory, delay }: Ended) {
+        self.held.remove(&subject);
         let is_due_again = self.busy.remove(&subject) == Some(true);
         if is_due_again || !memory.explained.is_subset(&memory.offered) {
             self.work_queue.push(subject.clone(), true);

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{Api, PostParams};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use wasm_ccm_contract::{self as contract, Family};
+use wasm_ccm_contract::{self as contract, Family, LONGEST_RECORD};
 use wasm_ccm_kube::client::describe;
 use wasm_ccm_kube::watch::{self, Store, Watched};
 
@@ -21,7 +21,6 @@ pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 pub const OWNER: &str = "wasm-ccm.io/load-balancer";
 /// The annotation that holds what the plugin wants to remember of the balancer.
 pub const RECORD: &str = "wasm-ccm.io/load-balancer-record";
-pub const LONGEST_RECORD: usize = 256;
 const PATH: &str = "/api/v1/services";
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -35,6 +34,8 @@ pub struct Service {
     pub finalizers: Vec<String>,
     pub owner: Option<Owner>,
     pub record: Option<String>,
+    /// Not part of the intent: tools change them all the time, and such an edit explains no lost member.
+    pub labels: BTreeMap<String, String>,
     pub intent: Intent,
     pub ingress: Vec<Ingress>,
     /// Whole, since other controllers' conditions are written back with ours.
@@ -118,6 +119,7 @@ struct Metadata {
     resource_version: String,
     deletion_timestamp: Option<String>,
     finalizers: Vec<String>,
+    labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
 }
 
@@ -136,13 +138,14 @@ struct BalancerStatus {
 
 impl From<Whole> for Service {
     fn from(Whole { metadata, mut spec, status }: Whole) -> Self {
-        let Metadata { namespace, name, uid, mut annotations, finalizers, .. } = metadata;
+        let Metadata { namespace, name, uid, mut labels, mut annotations, finalizers, .. } =
+            metadata;
         let owner = annotations.remove(OWNER).and_then(|text| serde_json::from_str(&text).ok());
         let record = annotations.remove(RECORD).filter(|text| text.len() <= LONGEST_RECORD);
         annotations.remove(LAST_APPLIED);
         // Most Services have nothing to do with balancers.
         if spec.kind != "LoadBalancer" && finalizers.is_empty() && owner.is_none() {
-            (annotations, spec) = Default::default();
+            (labels, annotations, spec) = Default::default();
         }
         let deleting = metadata.deletion_timestamp.is_some();
         Self {
@@ -151,6 +154,7 @@ impl From<Whole> for Service {
             finalizers,
             owner,
             record,
+            labels,
             intent: Intent { namespace, name, uid, deleting, annotations, spec },
             ingress: status.load_balancer.ingress,
             conditions: status.conditions,
@@ -234,8 +238,9 @@ impl Service {
     pub fn to_contract(
         &self,
         cluster_id: Option<String>,
-        options: contract::Pairs,
+        mut options: contract::Pairs,
     ) -> contract::Service {
+        options.extend(self.labels.iter().map(|(key, it)| (format!("label:{key}"), it.clone())));
         let Intent { namespace, name, uid, annotations, spec, .. } = &self.intent;
         let port = |port: &Port| contract::Port {
             name: port.name.clone(),

@@ -23,7 +23,8 @@ const SECTION: &str = "orphaned-balancers";
 const REASON: &str = "LoadBalancerOrphaned";
 /// The ledger is small. What does not fit is still deleted for as long as this leader lasts.
 const MOST_STORED_BYTES: usize = 64 << 10;
-const LARGEST_ANNOTATIONS: usize = 1024;
+/// For the annotations, and for the labels.
+const LARGEST_MAP: usize = 1024;
 /// Its plugin may never come back.
 const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(7 * 24);
 
@@ -49,10 +50,10 @@ struct Deletion {
 /// The Service as if it were being deleted.
 fn remains(service: &Service, now: Timestamp) -> Value {
     let intent = &service.intent;
-    let mut annotations = json!(intent.annotations);
-    if annotations.to_string().len() > LARGEST_ANNOTATIONS {
-        annotations = json!({});
-    }
+    let [mut annotations, labels] = [&intent.annotations, &service.labels].map(|map| {
+        let map = json!(map);
+        if map.to_string().len() > LARGEST_MAP { json!({}) } else { map }
+    });
     if let Some(owner) = &service.owner {
         annotations[OWNER] = json!(json!(owner).to_string());
     }
@@ -61,7 +62,8 @@ fn remains(service: &Service, now: Timestamp) -> Value {
     }
     json!({
         "metadata": {"namespace": intent.namespace, "name": intent.name, "uid": intent.uid,
-            "deletionTimestamp": now, "finalizers": service.finalizers, "annotations": annotations},
+            "deletionTimestamp": now, "finalizers": service.finalizers, "annotations": annotations,
+            "labels": labels},
         "spec": {"loadBalancerClass": service.class()},
         "status": {"loadBalancer": {"ingress": service.ingress}},
     })
@@ -151,6 +153,7 @@ impl Deletions {
         leader: &Leader,
         providers: &Providers,
         orphan: &Service,
+        services: &[Arc<Service>],
         backoff: &mut Backoff,
     ) -> Option<Duration> {
         let uid = &orphan.intent.uid;
@@ -167,7 +170,8 @@ impl Deletions {
                     client: &leader.term.client,
                     service: orphan,
                     nodes: &leader.nodes.list(),
-                    services: &[],
+                    services,
+                    notes: Arc::default(),
                     access: Access::Write(leader.term.fence.clone()),
                 };
                 super::providers::delete_with_all(&providers, &call).await

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use wasm_ccm_base::backoff::Backoff;
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_contract::Access;
-use wasm_ccm_contract::{Ensured, Failure, Pending, Progress};
+use wasm_ccm_contract::{Ensured, Failure, Pending, Progress, ServiceNotes};
 use wasm_ccm_kube::client::{describe, status_code};
 use wasm_ccm_kube::node::Node;
 use wasm_ccm_kube::watch::Store;
@@ -50,6 +50,9 @@ pub struct ServiceState {
     pub explained: BTreeSet<Text>,
     /// Those that it was allowed to drop in the last pass.
     pub offered: BTreeSet<Text>,
+    /// A plugin's annotation calls for another pass, so one that keeps changing is slowed down.
+    annotating: Backoff,
+    pub not_before: Option<Instant>,
 }
 
 impl Default for ServiceState {
@@ -65,6 +68,8 @@ impl Default for ServiceState {
             unwanted: BTreeSet::new(),
             explained: BTreeSet::new(),
             offered: BTreeSet::new(),
+            annotating: Backoff::new(Duration::from_secs(1), LONGEST_WAIT),
+            not_before: None,
         }
     }
 }
@@ -196,7 +201,10 @@ impl Pass {
         }
         let services = self.services.list();
         let call = self.call(nodes, &services);
-        let result = match provider.ensure(&call, backends, &self.memory.offered).await {
+        let answer = provider.ensure(&call, backends, &self.memory.offered).await;
+        let notes = call.notes.lock().clone();
+        self.keep(&notes).await?;
+        let result = match answer {
             Ok(Ensured::Ready(balancer)) => Balancer::check(balancer),
             Ok(Ensured::Pending(pending)) => return Err(Interruption::Pending(pending)),
             Ok(Ensured::NotMine(why)) => return self.disclaim(provider, &why).await,
@@ -248,6 +256,31 @@ impl Pass {
         Ok(())
     }
 
+    /// Stores what a call has left on the Service, however the call ended.
+    async fn keep(&mut self, notes: &ServiceNotes) -> Result<(), Interruption> {
+        let Some(patch) = status::keep(&self.service, notes) else {
+            self.memory.annotating.reset();
+            return Ok(());
+        };
+        let written = self.write(patch).await?;
+        let mut expected = self.service.intent.clone();
+        for (key, value) in &notes.annotations {
+            match value {
+                Some(value) => expected.annotations.insert(key.clone(), value.clone()),
+                None => expected.annotations.remove(key),
+            };
+        }
+        if expected != self.service.intent || written.record.is_none() {
+            self.memory.not_before = Some(Instant::now() + self.memory.annotating.next_delay());
+        }
+        // This is no edit by the Service's user.
+        if written.intent == expected {
+            self.memory.announced = Some(expected);
+            self.service = written;
+        }
+        Ok(())
+    }
+
     async fn disclaim(
         &mut self,
         provider: &Provider,
@@ -272,7 +305,12 @@ impl Pass {
         self.memory.ensured = None;
         self.memory.set_unwanted(BTreeSet::new(), false);
         self.announce("DeletingLoadBalancer", "Deleting the load balancer");
-        match providers::delete_with_all(providers, &self.call(nodes, &[])).await {
+        let services = self.services.list();
+        let call = self.call(nodes, &services);
+        let answer = providers::delete_with_all(providers, &call).await;
+        let notes = call.notes.lock().clone();
+        self.keep(&notes).await?;
+        match answer {
             Ok(Progress::Done) => self.deletions.finish(&self.service.intent.uid),
             Ok(Progress::Pending(pending)) => return Err(Interruption::Pending(pending)),
             Err(failure) => return Err(Interruption::Failed("DeleteLoadBalancerFailed", failure)),
@@ -298,7 +336,14 @@ impl Pass {
     ) -> BalancerCall<'a> {
         let term = &self.leader.term;
         let access = Access::Write(term.fence.clone());
-        BalancerCall { client: &term.client, service: &self.service, nodes, services, access }
+        BalancerCall {
+            client: &term.client,
+            service: &self.service,
+            nodes,
+            services,
+            access,
+            notes: Arc::default(),
+        }
     }
 
     /// The Service as it is now, if it still asks for what this pass has worked on.

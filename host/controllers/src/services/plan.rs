@@ -80,7 +80,7 @@ impl Cluster<'_> {
     fn call<'a>(&'a self, service: &'a Service) -> (BalancerCall<'a>, Arc<Mutex<Vec<String>>>) {
         let (Self { client, nodes, services }, writes) = (self, Arc::default());
         let access = Access::DryRun(Arc::clone(&writes));
-        (BalancerCall { client, service, nodes, services, access }, writes)
+        (BalancerCall { client, service, nodes, services, access, notes: Arc::default() }, writes)
     }
 }
 

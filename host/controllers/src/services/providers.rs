@@ -9,12 +9,15 @@ use tokio::time::Instant;
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_config::grant::Role;
 use wasm_ccm_contract::Access;
-use wasm_ccm_contract::{Ensured, Failure, FailureKind, Needs, Progress, Purpose, Query, Verdict};
+use wasm_ccm_contract::{
+    Ensured, Failure, FailureKind, Needs, Progress, Purpose, Query, ServiceNotes, Verdict,
+};
 use wasm_ccm_kube::node::Node;
 use wasm_ccm_plugins::set::{Entry, PluginSet, Running};
 
 use super::object::{Owner, Service};
 use super::scope::{self, BalancerProvider};
+use super::sharing::Sharing;
 use super::{backends, cluster_id, status};
 
 /// How long until a plugin that could not state its needs is asked again.
@@ -132,6 +135,16 @@ impl Providers {
         self.running.iter().flatten()
     }
 
+    /// The balancers that other Services may use too, each with its plugin.
+    pub fn shared_balancers(&self, service: &Service) -> Vec<(String, String)> {
+        let mut balancers = Vec::new();
+        for sharing in self.all().filter_map(Provider::sharing) {
+            let ids = sharing.ids(service).into_iter();
+            balancers.extend(ids.map(|id| (sharing.plugin.to_owned(), id.to_owned())));
+        }
+        balancers
+    }
+
     pub fn any_runs(&self) -> bool {
         self.all().next().is_some()
     }
@@ -202,12 +215,16 @@ impl Provider {
         &self.entry
     }
 
+    fn option(&self, name: &str) -> Option<&str> {
+        self.needs.options.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
     fn declares(&self, option: &str) -> bool {
-        self.needs
-            .options
-            .iter()
-            .rfind(|(key, _)| key == option)
-            .is_some_and(|(_, it)| it == "true")
+        self.option(option) == Some("true")
+    }
+
+    fn sharing(&self) -> Option<Sharing<'_>> {
+        Some(Sharing { plugin: self.name(), annotation: self.option("shared-by")? })
     }
 
     /// Whether it goes on after a write that a dry run has stopped.
@@ -284,12 +301,18 @@ impl Provider {
             service.options.push(("service-uids".to_owned(), uids.join(",")));
         }
         let access = call.access.clone();
-        self.noted(call, self.version.plugin.ensure_balancer(&service, &backends, access).await)
+        self.noted(
+            call,
+            self.version.plugin.ensure_balancer(&service, &backends, access, &call.notes).await,
+        )
     }
 
     pub async fn delete(&self, call: &BalancerCall<'_>) -> Result<Progress, Failure> {
         let service = self.shown(call).await?;
-        self.noted(call, self.version.plugin.delete_balancer(&service, call.access.clone()).await)
+        self.noted(
+            call,
+            self.version.plugin.delete_balancer(&service, call.access.clone(), &call.notes).await,
+        )
     }
 
     /// A cloud in trouble shows in the plugin's state. A fault of one Service, or what a plan
@@ -320,10 +343,12 @@ impl Provider {
         }
         let own = call.nodes.iter().map(|node| &**node).filter(|node| self.entry.selects(node));
         let is_dry_run = matches!(call.access, Access::DryRun(_));
+        let others = self.sharing().map(|it| it.others(call.service, call.services).join(","));
         let options = [
             ("provider-ids", Some(backends::sample_provider_ids(own.collect()))),
             ("finalizers", Some(call.service.finalizers.join(","))),
             ("record", call.service.record.clone()),
+            ("shared-with", others),
             ("dry-run", is_dry_run.then(|| "true".to_owned())),
         ];
         let options = options.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
@@ -340,6 +365,8 @@ pub struct BalancerCall<'a> {
     /// All of the cluster's.
     pub services: &'a [Arc<Service>],
     pub access: Access,
+    /// What the plugins ask to leave on the Service.
+    pub notes: Arc<parking_lot::Mutex<ServiceNotes>>,
 }
 
 /// Done once every one of them has said that nothing is left.

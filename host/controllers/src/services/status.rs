@@ -1,6 +1,7 @@
 //! From a plugin's answer to a patch of the Service. No I/O.
 
 use serde_json::{Value, json};
+use wasm_ccm_contract::ServiceNotes;
 
 use super::answer::Balancer;
 use super::object::{FINALIZER, OWNER, Owner, RECORD, Service};
@@ -50,6 +51,25 @@ pub fn claim(service: &Service, owner: &Owner) -> Option<Value> {
     }
     let annotations = json!({OWNER: json!(owner).to_string()});
     Some(patch(service, json!({"finalizers": finalizers, "annotations": annotations}), json!({})))
+}
+
+/// Stores what differs of a plugin's notes. It applies to any version of the Service, since an edit
+/// during the call must not lose the ID of what the call has made.
+pub fn keep(service: &Service, notes: &ServiceNotes) -> Option<Value> {
+    let mut annotations = serde_json::Map::new();
+    for (key, value) in &notes.annotations {
+        if value.as_ref() != service.intent.annotations.get(key) {
+            annotations.insert(key.clone(), json!(value));
+        }
+    }
+    if let Some(record) = &notes.record
+        && record != service.record.as_deref().unwrap_or_default()
+    {
+        annotations
+            .insert(RECORD.into(), if record.is_empty() { json!(null) } else { json!(record) });
+    }
+    (!annotations.is_empty())
+        .then(|| json!({"metadata": {"uid": service.intent.uid, "annotations": annotations}}))
 }
 
 /// Removes every trace of the balancer, and the `inherited` finalizers with the host's own.
@@ -123,6 +143,21 @@ mod tests {
         assert_eq!(first["metadata"]["resourceVersion"], "7");
         assert_eq!(first["status"]["conditions"][0]["type"], "Other");
         assert_eq!(write(&service(json!({"status": first["status"]})), "now"), None);
+    }
+
+    #[test]
+    fn only_notes_that_differ_are_written() {
+        let annotations = json!({RECORD: "7", "same": "1", "old": "1"});
+        let service = service(json!({"metadata": {"annotations": annotations}}));
+        let mut notes = ServiceNotes { record: Some("7".into()), ..ServiceNotes::default() };
+        notes.annotations = [("same".into(), Some("1".into())), ("gone".into(), None)].into();
+        assert_eq!(keep(&service, &notes), None);
+
+        notes.record = Some(String::new());
+        notes.annotations.extend([("old".into(), None), ("new".into(), Some("2".into()))]);
+        let annotations = json!({RECORD: null, "old": null, "new": "2"});
+        let expected = json!({"metadata": {"uid": service.intent.uid, "annotations": annotations}});
+        assert_eq!(keep(&service, &notes), Some(expected));
     }
 
     #[test]

@@ -104,7 +104,7 @@ fn bearer(access_token: &str, seconds: u64) -> Result<Token, Failure> {
 fn metadata_request(connector: &Connector) -> Result<Message, String> {
     let mut url = connector.metadata_server()?;
     url.set_path("/computeMetadata/v1/instance/service-accounts/default/token");
-    let mut request = Message::get(url);
+    let mut request = Message { reaches_metadata: true, ..Message::get(url) };
     request.headers.insert("metadata-flavor", HeaderValue::from_static("Google"));
     Ok(request)
 }

@@ -1,9 +1,10 @@
-//! Keeps one endpoint's credential current: reads it again, and renews its token before it ends.
+//! Keeps a credential current: reads it again, and renews its token before it ends.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 use wasm_ccm_contract::Failure;
 
@@ -14,7 +15,7 @@ use crate::Connector;
 /// How old what was read may be when a request uses it.
 const FILE_AGE: Duration = Duration::from_secs(1);
 const SECRET_AGE: Duration = Duration::from_secs(10);
-/// The least time between logins that failed or were not accepted, lest the account be locked.
+/// The least time between logins that failed, or whose tokens were not accepted.
 const LOGIN_GAP: Duration = Duration::from_secs(5);
 const LOGIN_DEADLINE: Duration = Duration::from_secs(15);
 /// The metadata server hands out its cached token until shortly before this.
@@ -34,7 +35,7 @@ pub struct Refresher {
     credential: Credential,
     current: parking_lot::Mutex<Option<Arc<Authentication>>>,
     /// Held while reading or renewing, so that only one request does either.
-    state: tokio::sync::Mutex<State>,
+    state: Arc<tokio::sync::Mutex<State>>,
 }
 
 #[derive(Default)]
@@ -53,21 +54,24 @@ impl Refresher {
         Self { connector: connector.clone(), credential, current, state }
     }
 
-    pub async fn authentication(&self) -> Result<Arc<Authentication>, Failure> {
-        let mut state = match self.state.try_lock() {
+    pub async fn authentication(self: &Arc<Self>) -> Result<Arc<Authentication>, Failure> {
+        let state = match self.state.clone().try_lock_owned() {
             Ok(state) => state,
             // A slow renewal holds up nobody while the old token lasts.
             Err(_) => match self.unexpired() {
                 Some(authentication) => return Ok(authentication),
-                None => self.state.lock().await,
+                None => self.state.clone().lock_owned().await,
             },
         };
-        self.update(&mut state).await
+        self.update(state).await
     }
 
     /// The server refused `used`. Returns another proof, if one can be had.
-    pub async fn replace(&self, used: &Arc<Authentication>) -> Option<Arc<Authentication>> {
-        let mut state = self.state.lock().await;
+    pub async fn replace(
+        self: &Arc<Self>,
+        used: &Arc<Authentication>,
+    ) -> Option<Arc<Authentication>> {
+        let mut state = self.state.clone().lock_owned().await;
         let is_current =
             self.unexpired().is_some_and(|authentication| Arc::ptr_eq(&authentication, used));
         if is_current && state.refused_at.is_none_or(|at| at.elapsed() >= LOGIN_GAP) {
@@ -76,10 +80,7 @@ impl Refresher {
                 *self.current.lock() = None;
             }
         }
-        self.update(&mut state)
-            .await
-            .ok()
-            .filter(|authentication| !Arc::ptr_eq(authentication, used))
+        self.update(state).await.ok().filter(|authentication| !Arc::ptr_eq(authentication, used))
     }
 
     fn unexpired(&self) -> Option<Arc<Authentication>> {
@@ -89,13 +90,16 @@ impl Refresher {
             .filter(|authentication| Instant::now() < authentication.expires_at)
     }
 
-    async fn update(&self, state: &mut State) -> Result<Arc<Authentication>, Failure> {
+    async fn update(
+        self: &Arc<Self>,
+        mut state: OwnedMutexGuard<State>,
+    ) -> Result<Arc<Authentication>, Failure> {
         let through_api = self.credential.parts.iter().any(Part::needs_api);
         let age = if through_api && state.loaded.is_some() { SECRET_AGE } else { FILE_AGE };
         if state.read_at.is_none_or(|at| at.elapsed() >= age) {
             // Set first, so that a read which outlasts its caller is not repeated by every other.
             state.read_at = state.loaded.is_some().then(Instant::now);
-            state.read_failure = self.load(state).await.err();
+            state.read_failure = self.load(&mut state).await.err();
             state.read_at = Some(Instant::now());
         }
         let Some((material, link)) = &state.loaded else {
@@ -124,13 +128,14 @@ impl Refresher {
                 });
             }
         }
-        if usable.is_some() {
-            // Stands if the caller gives up first, so that the next ones go on with the old token.
-            state.login_failure = Some((Instant::now(), Failure::retryable("renewal is slow")));
-        }
-        let renewed = self.renew(material, link).await;
-        state.login_failure =
-            renewed.as_ref().err().map(|failure| (Instant::now(), failure.clone()));
+        // It outlasts a caller that gives up, so that every login is counted and none is wasted.
+        let (this, material, link) = (self.clone(), material.clone(), link.clone());
+        let renewal = tokio::spawn(async move {
+            let renewed = this.renew(&material, &link).await;
+            state.login_failure = renewed.as_ref().err().map(|it| (Instant::now(), it.clone()));
+            renewed
+        });
+        let renewed = renewal.await.map_err(|_| Failure::retryable("the login was cut short"))?;
         renewed.or_else(|failure| self.unexpired().ok_or(failure))
     }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use wasm_ccm_base::text;
 use wasm_ccm_config::grant::{Denial, Grant};
+use wasm_ccm_config::secret_fields::{self, FieldId};
 use wasm_ccm_contract::LoadError;
 
 use crate::Connector;
@@ -14,15 +15,22 @@ const MOST_SOURCES: usize = 16;
 
 enum Place {
     Value(String),
+    /// From the plugin's config, which the grant keeps from the plugin.
+    Withheld(String),
     Env(String),
     EnvFile(String),
     File(String),
-    Secret { name: String, key: String },
+    Secret {
+        name: String,
+        key: String,
+    },
     GoogleMetadata,
 }
 
-struct Source {
+pub struct Source {
     place: Place,
+    /// The one field that counts, if the place holds a config file.
+    field: Option<FieldId>,
     /// For messages.
     label: String,
 }
@@ -70,23 +78,22 @@ impl Part {
                      metadata:google"
                 ))
             })?;
-            if matches!(place, Place::Value(_)) {
-                sources.push(Source { place, label: "the plugin's config".into() });
-            } else if let Some(binding) = grant.secrets.get(wanted) {
-                let (name, key) = binding.split_once('/').ok_or_else(|| {
-                    LoadError::Invalid(format!(
-                        "grants.{plugin}.secrets in the host config: write {wanted:?} as NAME/KEY, \
-                         a Secret in the host's namespace and one of its keys"
-                    ))
-                })?;
-                let label = format!("key {key} of the Secret {name}");
-                sources.push(Source {
-                    place: Place::Secret { name: name.into(), key: key.into() },
-                    label,
-                });
-            } else if is_granted(&grant.credentials, wanted) {
-                sources.push(Source { place, label: text::printable(wanted) });
-            }
+            sources.extend(match place {
+                Place::Value(text) if let Some((field, file)) = stand_in(&text) => {
+                    let file = Source::config_file(plugin, &file, grant)?;
+                    let label = format!("a field of {}", file.label);
+                    Some(Source { field: Some(field), label, ..file })
+                }
+                Place::Value(_) | Place::Withheld(_) => {
+                    Some(Source { place, field: None, label: "the plugin's config".into() })
+                }
+                _ if grant.secrets.contains_key(wanted)
+                    || is_granted(&grant.credentials, wanted) =>
+                {
+                    Some(Source::granted(plugin, wanted, place, grant)?)
+                }
+                _ => None,
+            });
         }
         if sources.is_empty() {
             let entry = text::printable(first);
@@ -109,7 +116,7 @@ impl Part {
 
     /// Whether the plugin can choose what it yields.
     pub fn is_plugins(&self) -> bool {
-        self.sources.iter().any(|source| matches!(source.place, Place::Value(_)))
+        self.sources.iter().any(Source::is_plugins)
     }
 
     pub fn needs_api(&self) -> bool {
@@ -118,37 +125,11 @@ impl Part {
 
     /// The first source that exists.
     pub async fn read(&self, connector: &Connector) -> Result<Found, ReadError> {
-        for Source { place, label } in &self.sources {
-            let unusable = |problem: &str| ReadError::Unusable(format!("{label}: {problem}"));
-            let found = |text| Found {
-                text,
-                label: label.clone(),
-                from_plugin: matches!(place, Place::Value(_)),
-            };
-            let bytes = match place {
-                Place::GoogleMetadata => return Ok(found(None)),
-                Place::Value(text) => Some(text.clone().into_bytes()),
-                Place::Env(name) => connector.variable(name).map(|text| text.as_bytes().to_vec()),
-                Place::EnvFile(name) => {
-                    let path = connector.variable(name).map(PathBuf::from);
-                    read_file(path).await.map_err(|error| unusable(&error.to_string()))?
-                }
-                Place::File(path) => {
-                    let path = match path.strip_prefix("~/") {
-                        Some(rest) => {
-                            connector.variable("HOME").map(|home| format!("{home}/{rest}").into())
-                        }
-                        None => Some(path.into()),
-                    };
-                    read_file(path).await.map_err(|error| unusable(&error.to_string()))?
-                }
-                Place::Secret { name, key } => {
-                    let secret = connector.secret(name, key).await;
-                    secret.map_err(|error| ReadError::Unknown(format!("{error:#}")))?
-                }
-            };
-            if let Some(bytes) = bytes {
-                return Ok(found(Some(text::decode(&bytes).map_err(unusable)?)));
+        for source in &self.sources {
+            let text = source.read(connector).await?;
+            if text.is_some() || matches!(source.place, Place::GoogleMetadata) {
+                let (label, from_plugin) = (source.label.clone(), source.is_plugins());
+                return Ok(Found { text, label, from_plugin });
             }
         }
         let tried: Vec<_> = self.sources.iter().map(|source| source.label.as_str()).collect();
@@ -160,10 +141,85 @@ impl Part {
     }
 }
 
+impl Source {
+    /// A file whose fields the plugin may read or have sent.
+    pub fn config_file(plugin: &str, wanted: &str, grant: &Grant) -> Result<Self, LoadError> {
+        let Some(place @ (Place::File(_) | Place::EnvFile(_))) = parse(wanted) else {
+            return Err(LoadError::Invalid("a config file is file:PATH or env-file:NAME".into()));
+        };
+        if !is_granted(&grant.files, wanted) {
+            let entry = text::printable(wanted);
+            let action = format!("the config file {entry}");
+            return Err(Denial { plugin: plugin.into(), action, field: "files", entry }.into());
+        }
+        Self::granted(plugin, wanted, place, grant)
+    }
+
+    /// `place`, or the Secret that the grant puts in its stead.
+    fn granted(plugin: &str, wanted: &str, place: Place, grant: &Grant) -> Result<Self, LoadError> {
+        let Some(binding) = grant.secrets.get(wanted) else {
+            return Ok(Self { place, field: None, label: text::printable(wanted) });
+        };
+        let (name, key) = binding.split_once('/').ok_or_else(|| {
+            LoadError::Invalid(format!(
+                "grants.{plugin}.secrets in the host config: write {wanted:?} as NAME/KEY, a Secret \
+                 in the host's namespace and one of its keys"
+            ))
+        })?;
+        let label = format!("key {key} of the Secret {name}");
+        Ok(Self { place: Place::Secret { name: name.into(), key: key.into() }, field: None, label })
+    }
+
+    /// A plugin can write `withheld:` itself.
+    fn is_plugins(&self) -> bool {
+        matches!(self.place, Place::Value(_) | Place::Withheld(_))
+    }
+
+    /// `None` if it does not exist.
+    pub async fn read(&self, connector: &Connector) -> Result<Option<String>, ReadError> {
+        let unusable = |problem: &str| ReadError::Unusable(format!("{}: {problem}", self.label));
+        let bytes = match &self.place {
+            Place::GoogleMetadata => None,
+            Place::Value(text) | Place::Withheld(text) => Some(text.clone().into_bytes()),
+            Place::Env(name) => connector.variable(name).map(|text| text.as_bytes().to_vec()),
+            Place::EnvFile(name) => {
+                let path = connector.variable(name).map(PathBuf::from);
+                read_file(path).await.map_err(|error| unusable(&error.to_string()))?
+            }
+            Place::File(path) => {
+                let path = match path.strip_prefix("~/") {
+                    Some(rest) => {
+                        connector.variable("HOME").map(|home| format!("{home}/{rest}").into())
+                    }
+                    None => Some(path.into()),
+                };
+                read_file(path).await.map_err(|error| unusable(&error.to_string()))?
+            }
+            Place::Secret { name, key } => {
+                let secret = connector.secret(name, key).await;
+                secret.map_err(|error| ReadError::Unknown(format!("{error:#}")))?
+            }
+        };
+        let Some(bytes) = bytes else { return Ok(None) };
+        let text = text::decode(&bytes).map_err(unusable)?;
+        match self.field {
+            Some(field) => secret_fields::value_of(&text, field).map_err(|why| unusable(&why)),
+            None => Ok(Some(text)),
+        }
+    }
+}
+
+/// The field and the config file that a stand-in names.
+fn stand_in(text: &str) -> Option<(FieldId, String)> {
+    let (field, suffix) = FieldId::of_stand_in(text)?;
+    Some((field, String::from_utf8(hex::decode(suffix.strip_prefix('-')?).ok()?).ok()?))
+}
+
 fn parse(source: &str) -> Option<Place> {
     Some(match source.split_once(':')? {
         ("value", text) => Place::Value(text.into()),
         (_, "") => return None,
+        ("withheld", text) => Place::Withheld(text.into()),
         ("env", name) => Place::Env(name.into()),
         ("env-file", name) => Place::EnvFile(name.into()),
         ("file", path) => Place::File(path.into()),

@@ -11,36 +11,13 @@ use wasm_ccm_contract::{Failure, GrpcRequest, GrpcResponse, HttpRequest, HttpRes
 use super::endpoint::{CheckedRequest, Endpoint};
 use super::grpc;
 use crate::dial::{Protocol, Reply};
+use crate::headers::{carries_credentials, steers_request};
 use crate::redact::Redactor;
 
 const MOST_HEADERS: usize = 64;
 const LARGEST_HEADERS: usize = 16 << 10;
 /// The characters of a request's body that a plan shows.
 const SHOWN_BODY: usize = 200;
-
-/// Credentials, framing, and ways to ask for another method, host or path than was checked.
-const REFUSED_HEADERS: [&str; 20] = [
-    "accept-encoding",
-    "authorization",
-    "connection",
-    "content-length",
-    "cookie",
-    "csrfpreventiontoken",
-    "expect",
-    "forwarded",
-    "grpc-*",
-    "host",
-    "keep-alive",
-    "proxy-*",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-    "x-*method*",
-    "x-forwarded-*",
-    "x-original-url",
-    "x-rewrite-url",
-];
 
 /// The real endpoints of one version of one plugin, by name.
 pub struct Endpoints(pub BTreeMap<String, Endpoint>);
@@ -60,7 +37,7 @@ impl Transport for Endpoints {
         let endpoint = self.get(&request.endpoint)?;
         let call = http_call(request).map_err(|failure| endpoint.failed(failure))?;
         let summary = || text::printable(&format!("{} {}", call.method, call.path));
-        let (reply, authentication) = match access {
+        let (reply, redactor) = match access {
             _ if !call.changes => endpoint.send(&call).await?,
             Access::Write(fence) => {
                 let sent = fence.guard(endpoint.send(&call)).await;
@@ -75,16 +52,14 @@ impl Transport for Endpoints {
                 return Err(Failure::permanent(format!("a dry run does not send {}", summary())));
             }
         };
-        Ok(http_response(reply, &authentication.token.redactor))
+        Ok(http_response(reply, &redactor))
     }
 
     async fn grpc(&self, request: GrpcRequest) -> Result<GrpcResponse, Failure> {
         let endpoint = self.get(&request.endpoint)?;
         let call = grpc::call(request).map_err(|failure| endpoint.failed(failure))?;
-        let (reply, authentication) = endpoint.send(&call).await?;
-        grpc::response(reply, &authentication.token.redactor)
-            .await
-            .map_err(|it| endpoint.failed(it))
+        let (reply, redactor) = endpoint.send(&call).await?;
+        grpc::response(reply, &redactor).await.map_err(|it| endpoint.failed(it))
     }
 
     fn back_off(&self, endpoint: &str, delay: Duration) {
@@ -142,9 +117,7 @@ pub fn checked_headers(pairs: &Pairs) -> Result<HeaderMap, Failure> {
     for (name, value) in pairs {
         let refused = |why: &str| Failure::permanent(format!("the header {name:?} {why}"));
         let name = HeaderName::try_from(name).map_err(|_| refused("has an invalid name"))?;
-        // Some servers read `_` as `-`.
-        let usual = name.as_str().replace('_', "-");
-        if REFUSED_HEADERS.iter().any(|pattern| text::glob_matches(pattern, &usual)) {
+        if carries_credentials(&name) || steers_request(&name) {
             return Err(refused("is for the host to set"));
         }
         headers.append(name, value.try_into().map_err(|_| refused("has an invalid value"))?);

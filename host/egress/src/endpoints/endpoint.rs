@@ -20,10 +20,13 @@ use wasm_ccm_contract::buffers::Buffers;
 use wasm_ccm_contract::{Failure, FailureKind, Pairs};
 
 use super::service::Service;
+use crate::credentials::described::Scheme;
 use crate::credentials::refresh::{Authentication, Refresher};
-use crate::credentials::{Credential, option, unauthorized};
+use crate::credentials::{Credential, flag, option, sharing_key, unauthorized};
 use crate::dial::{ExchangeError, Message, Protocol, Reply};
+use crate::redact::Redactor;
 use crate::throttle::Throttle;
+use crate::urls::GrantedUrls;
 use crate::{Connector, urls};
 
 const MOST_URLS: usize = 32;
@@ -77,7 +80,13 @@ pub struct Endpoint {
     limits: Limits,
     /// The replies that are on their way, from all endpoints of the plugin.
     arriving: Buffers,
-    pub refresher: Refresher,
+    pub refresher: Arc<Refresher>,
+    /// With one, the refresher may be another endpoint's too, and its URLs mean nothing here.
+    scheme: Option<Scheme>,
+    urls: Vec<Url>,
+    granted: GrantedUrls,
+    /// Whether a request may name a whole URL.
+    is_discovered: bool,
     pub throttle: Throttle,
     service: Option<Service>,
     /// Targets without an entry are tried first, then the others from the earliest.
@@ -92,6 +101,7 @@ impl Endpoint {
         wanted: &wasm_ccm_contract::Endpoint,
         grant: &Grant,
         arriving: &Buffers,
+        shared: &mut Vec<(wasm_ccm_contract::Endpoint, Arc<Refresher>)>,
     ) -> Result<Self, LoadError> {
         let name = &wanted.name;
         if !(1..=LONGEST_NAME).contains(&name.len()) || *name != text::printable(name) {
@@ -104,44 +114,89 @@ impl Endpoint {
         }
         let service = option(&wanted.options, "service")
             .map(|service| Service::new(connector.client.clone(), service));
+        let (credential, scheme) = Credential::grant(plugin, wanted, grant)?;
+        let (urls, granted) = (credential.urls.clone(), credential.granted.clone());
+        let mut refresher = Arc::new(Refresher::new(connector, credential));
+        if scheme.is_some() {
+            let key = sharing_key(wanted);
+            match shared.iter().find(|(known, _)| *known == key) {
+                Some((_, known)) => refresher = known.clone(),
+                None => shared.push((key, refresher.clone())),
+            }
+        }
         Ok(Self {
             plugin: plugin.into(),
             name: name.clone(),
             limits: grant.limits.clone(),
             arriving: arriving.clone(),
             service: service.transpose().map_err(LoadError::Invalid)?,
-            refresher: Refresher::new(connector, Credential::grant(plugin, wanted, grant)?),
+            refresher,
+            scheme,
+            urls,
+            granted,
+            is_discovered: flag(&wanted.options, "discovered")?,
             throttle: Throttle::default(),
             avoided: Mutex::default(),
             failing: AtomicBool::new(false),
         })
     }
 
-    /// The reply is still to be redacted, by the proof that comes with it.
-    pub async fn send(
-        &self,
-        call: &CheckedRequest,
-    ) -> Result<(Reply, Arc<Authentication>), Failure> {
+    /// The reply is still to be redacted, by what comes with it.
+    pub async fn send(&self, call: &CheckedRequest) -> Result<(Reply, Redactor), Failure> {
         let asked = call.timeout_ms.map(|millis| Duration::from_millis(millis.into()));
         let deadline = asked.unwrap_or(Duration::MAX).min(self.limits.deadline);
         let sending = async {
+            let whole = self.whole_url(call)?;
             self.throttle.admit().await.map_err(throttled)?;
             let mut authentication = self.refresher.authentication().await?;
-            let mut outcome = self.fail_over(call, &authentication).await;
+            let mut outcome = self.fail_over(call, whole.as_ref(), &authentication).await;
             // What was refused was not carried out, so even a change may be sent again.
-            if is_refusal(&outcome)
+            if outcome.as_ref().is_ok_and(|reply| self.is_refusal(reply, &authentication))
                 && let Some(fresh) = self.refresher.replace(&authentication).await
             {
-                outcome = self.fail_over(call, &fresh).await;
+                outcome = self.fail_over(call, whole.as_ref(), &fresh).await;
                 authentication = fresh;
             }
-            Ok((outcome?, authentication))
+            Ok((outcome?, self.redactor(&authentication)))
         };
         let late = |_| Err(Failure::retryable(format!("no reply within {deadline:?}")));
         tokio::time::timeout(deadline, sending)
             .await
             .unwrap_or_else(late)
             .map_err(|it| self.failed(it))
+    }
+
+    /// The URL that the request names in place of a path, if it does.
+    fn whole_url(&self, call: &CheckedRequest) -> Result<Option<Url>, Failure> {
+        let scheme = call.path.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        if !self.is_discovered {
+            Ok(None)
+        } else if matches!(scheme.as_deref(), Some("http" | "https")) {
+            let url = self.granted.admit_whole(&call.path);
+            url.map(Some).map_err(|error| Failure::permanent(error.to_string()))
+        } else if self.urls.is_empty() {
+            Err(Failure::permanent("it has no URL, so a request must name a whole URL"))
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn redactor(&self, authentication: &Authentication) -> Redactor {
+        let mut redactor = authentication.token.redactor.clone();
+        if let Some(scheme) = &self.scheme {
+            scheme.hide_encodings(&authentication.token.slots, &mut redactor);
+        }
+        redactor
+    }
+
+    fn is_refusal(&self, reply: &Reply, authentication: &Authentication) -> bool {
+        reply.status == StatusCode::UNAUTHORIZED
+            || super::grpc::status(&reply.headers)
+                .is_some_and(|status| status.code() == tonic::Code::Unauthenticated)
+            || self
+                .scheme
+                .as_ref()
+                .is_some_and(|it| it.is_refusal(reply, &self.redactor(authentication)))
     }
 
     /// Counts a failure, and names the endpoint in it.
@@ -160,12 +215,19 @@ impl Endpoint {
     async fn fail_over(
         &self,
         call: &CheckedRequest,
+        whole: Option<&Url>,
         authentication: &Authentication,
     ) -> Result<Reply, Failure> {
         let mut problems = Vec::new();
         let mut certificate_refused = false;
-        for target in self.targets(authentication).await {
-            let error = match self.attempt(call, authentication, &target).await? {
+        let (targets, path) = match whole {
+            Some(url) => (vec![Target { base: url.clone(), address: None }], ""),
+            None => (self.targets(authentication).await, call.path.as_str()),
+        };
+        for target in targets {
+            let message = self.message(call, path, authentication, &target)?;
+            let ranked = if whole.is_some() { None } else { Some(&target) };
+            let error = match self.attempt(message, authentication, ranked).await {
                 Ok(reply) => return Ok(reply),
                 Err(ExchangeError::BuffersFull(full)) => return Err(full.failure(&self.plugin)),
                 Err(error) => error,
@@ -186,7 +248,7 @@ impl Endpoint {
                 break;
             }
         }
-        let message = authentication.token.redactor.text(problems.join("; "), true);
+        let message = self.redactor(authentication).text(problems.join("; "), true);
         Err(if certificate_refused {
             unauthorized(format!("the client certificate was refused: {message}"))
         } else {
@@ -196,7 +258,7 @@ impl Endpoint {
 
     async fn targets(&self, authentication: &Authentication) -> Vec<Target> {
         let mut targets = Vec::new();
-        for base in &authentication.link.urls {
+        for base in if self.scheme.is_some() { &self.urls } else { &authentication.link.urls } {
             let addresses = match &self.service {
                 Some(service) => {
                     service.addresses(base, self.failing.load(Ordering::Relaxed)).await
@@ -218,23 +280,40 @@ impl Endpoint {
         targets
     }
 
-    /// The outer error is the plugin's own, which no other target would cure.
-    async fn attempt(
+    /// An error is the plugin's own, which no other target would cure.
+    fn message(
         &self,
         call: &CheckedRequest,
+        path: &str,
         authentication: &Authentication,
         target: &Target,
-    ) -> Result<Result<Reply, ExchangeError>, Failure> {
-        let mut headers = call.headers.clone();
-        headers.extend(authentication.token.headers.clone());
-        let message = Message {
+    ) -> Result<Message, Failure> {
+        let url = urls::join(&target.base, path, &call.query).map_err(Failure::permanent)?;
+        let reaches_metadata = self.granted.reaches_metadata(&url, &self.urls);
+        let mut message = Message {
             protocol: call.protocol,
             method: call.method.clone(),
-            url: urls::join(&target.base, &call.path, &call.query).map_err(Failure::permanent)?,
+            url,
             address: target.address,
-            headers,
+            reaches_metadata: reaches_metadata.map_err(|it| Failure::permanent(it.to_string()))?,
+            headers: call.headers.clone(),
             body: call.body.clone(),
         };
+        message.headers.extend(authentication.token.headers.clone());
+        if let Some(scheme) = &self.scheme {
+            scheme.apply(&authentication.token.slots, &mut message)?;
+        }
+        Ok(message)
+    }
+
+    /// `target` is there if it is one of those that are ranked.
+    async fn attempt(
+        &self,
+        message: Message,
+        authentication: &Authentication,
+        target: Option<&Target>,
+    ) -> Result<Reply, ExchangeError> {
+        let protocol = message.protocol;
         let started = Instant::now();
         let mut record = Attempt { endpoint: self, target, avoid_for: Some(Duration::ZERO) };
         let (dialer, limit) = (&authentication.link.dialer, self.limits.reply_size);
@@ -247,40 +326,33 @@ impl Endpoint {
         if let Ok(reply) = &outcome {
             self.throttle.observe(reply.status, &reply.headers);
             let code = match super::grpc::status(&reply.headers) {
-                Some(status) if call.protocol == Protocol::Grpc => format!("{:?}", status.code()),
+                Some(status) if protocol == Protocol::Grpc => format!("{:?}", status.code()),
                 _ => reply.status.as_str().to_owned(),
             };
             REQUESTS.with(&[&self.plugin, &self.name, &code]).inc();
             DURATION.with(&[&self.plugin, &self.name]).observe(started.elapsed().as_secs_f64());
         }
-        Ok(outcome)
+        outcome
     }
 }
 
 /// Notes how an attempt went when it is dropped, so that one which was given up on counts too.
 struct Attempt<'a> {
     endpoint: &'a Endpoint,
-    target: &'a Target,
+    target: Option<&'a Target>,
     avoid_for: Option<Duration>,
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
+        let Some(target) = self.target else { return };
         self.endpoint.failing.store(self.avoid_for.is_some(), Ordering::Relaxed);
         let mut avoided = self.endpoint.avoided.lock();
         match self.avoid_for {
-            Some(time) => avoided.insert(self.target.clone(), Instant::now() + time),
-            None => avoided.remove(self.target),
+            Some(time) => avoided.insert(target.clone(), Instant::now() + time),
+            None => avoided.remove(target),
         };
     }
-}
-
-fn is_refusal(outcome: &Result<Reply, Failure>) -> bool {
-    outcome.as_ref().is_ok_and(|reply| {
-        reply.status == StatusCode::UNAUTHORIZED
-            || super::grpc::status(&reply.headers)
-                .is_some_and(|status| status.code() == tonic::Code::Unauthenticated)
-    })
 }
 
 fn throttled(wait: Duration) -> Failure {

@@ -1,7 +1,9 @@
 //! Endpoints against servers on loopback.
 
 mod credentials;
+mod discovery;
 mod grants;
+mod logins;
 mod requests;
 mod talos;
 

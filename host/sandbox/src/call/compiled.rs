@@ -10,7 +10,7 @@ use wasmtime::component::{Component, Instance, InstancePre, Linker};
 
 use super::Call;
 use crate::bindings::exports::wasm_ccm::plugin::{
-    cluster_ranges, diagnostics, instances, load_balancers, plugin, policy, routes,
+    cluster_ranges, config_secrets, diagnostics, instances, load_balancers, plugin, policy, routes,
 };
 use crate::scheduler::Scheduler;
 
@@ -82,6 +82,7 @@ pub struct Linked {
 /// Where each interface lies in the component.
 pub struct Interfaces {
     pub plugin: plugin::GuestIndices,
+    pub config_secrets: Option<config_secrets::GuestIndices>,
     pub instances: Option<instances::GuestIndices>,
     pub policy: Option<policy::GuestIndices>,
     pub routes: Option<routes::GuestIndices>,
@@ -105,6 +106,7 @@ impl Linked {
         let interfaces = Interfaces {
             plugin: probe(&template, "plugin", plugin::GuestIndices::new)?
                 .ok_or_else(|| wrong_world(component))?,
+            config_secrets: probe(&template, "config-secrets", config_secrets::GuestIndices::new)?,
             instances: probe(&template, "instances", instances::GuestIndices::new)?,
             policy: probe(&template, "policy", policy::GuestIndices::new)?,
             routes: probe(&template, "routes", routes::GuestIndices::new)?,

@@ -1,4 +1,4 @@
-//! The host's side of `wit/imports.wit`.
+//! The host's side of the interfaces that a plugin imports.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,11 +10,12 @@ use wasmtime::{Engine, Result, ensure, format_err};
 use super::Call;
 use crate::bindings::wasm_ccm::plugin::types::Failure;
 use crate::bindings::wasm_ccm::plugin::{
-    cache, clock, config_json, grpc, http, log, settings, types,
+    cache, clock, config_files, config_json, grpc, http, log, service_notes, settings, types,
 };
 use crate::bindings::{Convert, FullPlugin};
 use crate::sanitize::DELAY_LIMIT_MS;
 
+const NO_SERVICE: &str = "only `ensure` and `delete` have a Service";
 const LOCK_LIMIT: usize = 64;
 const LOCK_NAME_LIMIT: usize = 1024;
 
@@ -56,6 +57,34 @@ impl config_json::Host for Call {
     async fn get(&mut self) -> Result<Result<String, String>> {
         let version = &self.version;
         Ok(version.config_json.get_or_init(|| yaml::to_json(&version.config)).clone())
+    }
+}
+
+impl config_files::Host for Call {
+    async fn read(
+        &mut self,
+        source: String,
+        hidden: Vec<String>,
+    ) -> Result<Result<Option<String>, String>> {
+        Ok(self.version.files.read(source, hidden).await)
+    }
+}
+
+impl service_notes::Host for Call {
+    async fn keep_record(&mut self, text: String) -> Result<Result<(), String>> {
+        Ok(match self.egress.as_ref().and_then(|egress| egress.notes.as_ref()) {
+            Some(notes) => notes.lock().keep_record(text),
+            None => Err(NO_SERVICE.into()),
+        })
+    }
+
+    async fn annotate(&mut self, key: String, value: Option<String>) -> Result<Result<(), String>> {
+        Ok(match self.egress.as_ref().and_then(|egress| egress.notes.as_ref()) {
+            Some(notes) => {
+                notes.lock().annotate(key, value, &self.version.name, &self.version.grant)
+            }
+            None => Err(NO_SERVICE.into()),
+        })
     }
 }
 

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use futures::{StreamExt, stream};
 use http::StatusCode;
+use parking_lot::Mutex;
 use tonic::Code;
 use wasm_ccm_base::text::printable;
 use wasm_ccm_config::units::size_text;
 use wasm_ccm_contract::buffers::Held;
-use wasm_ccm_contract::{Access, Transport};
+use wasm_ccm_contract::{Access, ServiceNotes, Transport};
 use wasm_ccm_contract::{
     Failure, FailureKind, GrpcRequest, GrpcResponse, HttpRequest, HttpResponse, Pairs,
 };
@@ -30,6 +31,8 @@ pub struct Egress {
     /// How many Nodes or routes the call is about.
     pub items: usize,
     pub record: Arc<RequestLog>,
+    /// Only a call about a Service has these.
+    pub notes: Option<Arc<Mutex<ServiceNotes>>>,
 }
 
 /// What the host saw of a call's requests, whatever the plugin then makes of them.

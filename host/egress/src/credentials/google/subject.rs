@@ -66,6 +66,8 @@ impl Source {
     fn request(&self, url: &str) -> Result<Message, &'static str> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut request = Message::get(url.ok_or("url must start with https:// or http://")?);
+        // Azure's tokens come from there, and only the operator's own file gets this far.
+        request.reaches_metadata = true;
         for (name, value) in self.headers.iter().flatten() {
             let name = name.parse::<HeaderName>().map_err(|_| "a header's name is invalid")?;
             request.headers.insert(name, secret_header(value)?);

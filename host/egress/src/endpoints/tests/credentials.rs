@@ -219,7 +219,7 @@ async fn only_the_operators_key_file_may_name_an_ungranted_issuer() {
 #[tokio::test]
 async fn a_proxmox_password_buys_a_ticket_and_a_wrong_one_is_not_hammered() {
     let server = Server::start(|request| match (request.uri().path(), request.body().as_str()) {
-        ("/api2/json/access/ticket", "username=k%40pve&password=right") => reply(
+        ("/api2/json/access/ticket", "password=right&username=k%40pve") => reply(
             200,
             &[],
             r#"{"data": {"ticket": "PVE:k@pve:1::a+b", "CSRFPreventionToken": "c"}}"#,
