@@ -143,9 +143,22 @@ async fn pod_ranges_have_the_sizes_that_the_machine_config_sets() {
     cluster.talos.set_cluster_ranges(&["10.32.0.0/12", "fd00:10:32::/56"], &["10.96.0.0/12"]);
     cluster.talos.set_node_mask_sizes(26, 72);
     let flags = ["--allocate-node-cidrs", "--controllers=cloud-node,node-ipam-controller"];
-    let _host = cluster.host().cloud("talos", "").args(flags).start();
+    let host = cluster.host().cloud("talos", "").args(flags).start();
     cluster.join("w1").await;
     assert_eq!(cluster.wait_open("w1").await.pod_cidrs(), ["10.32.0.0/26", "fd00:10:32::/72"]);
+    host.terminate().await;
+
+    // Talos's default, which gives way to the Talos CCM's in a cluster that has that.
+    cluster.talos.set_node_mask_sizes(26, 64);
+    let host = cluster.host().cloud("talos", "").args(flags).start();
+    cluster.join("w2").await;
+    assert_eq!(cluster.wait_open("w2").await.pod_cidrs()[1], "fd00:10:32:1::/64");
+    host.terminate().await;
+    let ranges = ["10.32.9.0/26", "fd00:10:32:9::/80"];
+    cluster.register(TestNode::new("old").pod_cidrs(&ranges)).await;
+    let _host = cluster.host().cloud("talos", "").args(flags).start();
+    cluster.join("w3").await;
+    assert!(cluster.wait_open("w3").await.pod_cidrs()[1].ends_with("/80"));
 }
 
 /// Adds a machine and its Node, and waits until that is initialized.

@@ -102,7 +102,7 @@ impl Ipam {
         let for_planner = leader.clone();
         let planner = tokio::spawn(async move {
             takeover::settle_earlier_writes(&for_planner, |why| _ = sender.send(Err(why))).await;
-            source::follow(&for_planner.settings, for_planner.plugins.clone(), sender).await;
+            source::follow(&for_planner, sender).await;
         });
         Some(Self {
             leader: leader.clone(),

@@ -4,16 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::sleep;
 use wasm_ccm_base::backoff::Backoff;
-use wasm_ccm_base::settings::{AllocatorType, IpamSettings, Settings};
+use wasm_ccm_base::settings::{AllocatorType, IpamSettings};
 use wasm_ccm_base::text;
 use wasm_ccm_config::grant::Role;
+use wasm_ccm_kube::node::Node;
 use wasm_ccm_plugins::set::{Entry, PluginSet};
 
 use super::plan::Plan;
 use super::prefixes::same_family;
+use super::record;
+use crate::leader::Leader;
 
 #[derive(Debug, Default)]
 pub struct Ranges {
@@ -21,6 +24,8 @@ pub struct Ranges {
     pub services: Vec<IpNet>,
     /// The size of a Node's range, for those of `pods` that name one.
     pub mask_sizes: Vec<(IpNet, u8)>,
+    /// Sizes that count instead, as long as some Node has a range of that size.
+    pub former_mask_sizes: Vec<(IpNet, u8)>,
 }
 
 pub fn has_provider(plugins: &PluginSet) -> bool {
@@ -28,11 +33,8 @@ pub fn has_provider(plugins: &PluginSet) -> bool {
 }
 
 /// Sends the plan, or why there is none, whenever it changes. A failure never replaces a plan.
-pub(super) async fn follow(
-    settings: &Settings,
-    mut plugins: watch::Receiver<Arc<PluginSet>>,
-    plans: mpsc::UnboundedSender<Result<Plan, String>>,
-) {
+pub(super) async fn follow(leader: &Leader, plans: mpsc::UnboundedSender<Result<Plan, String>>) {
+    let (settings, mut plugins) = (&leader.settings, leader.plugins.clone());
     let flags = Plan {
         pods: settings.cluster_cidrs.clone(),
         services: settings.service_cidrs.clone(),
@@ -48,7 +50,7 @@ pub(super) async fn follow(
         let set = plugins.borrow_and_update().clone();
         let mut delay = settings.node_refresh.max(Duration::from_secs(1));
         if set.with_role(Role::Instances).all(|provider| provider.loading_until.is_none()) {
-            let mut plan = complete(&flags, &set).await;
+            let mut plan = complete(&flags, &set, &leader.nodes.list()).await;
             if let Err(problem) = &plan {
                 tracing::warn!("{problem}");
                 delay = backoff.next_delay();
@@ -69,8 +71,8 @@ pub(super) async fn follow(
     }
 }
 
-async fn complete(flags: &Plan, plugins: &PluginSet) -> Result<Plan, String> {
-    let ranges = provider_ranges(plugins).await.map_err(|problem| {
+async fn complete(flags: &Plan, plugins: &PluginSet, nodes: &[Arc<Node>]) -> Result<Plan, String> {
+    let mut ranges = provider_ranges(plugins).await.map_err(|problem| {
         format!(
             "cannot learn the cluster's ranges from its provider ({problem}); to do without it, \
              set both --cluster-cidr and --service-cluster-ip-range"
@@ -79,7 +81,12 @@ async fn complete(flags: &Plan, plugins: &PluginSet) -> Result<Plan, String> {
     let mut settings = flags.settings;
     // The sizes go with the provider's ranges.
     if flags.pods.is_empty() {
-        settings = with_mask_sizes(settings, &ranges.mask_sizes);
+        ranges.former_mask_sizes.retain(|(pool, size)| {
+            let mut held = nodes.iter().flat_map(|node| record::ranges(node));
+            held.any(|range| same_family(range, *pool) && range.prefix_len() == *size)
+        });
+        settings =
+            with_mask_sizes(settings, &[ranges.former_mask_sizes, ranges.mask_sizes].concat());
     }
     let or = |given: &Vec<IpNet>, other| if given.is_empty() { other } else { given.clone() };
     let (pods, services) = (or(&flags.pods, ranges.pods), or(&flags.services, ranges.services));
@@ -90,16 +97,12 @@ async fn complete(flags: &Plan, plugins: &PluginSet) -> Result<Plan, String> {
     Ok(Plan { pods, services, settings })
 }
 
-/// Fills in the sizes that no flag gives.
+/// Fills in the sizes that no flag gives, with the first of each family.
 fn with_mask_sizes(mut settings: IpamSettings, sizes: &[(IpNet, u8)]) -> IpamSettings {
-    for (range, size) in sizes {
-        match range {
-            IpNet::V4(_) if settings.mask_size_ipv4.is_none() => {
-                settings.mask_size_ipv4 = Some(*size)
-            }
-            IpNet::V6(_) if !settings.has_ipv6_flag => settings.mask_size_ipv6 = Some(*size),
-            _ => {}
-        }
+    let first = |is_ipv4| sizes.iter().find(|it| it.0.addr().is_ipv4() == is_ipv4).map(|it| it.1);
+    settings.mask_size_ipv4 = settings.mask_size_ipv4.or(first(true));
+    if !settings.has_ipv6_flag {
+        settings.mask_size_ipv6 = first(false).or(settings.mask_size_ipv6);
     }
     settings
 }
@@ -129,15 +132,18 @@ async fn ask(provider: &Entry) -> Result<Ranges, String> {
 fn read(pods: &[String], services: &[String]) -> Result<Ranges, String> {
     let mut ranges = Ranges { pods: parse(pods)?, services: parse(services)?, ..Ranges::default() };
     for (entry, range) in pods.iter().zip(&ranges.pods) {
-        let mut options = entry.split_whitespace().skip(1);
-        let Some(text) = options.find_map(|option| option.strip_prefix("node-mask-size=")) else {
-            continue;
-        };
-        let sizes = range.prefix_len()..=range.max_prefix_len();
-        let size = text.parse().ok().filter(|size| sizes.contains(size)).ok_or_else(|| {
-            format!("the node mask size `{}` does not fit {range}", text::printable(text))
-        })?;
-        ranges.mask_sizes.push((*range, size));
+        for (option, text) in entry.split_whitespace().filter_map(|it| it.split_once('=')) {
+            let list = match option {
+                "node-mask-size" => &mut ranges.mask_sizes,
+                "former-node-mask-size" => &mut ranges.former_mask_sizes,
+                _ => continue,
+            };
+            let sizes = range.prefix_len()..=range.max_prefix_len();
+            let size = text.parse().ok().filter(|size| sizes.contains(size)).ok_or_else(|| {
+                format!("the node mask size `{}` does not fit {range}", text::printable(text))
+            })?;
+            list.push((*range, size));
+        }
     }
     Ok(ranges)
 }
