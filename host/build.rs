@@ -1,7 +1,7 @@
-//! Builds the plugins in `plugins/` as components, for `src/builtin.rs` to embed, and lists the
-//! SDK's files for `plugin new`.
+//! Builds the plugins in `plugins/` as components, for `src/builtin.rs` to embed with each
+//! `provider.yaml`, and lists the SDK's files for `plugin new`.
 //!
-//! `WASM_CCM_BUILTINS=talos,rules` embeds only those; when it is empty none is built, which suits
+//! `WASM_CCM_BUILTINS=NAME,NAME` embeds only those; when it is empty none is built, which suits
 //! linting. `WASM_CCM_PLUGIN_TARGET_DIR` moves the plugins' own target directory.
 
 #[path = "build/sources.rs"]
@@ -28,7 +28,18 @@ fn main() -> anyhow::Result<()> {
     println!("cargo::rustc-env=WASM_CCM_PLUGIN_TARGET_DIR={}", builder.target_dir.display());
     fs::write(out.join("sdk_files.rs"), sources::sdk_table(builder.root)?)?;
 
-    let names = builder.names()?;
+    let all = builder.names()?;
+    let mut providers = String::new();
+    for name in &all {
+        let path = builder.root.join(format!("plugins/{name}/provider.yaml"));
+        if path.exists() {
+            providers += &format!("({name:?}, include_str!({path:?})),");
+        }
+    }
+    fs::write(out.join("providers.rs"), format!("&[{providers}]"))?;
+
+    let chosen = setting("WASM_CCM_BUILTINS");
+    let names = chosen.map_or(all, |it| it.split_terminator(',').map(str::to_owned).collect());
     let mut components = String::new();
     for name in &names {
         let component = builder.component(name).with_context(|| format!("plugins/{name}"))?;
@@ -60,9 +71,6 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn names(&self) -> anyhow::Result<Vec<String>> {
-        if let Some(chosen) = setting("WASM_CCM_BUILTINS") {
-            return Ok(chosen.split_terminator(',').map(str::to_owned).collect());
-        }
         // A new plugin changes the lock file, so `plugins/` with its examples need not be watched.
         sources::watch(&self.root.join("Cargo.lock"));
         let mut names = Vec::new();

@@ -1,6 +1,6 @@
 //! The plugins that the build compiled from `plugins/` into this binary.
 
-pub mod drop_in;
+pub mod provider;
 
 use wasm_ccm_plugins::builtin::Builtin;
 

@@ -12,7 +12,7 @@ use crate::commands::{self, block_on};
 use crate::flags::{self, Flags};
 
 const EXAMPLES: &str = "Examples:
-  wasm-ccm --cloud-provider=talos --cloud-config=/etc/talos/ccm-config.yaml
+  wasm-ccm --cloud-provider=NAME --cloud-config=config.yaml
   wasm-ccm --host-config-map=wasm-ccm --plugin-namespace=kube-system
 
 Flags take Go's spellings (-v=2, --leader-elect=false, --cloud_config). Other flags of the Go \

@@ -1,22 +1,20 @@
 //! Finds out why an install does not work, and how to fix it.
 //!
-//! `gather` reads the cluster and asks the leader, whose side is `inside`. `checks` judges those
+//! `gather` reads the cluster and asks the leader, whose side is `leader_report`. `checks` judges those
 //! facts without I/O. Every fact may be missing, since this runs when things are broken.
 
-pub mod api;
 mod checks;
 mod facts;
 mod gather;
-pub mod inside;
-mod objects;
+pub mod leader_report;
 pub mod report;
 mod rights;
 mod setup;
 
 use std::time::Duration;
 
-pub use self::objects::Name;
 use self::report::Report;
+use crate::objects::Name;
 
 pub struct Options {
     /// Where plugins are. The host is looked for there and in `kube-system`.
@@ -30,7 +28,8 @@ pub struct Options {
 }
 
 pub async fn examine(client: kube::Client, options: &Options) -> Report {
-    Report::new(match gather::facts(client, options).await {
+    let client = wasm_ccm_kube::client::with_deadline(&client, options.timeout);
+    Report::new(match gather::facts(&client, options).await {
         Ok(facts) => checks::all(&facts),
         Err(error) => vec![checks::unreachable(&error)],
     })

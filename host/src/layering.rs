@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
+use crate::builtin::provider::PROVIDERS;
+
 fn host() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
@@ -70,4 +72,27 @@ fn the_top_level_modules_of_a_crate_form_no_cycle() {
         }
         assert!(uses.is_empty(), "a cycle in {}: {uses:#?}", source.display());
     }
+}
+
+#[test]
+fn no_code_names_a_provider() {
+    // The contract has kinds of credentials that are named after them.
+    let is_exempt = |path: &Path| {
+        ["tests", "testing", "layering", "credentials", "connector"].contains(&&*name_of(path))
+    };
+    let names: Vec<&str> = PROVIDERS.iter().flat_map(|it| [it.name, &it.title]).collect();
+    let name = Regex::new(&format!("(?i)({})", names.join("|"))).unwrap();
+    let tests = Regex::new(r"#\[cfg\(test\)\]\n.*[{\[]\n").unwrap();
+    let (mut unread, mut found) = (vec![host().to_owned()], Vec::new());
+    while let Some(path) = unread.pop() {
+        unread.extend(children(&path).filter(|it| !is_exempt(it)));
+        if path.extension().is_some_and(|it| it == "rs") {
+            let text = fs::read_to_string(&path).unwrap();
+            let lines = tests.split(&text).next().unwrap().lines();
+            let code = lines.filter(|line| !line.trim_start().starts_with("//"));
+            let naming = code.filter(|line| name.is_match(line));
+            found.extend(naming.map(|line| format!("{}: {line}", path.display())));
+        }
+    }
+    assert!(found.is_empty(), "this belongs in plugins/NAME/provider.yaml: {found:#?}");
 }

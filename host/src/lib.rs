@@ -14,6 +14,7 @@ mod flags;
 #[cfg(test)]
 mod layering;
 mod migrate;
+mod objects;
 mod plan;
 mod query;
 mod query_server;

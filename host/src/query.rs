@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use flate2::read::GzDecoder;
-use http::Method;
 use k8s_openapi::ByteString;
+use kube::api::PostParams;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -107,8 +107,10 @@ async fn ask_with_files<T: DeserializeOwned>(
     data.insert(QUESTION_KEY.to_owned(), serde_json::to_string(question)?);
     let metadata = json!({"generateName": "wasm-ccm-query-", "labels": {KIND_LABEL: "query"}});
     let object = json!({"metadata": metadata, "data": data, "binaryData": binary_data});
-    let asked: ConfigMap = config_map::send(client, Method::POST, namespace, "", Some(&object))
+    let asked = config_map::api(client, namespace)
+        .create(&PostParams::default(), &serde_json::from_value(object)?)
         .await
+        .map(ConfigMap::from)
         .map_err(|error| CannotAsk {
             namespace: namespace.clone(),
             problem: client::describe(&error),
@@ -134,15 +136,8 @@ async fn await_answer(client: &kube::Client, asked: &ConfigMap) -> anyhow::Resul
             (began.elapsed() / 5).clamp(Duration::from_millis(25), Duration::from_secs(1)),
         )
         .await;
-        let current = config_map::send::<ConfigMap>(
-            client,
-            Method::GET,
-            &metadata.namespace,
-            &metadata.name,
-            None,
-        )
-        .await;
-        let mut current = current.map_err(|error| {
+        let current = config_map::api(client, &metadata.namespace).get(&metadata.name).await;
+        let mut current = current.map(ConfigMap::from).map_err(|error| {
             anyhow!("cannot read the leader's answer: {}", client::describe(&error))
         })?;
         if let Some(answer) = current.binary_data.remove(ANSWER_KEY) {

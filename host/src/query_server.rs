@@ -8,7 +8,6 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use flate2::{Compression, write::GzEncoder};
 use futures::FutureExt;
-use http::Method;
 use k8s_openapi::ByteString;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -65,14 +64,7 @@ pub async fn serve(leader: Leader, registry: Registry) {
 async fn handle(leader: Leader, registry: Registry, asked: Arc<ConfigMap>, turns: Arc<Semaphore>) {
     let (client, metadata) = (&leader.term.client, &asked.metadata);
     let patch = async |patch: Value| {
-        let written = config_map::send::<serde::de::IgnoredAny>(
-            client,
-            Method::PATCH,
-            &metadata.namespace,
-            &metadata.name,
-            Some(&patch),
-        )
-        .await;
+        let written = config_map::merge(client, metadata, patch).await;
         written
             .inspect_err(|error| {
                 tracing::warn!("cannot answer {}: {}", metadata.name, client::describe(error))
@@ -114,7 +106,7 @@ async fn answer(
         {
             Question::Explain { node } => to_raw_value(&explain::explain(leader, &node).await?)?,
             Question::Doctor { limit } => {
-                to_raw_value(&doctor::inside::account(leader, limit.min(ANSWER_LIMIT)).await)?
+                to_raw_value(&doctor::leader_report::gather(leader, limit.min(ANSWER_LIMIT)).await)?
             }
             Question::Plan { plugins, configs } => {
                 let versions = plugins

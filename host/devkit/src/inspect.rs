@@ -21,7 +21,7 @@ use crate::project::ProjectArgs;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wasm-ccm plugin inspect downloaded.wasm
-  wasm-ccm plugin inspect builtin:gce --config gce.conf")]
+  wasm-ccm plugin inspect builtin:rules --config rules.yaml")]
 pub struct Args {
     #[command(flatten)]
     project: ProjectArgs,

@@ -71,6 +71,20 @@ pub fn fenced(client: &kube::Client, fence: Fence) -> kube::Client {
     kube::Client::new(service, client.default_namespace())
 }
 
+/// A client that gives up on a request sooner than the usual one.
+pub fn with_deadline(client: &kube::Client, limit: Duration) -> kube::Client {
+    let inner = client.clone();
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let client = inner.clone();
+        async move {
+            let reply = tokio::time::timeout(limit, client.send(request)).await;
+            let late = |_| format!("no answer from the API server within {limit:?}");
+            reply.map_err(late)?.map_err(BoxError::from)
+        }
+    });
+    kube::Client::new(service, client.default_namespace())
+}
+
 /// Whether the fence stopped this request. One that it cancelled may still have been stored.
 pub(crate) fn is_fenced(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Service(cause) if cause.is::<Fenced>())

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use http::Method;
 use k8s_openapi::ByteString;
+pub use k8s_openapi::api::core::v1::ConfigMap as Whole;
 use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Api;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Value, json};
+use serde_json::Value;
 use wasm_ccm_base::health::Health;
 
 use crate::client;
@@ -32,7 +33,7 @@ pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
 }
 
-pub fn path(namespace: &str) -> String {
+fn path(namespace: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/configmaps")
 }
 
@@ -64,31 +65,40 @@ pub(crate) fn watch_one(
     )
 }
 
-/// One request about the ConfigMap `name`, or about all of them if that is empty. A `PATCH` merges.
-pub async fn send<T: DeserializeOwned>(
-    client: &kube::Client,
-    method: Method,
-    namespace: &str,
-    name: &str,
-    body: Option<&Value>,
-) -> kube::Result<T> {
-    let kind =
-        if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-    let request = http::Request::builder()
-        .method(method)
-        .uri(format!("{}/{name}", path(namespace)).trim_end_matches('/'))
-        .header(http::header::CONTENT_TYPE, kind)
-        .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
-    client.request(request.map_err(kube::Error::HttpError)?).await
+pub fn api(client: &kube::Client, namespace: &str) -> Api<Whole> {
+    Api::namespaced(client.clone(), namespace)
+}
+
+pub async fn merge(client: &kube::Client, map: &Metadata, patch: Value) -> kube::Result<()> {
+    let api = api(client, &map.namespace);
+    api.patch(&map.name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
 }
 
 /// Deletes this very ConfigMap, unless it is gone already.
 pub async fn delete(client: &kube::Client, map: &ConfigMap) -> kube::Result<()> {
     let Metadata { namespace, name, uid, .. } = &map.metadata;
-    let options = json!({"preconditions": {"uid": uid}});
-    match send::<IgnoredAny>(client, Method::DELETE, namespace, name, Some(&options)).await {
+    let same = Preconditions { uid: Some(uid.clone()), resource_version: None };
+    match api(client, namespace).delete(name, &DeleteParams::default().preconditions(same)).await {
         Err(error) if !matches!(client::status_code(&error), Some(404 | 409)) => Err(error),
         _ => Ok(()),
+    }
+}
+
+impl From<Whole> for ConfigMap {
+    fn from(Whole { metadata: all, data, binary_data, .. }: Whole) -> Self {
+        let metadata = Metadata {
+            name: all.name.unwrap_or_default(),
+            namespace: all.namespace.unwrap_or_default(),
+            uid: all.uid.unwrap_or_default(),
+            resource_version: all.resource_version.unwrap_or_default(),
+            labels: all.labels.unwrap_or_default(),
+            annotations: all.annotations.unwrap_or_default(),
+        };
+        Self {
+            metadata,
+            data: data.unwrap_or_default(),
+            binary_data: binary_data.unwrap_or_default(),
+        }
     }
 }
 

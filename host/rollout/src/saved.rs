@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use http::Method;
+use kube::api::PostParams;
 use serde_json::json;
 use wasm_ccm_base::health::Health;
 use wasm_ccm_base::settings::Settings;
@@ -30,8 +30,8 @@ const STATE_POINTER: &str = "wasm-ccm-state";
 
 /// Where the host of this plugin namespace keeps statuses and takes questions.
 pub async fn state_namespace(client: &kube::Client, plugins: &str) -> String {
-    let pointer = config_map::send::<ConfigMap>(client, Method::GET, plugins, STATE_POINTER, None);
-    let named = pointer.await.ok().and_then(|mut map| map.data.remove("namespace"));
+    let pointer = config_map::api(client, plugins).get(STATE_POINTER).await;
+    let named = pointer.ok().and_then(|map| map.data?.remove("namespace"));
     named
         .filter(|name| wasm_ccm_base::names::is_dns_subdomain(name))
         .unwrap_or_else(|| plugins.to_owned())
@@ -174,7 +174,7 @@ impl Saved {
                 saved["immutable"] = json!(true);
                 saved["data"] = json!(version.map.data);
                 saved["binaryData"] = json!(version.map.binary_data);
-                self.send(client, Method::POST, "", &saved).await?;
+                self.put(client, saved).await?;
             }
             needed.push(name);
         }
@@ -197,13 +197,9 @@ impl Saved {
         if !is_current {
             let mut next = object(name, "status", &annotations);
             next["data"] = json!({STATUS_KEY: serde_json::to_string_pretty(status)?});
-            match &stored {
-                Some(stored) => {
-                    next["metadata"]["resourceVersion"] = json!(stored.metadata.resource_version);
-                    self.send(client, Method::PUT, name, &next).await?;
-                }
-                None => self.send(client, Method::POST, "", &next).await?,
-            }
+            next["metadata"]["resourceVersion"] =
+                json!(stored.map(|it| it.metadata.resource_version.clone()));
+            self.put(client, next).await?;
             has_written = true;
         }
         let is_older = |map: &ConfigMap| {
@@ -228,17 +224,17 @@ impl Saved {
         Ok(())
     }
 
-    async fn send(
-        &self,
-        client: &kube::Client,
-        method: Method,
-        name: &str,
-        body: &serde_json::Value,
-    ) -> anyhow::Result<()> {
-        let written = config_map::send(client, method, &self.namespace, name, Some(body)).await;
+    /// Creates the ConfigMap, or replaces the version that it names.
+    async fn put(&self, client: &kube::Client, map: serde_json::Value) -> anyhow::Result<()> {
+        let map: config_map::Whole = serde_json::from_value(map)?;
+        let (api, params) = (config_map::api(client, &self.namespace), PostParams::default());
+        let written = match (&map.metadata.name, &map.metadata.resource_version) {
+            (Some(name), Some(_)) => api.replace(name, &params, &map).await,
+            _ => api.create(&params, &map).await,
+        };
         let error = match written {
             Ok(map) => {
-                self.store.observe(map);
+                self.store.observe(map.into());
                 return Ok(());
             }
             Err(error) => error,

@@ -18,7 +18,7 @@ fn host(line: &str) -> Result<(Settings, Vec<String>), String> {
 #[test]
 fn the_definition_is_consistent() {
     Cli::command().debug_assert();
-    for name in ignored::SWITCHES.iter().chain(ignored::WITH_VALUE) {
+    for name in ignored::switches().chain(ignored::with_value()) {
         assert!(Cli::command().get_arguments().all(|flag| flag.get_long() != Some(name)), "{name}");
     }
 }
@@ -160,7 +160,7 @@ fn flag_tables() -> String {
         let (name, value) = (flag.get_long().unwrap(), &flag.get_value_names().unwrap()[0]);
         text += &format!("| `--{name}={value}` | {default} | {help}.{choices} |\n");
     }
-    let mut names = [ignored::SWITCHES, ignored::WITH_VALUE].concat();
+    let mut names: Vec<_> = ignored::switches().chain(ignored::with_value()).collect();
     names.sort_unstable();
     format!("{text}\n## Accepted and ignored\n\n`--{}`.\n", names.join("`, `--"))
 }

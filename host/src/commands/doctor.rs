@@ -8,7 +8,8 @@ use wasm_ccm_config::units::parse_duration;
 
 use super::ClusterArgs;
 use crate::doctor::report::Report;
-use crate::doctor::{self, Name, Options};
+use crate::doctor::{self, Options};
+use crate::objects::Name;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

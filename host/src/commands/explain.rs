@@ -15,7 +15,7 @@ use crate::{flags, read_only};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wasm-ccm explain worker-1
-  wasm-ccm explain worker-1 -- --cloud-provider=talos --cloud-config=ccm-config.yaml")]
+  wasm-ccm explain worker-1 -- --cloud-provider=NAME --cloud-config=config.yaml")]
 pub struct Args {
     #[arg(value_parser = object_name)]
     node: String,

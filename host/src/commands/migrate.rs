@@ -7,8 +7,8 @@ use anyhow::{Context, anyhow};
 use wasm_ccm_base::output::Output;
 use wasm_ccm_base::settings::ApiSettings;
 
-use crate::doctor::Name;
 use crate::migrate::{self, Options};
+use crate::objects::Name;
 use crate::plan::Plan;
 
 #[derive(Debug, clap::Args)]
@@ -16,16 +16,19 @@ use crate::plan::Plan;
 
 Examples:
   wasm-ccm migrate > values.yaml
-  wasm-ccm migrate --preview kube-system/hcloud-cloud-controller-manager")]
+  wasm-ccm migrate --no-preview kube-system/cloud-controller-manager")]
 pub struct Args {
     /// The Deployments, DaemonSets or static pods to replace [default: every CCM that runs]
     #[arg(value_name = "NAMESPACE/NAME")]
     names: Vec<Name>,
-    /// Also list each change to a Node, route or balancer, by asking the cloud from this machine with the old CCM's credentials
+    /// Do not ask the cloud from this machine, and so list no change to a Node, route or balancer
     #[arg(long)]
-    preview: bool,
-    /// For --preview, a copy of the old CCM's config file, if that is in no Secret or ConfigMap
-    #[arg(long, value_name = "FILE", requires = "preview")]
+    no_preview: bool,
+    /// Where the old CCM's credentials are in no Secret, ask the cloud with this machine's: its variables, or its metadata server
+    #[arg(long, conflicts_with = "no_preview")]
+    local_credentials: bool,
+    /// For the preview, a copy of the old CCM's config file, if that is in no Secret or ConfigMap
+    #[arg(long, value_name = "FILE", conflicts_with = "no_preview")]
     cloud_config: Option<PathBuf>,
     /// The kubeconfig file [default: KUBECONFIG, the pod's ServiceAccount, ~/.kube/config]
     #[arg(long, value_name = "FILE")]
@@ -38,7 +41,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let Args { names, preview, cloud_config, kubeconfig, context, output } = args;
+    let Args { names, no_preview, local_credentials, cloud_config, kubeconfig, context, output } =
+        args;
     let cloud_config = cloud_config.map(|path| {
         let bytes = std::fs::read(&path).map_err(anyhow::Error::from);
         bytes
@@ -48,10 +52,19 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             .with_context(|| format!("--cloud-config {}", path.display()))
     });
     let api = ApiSettings { kubeconfig, context, ..ApiSettings::default() };
-    let options = Options { api, names, preview, cloud_config: cloud_config.transpose()? };
+    let options = Options {
+        api,
+        names,
+        preview: !no_preview,
+        local_credentials,
+        cloud_config: cloud_config.transpose()?,
+    };
     let report = migrate::examine(&options).await?;
     let text = report.render()?;
     output.print(&report, |_| text)?;
+    if let Some(warning) = report.preview_warning() {
+        eprintln!("warning: {warning}");
+    }
     let is_refused = report.preview.as_ref().is_some_and(Plan::has_refusal);
     Ok(if is_refused { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
 use wasm_ccm_base::names::object_name;
 use wasm_ccm_base::output::Output;
@@ -81,14 +80,8 @@ async fn ask(client: &kube::Client, namespace: &str, input: &Input) -> anyhow::R
     let annotate = async |proof: Option<String>| {
         let patch = json!({"metadata": {"annotations": {PROOF_ANNOTATION: proof}}});
         let namespace = if map.namespace.is_empty() { namespace } else { &map.namespace };
-        config_map::send::<IgnoredAny>(
-            client,
-            http::Method::PATCH,
-            namespace,
-            &map.name,
-            Some(&patch),
-        )
-        .await
+        let map = config_map::Metadata { namespace: namespace.to_owned(), ..map.clone() };
+        config_map::merge(client, &map, patch).await
     };
     if annotate(Some(input.proof())).await.is_err() {
         return Ok(plan);

@@ -1,12 +1,13 @@
 //! Judges the facts. No I/O.
 
+mod conflicts;
 mod host;
 mod nodes;
 mod plugins;
-mod rivals;
-mod undone;
+mod unmanaged;
 
-use super::api::ReadError;
+use wasm_ccm_kube::client::{describe, status_code};
+
 use super::facts::Facts;
 use super::report::{CheckResult, Level};
 
@@ -17,23 +18,23 @@ pub fn all(facts: &Facts) -> Vec<CheckResult> {
         host::install,
         host::rights,
         host::leader,
-        rivals::managers,
-        rivals::allocator,
-        plugins::talos,
+        conflicts::managers,
+        conflicts::allocator,
+        plugins::issuer,
         plugins::plugins,
-        undone::held,
+        unmanaged::held,
         nodes::kubelets,
         nodes::pools,
         nodes::stuck,
         nodes::certificates,
-        undone::nodes,
-        undone::services,
+        unmanaged::nodes,
+        unmanaged::services,
     ];
     checks.into_iter().flat_map(|check: fn(&Facts) -> Vec<CheckResult>| check(facts)).collect()
 }
 
-pub fn unreachable(error: &ReadError) -> CheckResult {
-    Level::Failure.of("api", &error.message).fix(match error.code {
+pub fn unreachable(error: &kube::Error) -> CheckResult {
+    Level::Failure.of("api", describe(error)).fix(match status_code(error) {
         Some(401) => "log in again, or choose other credentials with --kubeconfig or --context",
         _ => {
             "check that the API server runs, and that --kubeconfig and --context name this cluster"
@@ -41,8 +42,8 @@ pub fn unreachable(error: &ReadError) -> CheckResult {
     })
 }
 
-fn unseen(check: &'static str, what: &str, error: &ReadError) -> Vec<CheckResult> {
-    match error.code {
+fn unreadable(check: &'static str, what: &str, error: &kube::Error) -> Vec<CheckResult> {
+    match status_code(error) {
         Some(403) => vec![
             Level::Skipped
                 .of(check, format!("you may not {what}: an administrator's kubeconfig shows more")),
@@ -50,7 +51,7 @@ fn unseen(check: &'static str, what: &str, error: &ReadError) -> Vec<CheckResult
         // A check that should have run must not pass for healthy.
         _ => vec![
             Level::Failure
-                .of(check, format!("cannot {what}: {}", error.message))
+                .of(check, format!("cannot {what}: {}", describe(error)))
                 .fix("check the API server and etcd, or raise --timeout"),
         ],
     }

@@ -6,6 +6,8 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use wasm_ccm_base::text::printable;
 
+use crate::builtin::provider::PROVIDERS;
+
 /// Of one finding. The rest are counted.
 const MOST_DETAILS: usize = 10;
 const CHECK_WIDTH: usize = 12;
@@ -55,6 +57,12 @@ impl Level {
 }
 
 impl CheckResult {
+    /// Adds to the fix what it takes on each provider's platform.
+    pub fn hints(self) -> Self {
+        let hints = PROVIDERS.iter().filter_map(|provider| provider.hints.get(self.check));
+        hints.flatten().fold(self, Self::fix)
+    }
+
     pub fn details(mut self, details: impl IntoIterator<Item = String>) -> Self {
         self.details.extend(details.into_iter().map(|detail| printable(&detail)));
         self

@@ -2,13 +2,17 @@
 
 use std::sync::LazyLock;
 
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview,
+};
+use kube::api::PostParams;
+use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use wasm_ccm_base::settings::Controller;
 
-use super::api::{Api, Read};
-use super::objects::Name;
 use super::setup::Setup;
+use crate::objects::Name;
 
 /// One verb. An empty namespace means the whole cluster, and an empty name every object.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -112,22 +116,25 @@ fn objects(setup: &Setup, objects: &str) -> Vec<Name> {
 }
 
 /// Who the API server takes the caller for. Servers before 1.28 do not say.
-pub async fn own_name(api: &Api) -> Read<String> {
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let reply = api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).await?;
-    let name = reply.pointer("/status/userInfo/username").and_then(Value::as_str);
-    Ok(name.unwrap_or_default().to_owned())
+pub async fn own_name(client: &Client) -> kube::Result<String> {
+    let (api, question) = (Api::all(client.clone()), SelfSubjectReview::default());
+    let status = api.create(&PostParams::default(), &question).await?.status;
+    Ok(status.and_then(|it| it.user_info?.username).unwrap_or_default())
 }
 
 /// The rights of `account`, or else the caller's own.
-pub async fn review(api: &Api, setup: &Setup, account: Option<&Name>) -> Read<Review> {
+pub async fn review(
+    client: &Client,
+    setup: &Setup,
+    account: Option<&Name>,
+) -> kube::Result<Review> {
     let rights = needed(setup);
     let answers =
-        futures::future::try_join_all(rights.iter().map(|it| is_allowed(api, it, account)));
+        futures::future::try_join_all(rights.iter().map(|it| is_allowed(client, it, account)));
     let user = async {
         match account {
             Some(account) => user_name(account),
-            None => own_name(api).await.unwrap_or_else(|_| "the leader".to_owned()),
+            None => own_name(client).await.unwrap_or_else(|_| "the leader".to_owned()),
         }
     };
     let (answers, user) = tokio::join!(answers, user);
@@ -140,23 +147,31 @@ fn user_name(Name { namespace, name }: &Name) -> String {
     format!("system:serviceaccount:{namespace}:{name}")
 }
 
-async fn is_allowed(api: &Api, right: &Right, account: Option<&Name>) -> Read<bool> {
+async fn is_allowed(client: &Client, right: &Right, account: Option<&Name>) -> kube::Result<bool> {
     let Right { namespace, group, resource, name, verb, .. } = right;
     let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-    let attributes = json!({
-        "namespace": namespace, "group": group, "resource": resource,
-        "subresource": subresource, "name": name, "verb": verb,
+    let texts: [&str; 6] = [namespace, group, resource, subresource, name, verb];
+    let [namespace, group, resource, subresource, name, verb] = texts.map(|it| Some(it.to_owned()));
+    let attributes = Some(ResourceAttributes {
+        namespace,
+        group,
+        resource,
+        subresource,
+        name,
+        verb,
+        ..Default::default()
     });
-    let (kind, spec) = match account {
-        None => ("SelfSubjectAccessReview", json!({"resourceAttributes": attributes})),
-        Some(account) => {
-            let own_group = format!("system:serviceaccounts:{}", account.namespace);
-            let groups = ["system:authenticated", "system:serviceaccounts", &own_group];
-            let spec = json!({"resourceAttributes": attributes, "user": user_name(account), "groups": groups});
-            ("SubjectAccessReview", spec)
-        }
+    let status = if let Some(account) = account {
+        let mut review = SubjectAccessReview::default();
+        let own_group = format!("system:serviceaccounts:{}", account.namespace);
+        let groups = ["system:authenticated".into(), "system:serviceaccounts".into(), own_group];
+        review.spec.resource_attributes = attributes;
+        (review.spec.user, review.spec.groups) = (Some(user_name(account)), Some(groups.into()));
+        Api::all(client.clone()).create(&PostParams::default(), &review).await?.status
+    } else {
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes = attributes;
+        Api::all(client.clone()).create(&PostParams::default(), &review).await?.status
     };
-    let path = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
-    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
-    Ok(api.create(&path, &review).await?.pointer("/status/allowed") == Some(&Value::Bool(true)))
+    Ok(status.is_some_and(|status| status.allowed))
 }

@@ -9,7 +9,8 @@ use wasm_ccm_config::HostConfig;
 use wasm_ccm_config::grant::Role;
 use wasm_ccm_kube::ledger;
 
-use super::objects::Name;
+use crate::builtin::provider::{Issuer, Provider};
+use crate::objects::Name;
 
 /// It travels between versions of the binary, so every field has a default.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -47,6 +48,7 @@ impl Setup {
         let trusted = grants().flat_map(|grant| &grant.trust);
         let trusted = trusted.filter_map(|code| code.strip_prefix("builtin:"));
         let serving = &settings.serving;
+        let has_network = |it: &Provider| it.has(Controller::Route) || it.has(Controller::Service);
         Self {
             controllers: settings.controllers.iter().map(|it| it.name().to_owned()).collect(),
             lease: settings.election.as_ref().map(|it| Name::new(&it.namespace, &it.name)),
@@ -62,7 +64,7 @@ impl Setup {
             pod_ranges: settings.cluster_cidrs.clone(),
             service_ranges: settings.service_cidrs.clone(),
             builtins: trusted.chain(provider).map(str::to_owned).collect(),
-            has_cloud_network: matches!(provider, Some("gce" | "hcloud"))
+            has_cloud_network: provider.and_then(Provider::named).is_some_and(has_network)
                 || grants().any(|grant| !grant.roles.is_disjoint(&network_roles)),
             secrets: bound.filter_map(|it| it.split('/').next()).map(str::to_owned).collect(),
             config_maps: grants().flat_map(|grant| grant.config_maps.clone()).collect(),
@@ -74,8 +76,10 @@ impl Setup {
         Self { controllers: [Controller::Node.name().to_owned()].into(), lease, ..Self::default() }
     }
 
-    pub fn uses_talos(&self) -> bool {
-        self.builtins.contains("talos")
+    /// The provider whose platform issues the host's credentials.
+    pub fn issuer(&self) -> Option<(&'static Provider, &'static Issuer)> {
+        let mut providers = self.builtins.iter().filter_map(|name| Provider::named(name));
+        providers.find_map(|provider| Some((provider, provider.issuer()?)))
     }
 
     pub fn runs(&self, controller: Controller) -> bool {

@@ -10,15 +10,15 @@ use wasm_ccm_base::settings::{
 };
 
 use super::controllers;
-use super::definition::{ApiFlags, ElectionFlags, Flags, GceFlags, RangeFlags, ServingFlags};
-use crate::builtin::drop_in::{self, Defaults};
+use super::definition::{ApiFlags, ElectionFlags, Flags, RangeFlags, ServingFlags};
+use crate::builtin::provider::{PROVIDERS, Provider};
 
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 pub fn settings(flags: Flags, notices: &mut Vec<String>) -> Result<Settings, String> {
-    let defaults = provider_defaults(flags.cloud_provider.as_deref())?;
-    let controllers = controllers::select(&flags, defaults, notices)?;
-    let ipam = ipam(&flags.ranges, defaults, controllers.contains(&Controller::Ipam))?;
+    let provider = flags.cloud_provider.as_deref().map(provider).transpose()?;
+    let controllers = controllers::select(&flags, provider, notices)?;
+    let ipam = ipam(&flags.ranges, provider, controllers.contains(&Controller::Ipam))?;
     let namespace = std::fs::read_to_string(POD_NAMESPACE_FILE)
         .ok()
         .and_then(|text| object_name(text.trim()).ok())
@@ -45,7 +45,7 @@ pub fn settings(flags: Flags, notices: &mut Vec<String>) -> Result<Settings, Str
         namespace,
         cloud_provider: flags.cloud_provider,
         cloud_config: flags.cloud_config,
-        provider_options: provider_options(&flags.gce),
+        provider_options: flags.provider_options.0,
         plugin_cache_dir: flags.plugin_cache_dir,
         host_config: flags.host_config,
         host_config_map: flags.host_config_map,
@@ -63,32 +63,14 @@ pub fn settings(flags: Flags, notices: &mut Vec<String>) -> Result<Settings, Str
     })
 }
 
-fn provider_options(gce: &GceFlags) -> Vec<(String, String)> {
-    let switches = [
-        ("enable-l4-deny-firewall", gce.enable_l4_deny_firewall),
-        ("enable-l4-deny-firewall-rollback-cleanup", gce.enable_l4_deny_firewall_rollback_cleanup),
-        ("enable-rbs-default-l4-netlb", gce.enable_rbs_default_l4_netlb),
-    ];
-    let on = switches.into_iter().filter(|(_, is_on)| *is_on);
-    let mut options: Vec<_> = on.map(|(name, _)| (name.to_owned(), "true".to_owned())).collect();
-    let ranges: Vec<_> = gce.cloud_provider_gce_lb_src_cidrs.iter().map(IpNet::to_string).collect();
-    if !ranges.is_empty() {
-        options.push(("cloud-provider-gce-lb-src-cidrs".to_owned(), ranges.join(",")));
-    }
-    options
-}
-
-fn provider_defaults(provider: Option<&str>) -> Result<Defaults, String> {
-    let Some(provider) = provider else { return Ok(drop_in::WITHOUT_PROVIDER) };
-    let known = drop_in::PROVIDERS.into_iter().find(|(name, _)| *name == provider);
-    known.map(|(_, defaults)| defaults).ok_or_else(|| {
-        let names = drop_in::PROVIDERS.map(|(name, _)| name);
-        let hint = match wasm_ccm_base::text::nearest(provider, names) {
-            _ if provider == "external" => "that value is for the kubelet".into(),
+fn provider(name: &str) -> Result<&'static Provider, String> {
+    Provider::named(name).ok_or_else(|| {
+        let hint = match wasm_ccm_base::text::nearest(name, PROVIDERS.iter().map(|it| it.name)) {
+            _ if name == "external" => "that value is for the kubelet".into(),
             Some(near) => format!("did you mean {near}?"),
             None => "load any other provider from a plugin ConfigMap".into(),
         };
-        format!("--cloud-provider: {provider:?} is not one of {}: {hint}", names.join(", "))
+        format!("--cloud-provider: {name:?} is not one of {}: {hint}", Provider::names())
     })
 }
 
@@ -155,7 +137,11 @@ fn election(flags: ElectionFlags) -> Result<Option<ElectionSettings>, String> {
     }))
 }
 
-fn ipam(flags: &RangeFlags, defaults: Defaults, runs: bool) -> Result<IpamSettings, String> {
+fn ipam(
+    flags: &RangeFlags,
+    provider: Option<&Provider>,
+    runs: bool,
+) -> Result<IpamSettings, String> {
     let ranges = flags.cluster_cidr.as_ref().map_or(&[][..], |cidrs| &cidrs.0);
     // Go reads a size of 0 as "not set".
     let given = |size: Option<u8>| size.filter(|size| *size != 0);
@@ -176,7 +162,7 @@ fn ipam(flags: &RangeFlags, defaults: Defaults, runs: bool) -> Result<IpamSettin
         }
     }
     let has_ipv6_flag = ipv6.is_some();
-    let ipv6 = ipv6.or(defaults.mask_size_ipv6);
+    let ipv6 = ipv6.or(provider.and_then(|it| it.node_mask_size_ipv6));
     let allocator = flags.cidr_allocator_type;
     let cut = if runs && allocator == AllocatorType::Range { ranges } else { &[] };
     for range in cut {

@@ -6,12 +6,11 @@ use wasm_ccm_base::settings::Controller;
 use wasm_ccm_base::text::nearest;
 
 use super::definition::Flags;
-use super::ignored;
-use crate::builtin::drop_in::Defaults;
+use crate::builtin::provider::{PROVIDERS, Provider};
 
 pub fn select(
     flags: &Flags,
-    defaults: Defaults,
+    provider: Option<&Provider>,
     notices: &mut Vec<String>,
 ) -> Result<BTreeSet<Controller>, String> {
     let items = flags.controllers.controllers.iter().map(|item| item.trim());
@@ -21,7 +20,7 @@ pub fn select(
         let (name, wanted) = item.strip_prefix('-').map_or((item, true), |name| (name, false));
         match Controller::ALL.into_iter().find(|known| known.names().contains(&name)) {
             Some(controller) => mentions.push((controller, wanted)),
-            None if !ignored::CONTROLLERS.contains(&name) => return Err(unknown(name)),
+            None if !is_ignored(name) => return Err(unknown(name)),
             None if wanted => notices.push(format!("--controllers: {name} does not exist here")),
             None => {}
         }
@@ -30,7 +29,7 @@ pub fn select(
     let mention = |controller| mentions.iter().find(|(c, _)| *c == controller).map(|(_, on)| *on);
     let is_default = |controller| match controller {
         Controller::Csr => false,
-        Controller::Ipam => defaults.ipam,
+        Controller::Ipam => provider.is_none_or(|it| it.allocates_by_default),
         _ => true,
     };
     let mut selected: BTreeSet<_> = Controller::ALL
@@ -59,6 +58,10 @@ pub fn select(
         notices.push("--controllers selects nothing: add * for the defaults".into());
     }
     Ok(selected)
+}
+
+fn is_ignored(name: &str) -> bool {
+    PROVIDERS.iter().flat_map(|it| &it.ignored.controllers).any(|ignored| ignored == name)
 }
 
 fn unknown(name: &str) -> String {

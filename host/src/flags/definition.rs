@@ -4,16 +4,18 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Arg, ArgAction, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use ipnet::IpNet;
 use wasm_ccm_base::names::object_name;
 use wasm_ccm_base::settings::{AllocatorType, LogFormat};
 use wasm_ccm_config::units::parse_duration;
 
+use crate::builtin::provider::{Flag, FlagKind, PROVIDERS, Provider};
+
 #[derive(clap::Args)]
 pub struct Flags {
-    /// Run this built-in plugin with the config and environment of its Go CCM: talos, gce, hcloud or proxmox
     #[arg(long, value_name = "NAME", help_heading = "Plugins")]
+    #[arg(help = format!("Run this built-in plugin with the config and environment of its Go CCM: {}", Provider::names()))]
     pub cloud_provider: Option<String>,
     /// The config file of --cloud-provider
     #[arg(long, value_name = "FILE", help_heading = "Plugins", requires = "cloud_provider")]
@@ -46,7 +48,7 @@ pub struct Flags {
     #[command(flatten)]
     pub serving: ServingFlags,
     #[command(flatten)]
-    pub gce: GceFlags,
+    pub provider_options: ProviderOptions,
 
     /// Verbosity: 4 adds details, 6 every API request
     #[arg(short, long, value_name = "LEVEL", help_heading = "Logs", default_value = "0")]
@@ -94,8 +96,7 @@ pub struct ControllerFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Pod ranges")]
 pub struct RangeFlags {
-    /// Give each Node its pod ranges. Beside a --cloud-provider other than gce, also name nodeipam in --controllers
-    #[arg(long, switch = "false")]
+    #[arg(long, switch = "false", help = allocate_help())]
     pub allocate_node_cidrs: bool,
     /// Where pod ranges come from
     #[arg(long, value_name = "TYPE", default_value = "RangeAllocator", ignore_case = true)]
@@ -112,7 +113,7 @@ pub struct RangeFlags {
     /// The prefix length of a Node's IPv4 range [default: 24]
     #[arg(long, value_name = "BITS", value_parser = value_parser!(u8).range(..=32))]
     pub node_cidr_mask_size_ipv4: Option<u8>,
-    /// The prefix length of a Node's IPv6 range [default: 64; 80 with --cloud-provider=talos]
+    #[arg(help = ipv6_mask_help())]
     #[arg(long, value_name = "BITS", value_parser = value_parser!(u8).range(..=128))]
     pub node_cidr_mask_size_ipv6: Option<u8>,
 }
@@ -200,21 +201,61 @@ pub struct ServingFlags {
     pub authorization_always_allow_paths: Vec<String>,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Load balancers on GCE")]
-pub struct GceFlags {
-    /// Give each external balancer a firewall rule that denies what its own rules do not allow
-    #[arg(long, switch = "false")]
-    pub enable_l4_deny_firewall: bool,
-    /// Without --enable-l4-deny-firewall, delete those rules
-    #[arg(long, switch = "false")]
-    pub enable_l4_deny_firewall_rollback_cleanup: bool,
-    /// Leave new external balancers without a class to GKE's controller
-    #[arg(long, switch = "false")]
-    pub enable_rbs_default_l4_netlb: bool,
-    /// Where health checks come from, for the firewall rules [default: Google's ranges]
-    #[arg(long, value_name = "CIDRS", value_delimiter = ',')]
-    pub cloud_provider_gce_lb_src_cidrs: Vec<IpNet>,
+fn allocate_help() -> String {
+    let allocating = PROVIDERS.iter().filter(|it| it.allocates_by_default).map(|it| it.name);
+    format!(
+        "Give each Node its pod ranges. Beside a --cloud-provider other than {}, also name nodeipam in --controllers",
+        allocating.collect::<Vec<_>>().join(" or ")
+    )
+}
+
+fn ipv6_mask_help() -> String {
+    let own = |it: &Provider| {
+        Some(format!("; {} with --cloud-provider={}", it.node_mask_size_ipv6?, it.name))
+    };
+    let others: String = PROVIDERS.iter().filter_map(own).collect();
+    format!("The prefix length of a Node's IPv6 range [default: 64{others}]")
+}
+
+/// The providers' own flags, as far as they are set.
+pub struct ProviderOptions(pub Vec<(String, String)>);
+
+impl clap::Args for ProviderOptions {
+    fn augment_args(command: Command) -> Command {
+        let arg = |title: &'static str, Flag { name, kind, help }: &'static Flag| {
+            let arg = Arg::new(&**name).long(&**name).help(help).help_heading(title);
+            match kind {
+                FlagKind::Switch => arg.switch("false"),
+                FlagKind::Cidrs => (arg.value_name("CIDRS").value_delimiter(','))
+                    .action(ArgAction::Append)
+                    .value_parser(value_parser!(IpNet)),
+            }
+        };
+        let all = PROVIDERS.iter();
+        command.args(all.flat_map(|it| it.flags.iter().map(|flag| arg(&it.title, flag))))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for ProviderOptions {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let option = |Flag { name, kind, .. }: &Flag| {
+            let values: Vec<String> = match kind {
+                FlagKind::Switch if !*matches.get_one::<bool>(name)? => return None,
+                FlagKind::Switch => vec!["true".to_owned()],
+                FlagKind::Cidrs => matches.get_many::<IpNet>(name)?.map(IpNet::to_string).collect(),
+            };
+            Some((name.clone(), values.join(",")))
+        };
+        Ok(Self(PROVIDERS.iter().flat_map(|it| &it.flags).filter_map(option).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|options| *self = options)
+    }
 }
 
 /// For use inside `#[arg(...)]`.

@@ -1,20 +1,26 @@
 //! Flags of the Go CCMs, past and present, that mean nothing here but must not break a manifest.
 
+use crate::builtin::provider::PROVIDERS;
+
 /// Those that stand alone.
-pub const SWITCHES: &[&str] = &[
+pub fn switches() -> impl Iterator<Item = &'static str> {
+    let own = PROVIDERS.iter().flat_map(|it| &it.ignored.switches);
+    SWITCHES.iter().copied().chain(own.map(String::as_str))
+}
+
+pub fn with_value() -> impl Iterator<Item = &'static str> {
+    let own = PROVIDERS.iter().flat_map(|it| &it.ignored.with_value);
+    WITH_VALUE.iter().copied().chain(own.map(String::as_str))
+}
+
+const SWITCHES: &[&str] = &[
     "add-dir-header",
     "allow-untagged-cloud",
     "alsologtostderr",
     "authentication-tolerate-lookup-failure",
     "contention-profiling",
     "disable-http2-serving",
-    "enable-gke-tenant-controller",
-    "enable-l4-ilb-fine-grained-lock",
-    "enable-l4-lb-annotations",
     "enable-leader-migration",
-    "enable-multi-networking",
-    "enable-multi-project",
-    "enable-multi-subnet-cluster",
     "log-json-split-stream",
     "log-text-split-stream",
     "logtostderr",
@@ -28,8 +34,7 @@ pub const SWITCHES: &[&str] = &[
     "webhook-disable-http2-serving",
 ];
 
-/// Those that take a value.
-pub const WITH_VALUE: &[&str] = &[
+const WITH_VALUE: &[&str] = &[
     "address",
     "allow-metric-labels",
     "allow-metric-labels-manifest",
@@ -37,7 +42,6 @@ pub const WITH_VALUE: &[&str] = &[
     "authorization-webhook-cache-authorized-ttl",
     "authorization-webhook-cache-unauthorized-ttl",
     "cert-dir",
-    "cloud-provider-gce-l7lb-src-cidrs",
     "concurrent-node-status-updates",
     "controller-start-interval",
     "disabled-metrics",
@@ -80,13 +84,4 @@ pub const WITH_VALUE: &[&str] = &[
     "webhook-tls-private-key-file",
     "webhook-tls-sni-cert-key",
     "webhooks",
-];
-
-/// Names in `--controllers` that only GKE has a use for.
-pub const CONTROLLERS: &[&str] = &[
-    "gke-service",
-    "gke-service-lb-controller",
-    "gke-tenant",
-    "gke-tenant-controller-manager",
-    "gkenetworkparamset",
 ];

@@ -32,8 +32,8 @@ pub fn normalize(arguments: &[OsString], command: &clap::Command) -> Result<Norm
         let flag = command.get_arguments().find(|flag| flag.get_long() == Some(&name));
         let is_switch = match flag {
             Some(flag) => flag.is_require_equals_set(),
-            None if ignored::SWITCHES.contains(&name.as_str()) => true,
-            None if ignored::WITH_VALUE.contains(&name.as_str()) => false,
+            None if ignored::switches().any(|it| it == name) => true,
+            None if ignored::with_value().any(|it| it == name) => false,
             None => return Err(unknown(&name, command)),
         };
         last_switch = (is_switch && value.is_none()).then(|| name.clone());
@@ -84,8 +84,8 @@ fn stray(word: &str, after_switch: Option<String>, command: &clap::Command) -> S
 }
 
 fn unknown(name: &str, command: &clap::Command) -> String {
-    let known = ignored::SWITCHES.iter().chain(ignored::WITH_VALUE).copied();
-    let known = known.chain(command.get_arguments().filter_map(clap::Arg::get_long));
+    let mut known: Vec<&str> = ignored::switches().chain(ignored::with_value()).collect();
+    known.extend(command.get_arguments().filter_map(clap::Arg::get_long));
     let shown = wasm_ccm_base::text::printable(name);
     match (name.split_once(' '), nearest(name, known)) {
         (Some(_), _) => {

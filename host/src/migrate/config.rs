@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{anyhow, bail, ensure};
+use k8s_openapi::api::core::v1::Volume;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use wasm_ccm_config::yaml;
 
 use super::old::StoreName;
 use super::takeover::{Part, Takeover};
-use super::upstream::ConfigFile;
+use crate::builtin::provider::{ConfigFile, Provider};
 
 pub enum Config {
     None,
@@ -51,7 +52,7 @@ impl<'a> Takeover<'a> {
     pub fn carry_config(
         &mut self,
         Part { old, flags }: &Part<'a>,
-        replaced: &mut Vec<&'a Value>,
+        replaced: &mut Vec<&'a Volume>,
     ) -> anyhow::Result<Config> {
         let (old, form) = (*old, old.upstream.config);
         let Some(path) = flags.get("cloud-config") else { return Ok(Config::None) };
@@ -83,9 +84,7 @@ impl<'a> Takeover<'a> {
                 // The chart gives the file to a lifecycleProvider that can have one.
                 let second = values["lifecycleProvider"].as_str().unwrap_or(old.upstream.name);
                 let goes_elsewhere = second != old.upstream.name
-                    && super::upstream::ALL
-                        .iter()
-                        .any(|it| it.name == second && it.config == ConfigFile::Private);
+                    && Provider::named(second).is_some_and(|it| it.config == ConfigFile::Private);
                 ensure!(
                     !has_file && !goes_elsewhere,
                     "only one provider can keep its config in a file: move that of {old} to a \

@@ -4,36 +4,33 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
-use k8s_openapi::api::core::v1::EnvVar;
+use k8s_openapi::api::core::v1::{EnvVar, Volume};
 use serde_json::{Value, json};
 use wasm_ccm_base::text::glob_matches;
 
 use super::old::{OldCcm, StoreName, key_of, references, store_of_volume};
 use super::takeover::Takeover;
-use super::upstream::Credential;
+use crate::builtin::provider::Credential;
 
 /// Those that the host reads as a Go program does, in either letter case.
 const COMMON_VARIABLES: [&str; 5] =
     ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 const API_VARIABLES: [&str; 2] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"];
 const ACCOUNT_DIRECTORY: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-/// Those of the chart's pod that an old one may have too.
-const CHART_VOLUMES: [&str; 2] = ["kubeconfig", "talos-secrets"];
 
 impl<'a> Takeover<'a> {
     /// Returns each credential source that a Secret holds.
     pub fn carry_credentials(
         &mut self,
         old: &'a OldCcm,
-        replaced: &mut Vec<&'a Value>,
+        replaced: &mut Vec<&'a Volume>,
     ) -> BTreeMap<String, String> {
         let plugin = old.upstream.name;
         let mut secrets = BTreeMap::new();
-        for Credential { source, variable, file_variable, reads_file, issued } in
-            old.upstream.credentials
-        {
+        for Credential { source, variable, file_variable, issuer } in &old.upstream.credentials {
+            let variable = variable.as_deref();
             let path = old.public_value(file_variable);
-            let path = path.as_deref().or(issued.as_ref().map(|issued| issued.path));
+            let path = path.as_deref().or(issuer.as_ref().map(|issuer| &*issuer.path));
             let (key, file) = match variable.and_then(|name| old.variable(name)) {
                 Some(variable) => (key_of(&variable), None),
                 None => match path.and_then(|path| old.file(path)) {
@@ -45,27 +42,30 @@ impl<'a> Takeover<'a> {
             };
             let mounted = file.as_ref().and_then(|file| store_of_volume(file.volume));
             if let Some((StoreName::Secret(secret), key)) = &key {
-                secrets.insert((*source).to_owned(), format!("{secret}/{key}"));
+                secrets.insert(source.clone(), format!("{secret}/{key}"));
             }
-            if let Some(issued) = issued {
+            if let Some(issuer) = issuer {
                 replaced.extend(file.as_ref().map(|file| file.volume));
-                if matches!(&mounted, Some(StoreName::Secret(it)) if it.ends_with(issued.secret_suffix))
+                if matches!(&mounted, Some(StoreName::Secret(it)) if it.ends_with(&issuer.secret_suffix))
                 {
                     if old.name.namespace != self.report.namespace {
-                        self.step(format!("Add {} to {}.", self.report.namespace, issued.allow));
+                        self.step(format!(
+                            "Add {} to {}.",
+                            self.report.namespace, issuer.namespace_list
+                        ));
                     }
                     continue;
                 }
-                self.set(&issued.switch, false);
+                self.set(&issuer.chart_value.split('.').collect::<Vec<_>>(), false);
             }
             let is_variable = variable.is_some_and(|name| old.variable(name).is_some());
-            match (key, secrets.get(*source)) {
+            match (key, secrets.get(source)) {
                 (Some((store, _)), Some(binding)) => {
                     self.set(&["plugins", plugin, "secrets", source], binding.as_str());
                     self.in_use.push((old, store));
                     replaced.extend(file.filter(|file| file.is_alone).map(|file| file.volume));
                 }
-                _ if *reads_file && !is_variable => {
+                _ if issuer.is_none() && !is_variable => {
                     let grant = ["plugins", plugin, "grant", "credentials"];
                     self.add(&grant, format!("env-file:{file_variable}"));
                     self.add(&["extraEnvs"], json!({"name": file_variable, "value": path}));
@@ -96,7 +96,7 @@ impl<'a> Takeover<'a> {
             upstream
                 .credentials
                 .iter()
-                .any(|it| it.variable == Some(name) || it.file_variable == name)
+                .any(|it| it.variable.as_deref() == Some(name) || it.file_variable == name)
         };
         let variables = old.variables();
         let settings = variables.iter().filter(|variable| is_setting(&variable.name));
@@ -125,7 +125,7 @@ impl<'a> Takeover<'a> {
             }
             self.add(&["extraEnvs"], json!(variable));
             self.in_use.extend(key_of(variable).map(|(store, _)| (old, store)));
-            if upstream.url_variables.contains(&name.as_str()) {
+            if upstream.url_variables.contains(name) {
                 let plugin = upstream.name;
                 match old.public_value(name).filter(|url| !has_password(url)) {
                     Some(url) => self.add(&["plugins", plugin, "grant", "urls"], url),
@@ -141,9 +141,9 @@ impl<'a> Takeover<'a> {
     }
 
     /// A config, a flag or a credential may name any file, so all stay but those that are replaced.
-    pub fn carry_volumes(&mut self, old: &'a OldCcm, replaced: &[&Value]) -> anyhow::Result<()> {
+    pub fn carry_volumes(&mut self, old: &'a OldCcm, replaced: &[&Volume]) -> anyhow::Result<()> {
         let mut of_the_node = Vec::new();
-        for mount in &old.container.volume_mounts {
+        for mount in old.mounts() {
             let Some(volume) = old.volume(mount) else { continue };
             if mount.mount_path == ACCOUNT_DIRECTORY || replaced.contains(&volume) {
                 continue;
@@ -153,9 +153,12 @@ impl<'a> Takeover<'a> {
                 let mut others = self.report.values[list].as_array().into_iter().flatten();
                 others.any(|other| other[field] == own[field] && other != own)
             };
-            if CHART_VOLUMES.contains(&&*mount.name) || is_taken("extraVolumes", "name", &volume) {
+            let of_the_chart = ["kubeconfig", &format!("{}-secrets", old.upstream.name)];
+            if of_the_chart.contains(&&*mount.name)
+                || is_taken("extraVolumes", "name", &json!(volume))
+            {
                 mount.name = format!("old-{}-{}", old.upstream.name, mount.name);
-                volume["name"] = json!(mount.name);
+                volume.name.clone_from(&mount.name);
             }
             // The host writes no file outside its cache.
             mount.read_only = Some(true);
@@ -164,14 +167,15 @@ impl<'a> Takeover<'a> {
                 "both CCMs mount something at {}: move it in {old}, or name one CCM",
                 mount.mount_path
             );
-            of_the_node.extend(volume["hostPath"]["path"].as_str().map(str::to_owned));
+            of_the_node.extend(volume.host_path.clone().map(|it| it.path));
             self.in_use.extend(store_of_volume(&volume).map(|store| (old, store)));
-            self.add(&["extraVolumes"], volume);
+            self.add(&["extraVolumes"], json!(volume));
             self.add(&["extraVolumeMounts"], json!(mount));
         }
         if !of_the_node.is_empty() {
+            let user = self.carry_user(old).unwrap_or(10258);
             self.step(format!(
-                "Let user 10258, or that of podSecurityContext, read what is needed of these on the nodes, and remove the rest from extraVolumes: {}.",
+                "Let user {user}, or that of podSecurityContext, read what is needed of these on the nodes, and remove the rest from extraVolumes: {}.",
                 of_the_node.join(", ")
             ));
         }
@@ -182,6 +186,20 @@ impl<'a> Takeover<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Takes the old pod's user unless that is root, since it can read its files on the nodes.
+    fn carry_user(&mut self, old: &OldCcm) -> Option<i64> {
+        let contexts =
+            [json!(old.container.security_context), json!(old.workload.pod.security_context)];
+        let value = |field: &str| contexts.iter().find_map(|context| context.get(field));
+        let user = value("runAsUser")?.as_i64().filter(|user| *user != 0)?;
+        for field in ["runAsUser", "runAsGroup", "supplementalGroups"] {
+            if let Some(value) = value(field) {
+                self.set(&["podSecurityContext", field], value.clone());
+            }
+        }
+        Some(user)
     }
 }
 

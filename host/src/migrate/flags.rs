@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use wasm_ccm_base::settings::{Controller, Settings};
 
-use super::old::{OldCcm, expand};
+use super::command_line::CommandLine;
+use super::old::OldCcm;
 use crate::flags::{host_settings, normal_flags};
 
 pub struct Flags {
@@ -19,13 +20,16 @@ pub struct Flags {
     pub settings: Settings,
     /// Those that it really runs.
     pub controllers: BTreeSet<Controller>,
+    /// Whether a shell runs anything besides the CCM.
+    pub script_does_more: bool,
 }
 
 impl Flags {
     pub fn of(old: &OldCcm) -> anyhow::Result<Self> {
         let (mut given, mut ignored) = (BTreeMap::<String, String>::new(), BTreeSet::new());
         let mut unknown = BTreeSet::new();
-        let words = words(old)?;
+        let CommandLine { words, does_more } = CommandLine::of(old)?;
+        let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
         let mut rest = &words[..];
         // One at a time, since a newer CCM may have a flag that the host does not know.
         while let Some(first) = rest.first() {
@@ -58,28 +62,14 @@ impl Flags {
         let settings =
             host_settings(known.collect()).with_context(|| format!("the flags of {old}"))?;
         let mut controllers = settings.controllers.clone();
-        controllers.retain(|controller| old.upstream.controllers.contains(controller));
+        controllers.retain(|controller| old.upstream.has(*controller));
         if !given.contains_key("cluster-cidr") {
             controllers.remove(&Controller::Route);
         }
-        Ok(Self { given, ignored, unknown, settings, controllers })
+        Ok(Self { given, ignored, unknown, settings, controllers, script_does_more: does_more })
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.given.get(name).map(String::as_str)
     }
-}
-
-/// What follows the CCM's binary, which a log wrapper with flags of its own may start.
-fn words(old: &OldCcm) -> anyhow::Result<Vec<OsString>> {
-    let words = [&old.container.command[..], &old.container.args].concat();
-    ensure!(
-        !words.iter().any(|word| word == "-c"),
-        "{old} starts through a shell, whose script cannot be read as flags: write the values by \
-         hand, as docs/migrating.md says"
-    );
-    let is_binary = |word: &String| word.starts_with('/') && word.ends_with("-controller-manager");
-    let start = words.iter().position(is_binary).map_or(0, |index| index + 1);
-    let words = words[start..].iter().map(|word| expand(word, |name| old.public_value(name)));
-    Ok(words.map(OsString::from).collect())
 }

@@ -5,77 +5,27 @@ use std::fmt;
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{
-    ConfigMapKeySelector, EnvFromSource, EnvVar, EnvVarSource, SecretKeySelector, VolumeMount,
+    ConfigMapKeySelector, Container, EnvFromSource, EnvVar, EnvVarSource, SecretKeySelector,
+    Volume, VolumeMount,
 };
-use serde::Deserialize;
-use serde_json::Value;
+use kube::api::ObjectMeta;
 
-use super::upstream::Upstream;
-use crate::doctor::Name;
+use crate::builtin::provider::Provider;
+use crate::objects::{Name, Workload};
 
-pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+/// The kind of a [`Workload`] that stands for every copy of a static pod.
+pub const STATIC_POD: &str = "static pod";
 
 pub struct OldCcm {
-    pub upstream: &'static Upstream,
-    pub kind: WorkloadKind,
+    pub upstream: &'static Provider,
     pub name: Name,
-    /// The Helm release that made it.
-    pub release: Option<String>,
-    /// Of a Deployment.
-    pub replicas: Option<u32>,
+    pub workload: Workload,
     pub is_running: bool,
-    pub pod: Pod,
+    /// Those that have a copy of a static pod.
+    pub nodes: Vec<String>,
     pub container: Container,
     /// Those that the pod names, as far as they exist and may be read.
     pub stores: BTreeMap<StoreName, Store>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum WorkloadKind {
-    Deployment,
-    DaemonSet,
-    StaticPod,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Metadata {
-    pub name: String,
-    pub namespace: String,
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Pod {
-    pub metadata: Metadata,
-    pub spec: PodSpec,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodSpec {
-    pub containers: Vec<Container>,
-    pub init_containers: Vec<Container>,
-    pub host_network: bool,
-    pub node_selector: BTreeMap<String, String>,
-    pub host_aliases: Vec<Value>,
-    pub volumes: Vec<Value>,
-    #[serde(flatten)]
-    pub rest: BTreeMap<String, Value>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Container {
-    pub name: String,
-    pub image: String,
-    pub command: Vec<String>,
-    pub args: Vec<String>,
-    pub env: Vec<EnvVar>,
-    pub env_from: Vec<EnvFromSource>,
-    pub volume_mounts: Vec<VolumeMount>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,7 +46,7 @@ pub type Key = (StoreName, String);
 
 /// A file in the container.
 pub struct File<'a> {
-    pub volume: &'a Value,
+    pub volume: &'a Volume,
     pub key: Option<Key>,
     /// Whether its mount is known to hold nothing else.
     pub is_alone: bool,
@@ -105,23 +55,23 @@ pub struct File<'a> {
 impl OldCcm {
     /// The Secrets and ConfigMaps that the pod names.
     pub fn store_names(&self) -> BTreeSet<StoreName> {
-        let whole = self.container.env_from.iter().filter_map(store_of_env_from);
-        let keys = self.container.env.iter().filter_map(key_of).map(|(store, _)| store);
-        let mounted = self.pod.spec.volumes.iter().filter_map(store_of_volume);
+        let whole = self.container.env_from.iter().flatten().filter_map(store_of_env_from);
+        let keys = self.container.env.iter().flatten().filter_map(key_of).map(|(store, _)| store);
+        let mounted = self.workload.pod.volumes.iter().flatten().filter_map(store_of_volume);
         whole.chain(keys).chain(mounted).collect()
     }
 
     /// The container's variables, with each key of an `envFrom` as a variable of its own.
     pub fn variables(&self) -> Vec<EnvVar> {
         let mut all = Vec::new();
-        for source in &self.container.env_from {
+        for source in self.container.env_from.iter().flatten() {
             let Some(store) = store_of_env_from(source) else { continue };
             for key in self.stores.get(&store).into_iter().flat_map(|it| it.data.keys()) {
                 let name = format!("{}{key}", source.prefix.as_deref().unwrap_or_default());
                 all.push(EnvVar { name, value: None, value_from: Some(store.selector(key)) });
             }
         }
-        all.extend(self.container.env.iter().cloned());
+        all.extend(self.container.env.iter().flatten().cloned());
         // The last of a name wins.
         let mut seen = BTreeSet::new();
         all.reverse();
@@ -153,14 +103,17 @@ impl OldCcm {
         self.stores.get(store)?.data.get(key)
     }
 
-    pub fn volume(&self, mount: &VolumeMount) -> Option<&Value> {
-        self.pod.spec.volumes.iter().find(|volume| volume["name"] == mount.name)
+    pub fn mounts(&self) -> impl Iterator<Item = &VolumeMount> {
+        self.container.volume_mounts.iter().flatten()
+    }
+
+    pub fn volume(&self, mount: &VolumeMount) -> Option<&Volume> {
+        self.workload.pod.volumes.iter().flatten().find(|volume| volume.name == mount.name)
     }
 
     /// `None` if no volume supplies this path.
     pub fn file(&self, path: &str) -> Option<File<'_>> {
-        let mounts = self.container.volume_mounts.iter();
-        let mount = mounts
+        let mount = (self.mounts())
             .filter(|mount| Path::new(path).starts_with(&mount.mount_path))
             .max_by_key(|mount| mount.mount_path.len())?;
         let files = self.files_in(mount);
@@ -176,12 +129,10 @@ impl OldCcm {
     pub fn files_in(&self, mount: &VolumeMount) -> Vec<(String, Key)> {
         let Some(volume) = self.volume(mount) else { return Vec::new() };
         let Some(store) = store_of_volume(volume) else { return Vec::new() };
-        let items = volume["secret"]["items"].as_array();
-        let files: Vec<(&str, &str)> = match items.or(volume["configMap"]["items"].as_array()) {
-            Some(items) => items
-                .iter()
-                .filter_map(|item| item["path"].as_str().zip(item["key"].as_str()))
-                .collect(),
+        let items = volume.secret.as_ref().and_then(|it| it.items.as_ref());
+        let items = items.or(volume.config_map.as_ref().and_then(|it| it.items.as_ref()));
+        let files: Vec<(&str, &str)> = match items {
+            Some(items) => items.iter().map(|item| (&*item.path, &*item.key)).collect(),
             None => {
                 let keys = self.stores.get(&store).into_iter().flat_map(|it| it.data.keys());
                 keys.map(|key| (key.as_str(), key.as_str())).collect()
@@ -198,19 +149,25 @@ impl OldCcm {
 
     /// How to stop it and keep the way back.
     pub fn stop_command(&self) -> String {
-        let Name { namespace, name } = &self.name;
-        match self.kind {
-            WorkloadKind::Deployment => {
-                format!("kubectl -n {namespace} scale deployment/{name} --replicas=0")
+        let target = self.workload.for_kubectl();
+        match (self.workload.kind, self.workload.replicas) {
+            (STATIC_POD, _) => {
+                format!(
+                    "move its manifest out of the kubelet's directory on {}",
+                    self.nodes.join(", ")
+                )
             }
-            WorkloadKind::DaemonSet => format!(
-                r#"kubectl -n {namespace} patch daemonset/{name} -p '{{"spec":{{"template":{{"spec":{{"nodeSelector":{{"stopped":"true"}}}}}}}}}}'"#
+            (_, Some(_)) => format!("kubectl scale {target} --replicas=0"),
+            (_, None) => format!(
+                r#"kubectl patch {target} -p '{{"spec":{{"template":{{"spec":{{"nodeSelector":{{"stopped":"true"}}}}}}}}}}'"#
             ),
-            WorkloadKind::StaticPod => {
-                "move its manifest out of the kubelet's directory on every control plane".to_owned()
-            }
         }
     }
+}
+
+/// The Helm release that made the object.
+pub fn release_of(metadata: &ObjectMeta) -> Option<String> {
+    metadata.annotations.as_ref()?.get("meta.helm.sh/release-name").cloned()
 }
 
 pub fn key_of(variable: &EnvVar) -> Option<Key> {
@@ -224,9 +181,9 @@ pub fn store_of_env_from(source: &EnvFromSource) -> Option<StoreName> {
     secret.or(source.config_map_ref.clone().map(|it| StoreName::ConfigMap(it.name)))
 }
 
-pub fn store_of_volume(volume: &Value) -> Option<StoreName> {
-    let secret = volume["secret"]["secretName"].as_str().map(|it| StoreName::Secret(it.into()));
-    secret.or(volume["configMap"]["name"].as_str().map(|it| StoreName::ConfigMap(it.into())))
+pub fn store_of_volume(volume: &Volume) -> Option<StoreName> {
+    let secret = volume.secret.clone().and_then(|it| it.secret_name).map(StoreName::Secret);
+    secret.or(volume.config_map.clone().map(|it| StoreName::ConfigMap(it.name)))
 }
 
 /// Replaces each `$(NAME)` that has a value, as the kubelet does.
@@ -269,11 +226,6 @@ impl fmt::Display for StoreName {
 
 impl fmt::Display for OldCcm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.kind {
-            WorkloadKind::Deployment => "Deployment",
-            WorkloadKind::DaemonSet => "DaemonSet",
-            WorkloadKind::StaticPod => "static pod",
-        };
-        write!(f, "the {kind} {}", self.name)
+        write!(f, "the {} {}", self.workload.kind, self.name)
     }
 }

@@ -17,17 +17,14 @@ use super::Options;
 use super::config::{Config, split};
 use super::old::{StoreName, expand};
 use super::takeover::{Provider, Takeover};
-use super::upstream::ConfigFile;
+use crate::builtin::provider::ConfigFile;
 use crate::plan::{self, Plan};
-
-/// No `file:`, or a config in the cluster could have this machine's files sent anywhere.
-const LOCAL_CREDENTIALS: [&str; 2] = ["metadata:*", "tls:insecure"];
 
 pub async fn run(takeover: &Takeover<'_>, options: &Options) -> anyhow::Result<Plan> {
     let mut plugins = Vec::new();
     for (index, provider) in takeover.providers.iter().enumerate() {
         let (config, rules) = config(provider, options)?;
-        let mut grant = grant(provider);
+        let mut grant = grant(provider, options.local_credentials);
         match (index, takeover.providers.len()) {
             (_, 1) => {}
             (0, _) => grant.roles = [Role::Instances].into(),
@@ -49,6 +46,11 @@ pub async fn run(takeover: &Takeover<'_>, options: &Options) -> anyhow::Result<P
     (settings.plugin_namespace, settings.state_namespace) = (None, None);
     let mut leader = crate::read_only::leader(settings).await?;
     let mut set = PluginSet::default();
+    let hint = if options.local_credentials {
+        ""
+    } else {
+        " (--local-credentials lets it use any that are in no Secret)"
+    };
     for (version, grant) in plugins {
         let name = &version.map.metadata.name;
         // Each provider's Secrets are where its CCM is.
@@ -59,7 +61,7 @@ pub async fn run(takeover: &Takeover<'_>, options: &Options) -> anyhow::Result<P
         }
         let loader = Loader::new(&settings, &wasm_ccm_kube::client::connect(&options.api)?)?;
         let loaded = loader.load(&version, &Arc::new(grant), None).await;
-        set.put(loaded.with_context(|| format!("--preview: the plugin {name}"))?.entry);
+        set.put(loaded.with_context(|| format!("the plugin {name}{hint}"))?.entry);
     }
     leader.plugins = tokio::sync::watch::channel(Arc::new(set)).1;
     Ok(plan::of_host(&leader).await)
@@ -80,7 +82,7 @@ fn config(provider: &Provider, options: &Options) -> anyhow::Result<(String, Opt
     let text = match (&provider.config, &options.cloud_config) {
         (Config::Text(text), _) | (Config::Unreadable(_), Some(text)) => text.clone(),
         (Config::Unreadable(path), None) => {
-            bail!("--preview cannot read {path} of {old}: pass a copy with --cloud-config")
+            bail!("cannot read {path} of {old}: pass a copy with --cloud-config")
         }
         (Config::None, _) => String::new(),
     };
@@ -100,21 +102,24 @@ fn config(provider: &Provider, options: &Options) -> anyhow::Result<(String, Opt
     })
 }
 
-fn grant(Provider { old, secrets, .. }: &Provider) -> Grant {
+fn grant(Provider { old, secrets, .. }: &Provider, local_credentials: bool) -> Grant {
     let mut secrets = secrets.clone();
-    for (path, key) in old.container.volume_mounts.iter().flat_map(|mount| old.files_in(mount)) {
+    for (path, key) in old.mounts().flat_map(|mount| old.files_in(mount)) {
         if let (StoreName::Secret(secret), key) = key {
             secrets.insert(format!("file:{path}"), format!("{secret}/{key}"));
         }
     }
-    // What the pod has outside a Secret, the operator can supply in this process's environment.
-    let local = old.upstream.credentials.iter().map(|credential| credential.source);
-    let env =
-        if old.upstream.config == ConfigFile::Variables { &[] } else { old.upstream.variables };
+    let mut credentials = vec!["tls:insecure".to_owned()];
+    // No `file:`, or a config in the cluster could have any of this machine's files sent anywhere.
+    if local_credentials {
+        credentials.extend(old.upstream.credentials.iter().map(|it| it.source.clone()));
+        credentials.push("metadata:*".to_owned());
+    }
+    let is_config = old.upstream.config == ConfigFile::Variables;
     Grant {
         secrets,
-        credentials: local.chain(LOCAL_CREDENTIALS).map(str::to_owned).collect(),
-        env: env.iter().map(|name| (*name).to_owned()).collect(),
+        credentials,
+        env: if is_config { Vec::new() } else { old.upstream.variables.clone() },
         ..Grant::unrestricted()
     }
 }

@@ -7,6 +7,7 @@ use wasm_ccm_base::text::printable;
 use crate::plan::Plan;
 
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Report {
     pub replaces: Vec<String>,
     /// The release's.
@@ -16,9 +17,16 @@ pub struct Report {
     pub steps: Vec<String>,
     pub differences: Vec<String>,
     pub preview: Option<Plan>,
+    /// Why there is none.
+    pub preview_error: Option<String>,
 }
 
 impl Report {
+    pub fn preview_warning(&self) -> Option<String> {
+        let error = printable(self.preview_error.as_ref()?);
+        Some(format!("The changes to each Node, route and balancer are NOT listed: {error}"))
+    }
+
     pub fn render(&self) -> anyhow::Result<String> {
         let title =
             format!("Values for the chart wasm-ccm, in place of {}.", self.replaces.join(" and "));
@@ -34,9 +42,7 @@ impl Report {
                 let text = anstream::adapter::strip_str(&plan.to_string()).to_string();
                 lines.extend(text.lines().map(|line| format!("  {line}")));
             }
-            None => {
-                lines.push("--preview lists each change to a Node, route or balancer.".to_owned())
-            }
+            None => lines.extend(self.preview_warning()),
         }
         let comments: String = lines.iter().map(|line| comment(line)).collect();
         Ok(format!("{}{}\n{comments}", comment(&title), serde_saphyr::to_string(&self.values)?))

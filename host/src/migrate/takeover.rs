@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
+use k8s_openapi::api::core::v1::Volume;
 use serde_json::{Value, json};
-use wasm_ccm_base::settings::Controller::{self, Ipam, Lifecycle, Node, Route, Service};
+use wasm_ccm_base::settings::Controller::{self, Csr, Ipam, Lifecycle, Node, Route, Service};
 
 use super::config::Config;
 use super::find::Found;
 use super::flags::Flags;
-use super::old::{OldCcm, StoreName, WorkloadKind};
+use super::old::{OldCcm, STATIC_POD, StoreName, release_of};
 use super::report::Report;
-use super::upstream::FRAMEWORK_DIFFERENCES;
 use crate::doctor::report::some_of;
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const MASTER: &str = "node-role.kubernetes.io/master";
 const KUBECONFIG_FLAGS: [&str; 3] =
     ["kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"];
 /// The chart sets these itself, from values that are decided one by one.
@@ -29,6 +30,26 @@ const CHART_FLAGS: [&str; 9] = [
     "leader-elect-resource-name",
     "leader-elect-resource-namespace",
 ];
+
+/// What the host does differently from the Go framework.
+fn framework_difference(controller: Controller) -> &'static str {
+    match controller {
+        Node => {
+            "Each Node gets the annotation wasm-ccm.io/managed, and any of the provider's labels and annotations that it lacks. Its instance type is corrected."
+        }
+        Lifecycle => {
+            "A Node is deleted only on proof that its machine is gone, after a minute, and within hostConfig.lifecycle.budget."
+        }
+        Route => "A route to a living machine that is not a Node is kept.",
+        Service => {
+            "Each Service with a balancer gets the annotation wasm-ccm.io/load-balancer and the condition LoadBalancerReady. A balancer that was edited by hand is set back to what its Service says."
+        }
+        Ipam => "A new Node stays tainted until it has its pod ranges.",
+        Csr => {
+            "A kubelet's serving certificate may name only what the provider knows of its machine."
+        }
+    }
+}
 
 /// One of the CCMs that are replaced.
 pub struct Part<'a> {
@@ -67,7 +88,7 @@ pub fn decide(found: &Found) -> anyhow::Result<Takeover<'_>> {
     for part in &parts {
         takeover.carry_flags(part, first);
     }
-    takeover.place(first);
+    takeover.place(first, found);
     for part in &parts[..providers] {
         takeover.carry_provider(part, std::ptr::eq(part, first))?;
     }
@@ -80,7 +101,7 @@ pub fn decide(found: &Found) -> anyhow::Result<Takeover<'_>> {
 fn arrange(chosen: &[OldCcm]) -> anyhow::Result<(Vec<Part<'_>>, usize)> {
     let parts = chosen.iter().map(|old| Ok(Part { old, flags: Flags::of(old)? }));
     let mut parts = parts.collect::<anyhow::Result<Vec<_>>>()?;
-    let is_cloud = |part: &Part| part.old.upstream.provider_ids.is_some();
+    let is_cloud = |part: &Part| !part.old.upstream.provider_ids.is_empty();
     parts.sort_by_key(is_cloud);
     match &parts[..] {
         [_] => Ok((parts, 1)),
@@ -95,8 +116,8 @@ fn arrange(chosen: &[OldCcm]) -> anyhow::Result<(Vec<Part<'_>>, usize)> {
         _ => {
             let names: Vec<_> = chosen.iter().map(|old| old.name.to_string()).collect();
             bail!(
-                "one release replaces one CCM, or Talos's and one cloud's: name which of {} to \
-                 replace, and add any other provider under `plugins`",
+                "one release replaces one CCM, or an operating system's and a cloud's: name which \
+                 of {} to replace, and add any other provider under `plugins`",
                 names.join(", ")
             )
         }
@@ -143,8 +164,7 @@ impl<'a> Takeover<'a> {
         if let [_, cloud] = &parts[..providers] {
             self.set(&["lifecycleProvider"], cloud.old.upstream.name);
             for controller in [Lifecycle, Route, Service] {
-                let is_its_work = cloud.old.upstream.controllers.contains(&controller);
-                if is_its_work && !self.controllers.contains(&controller) {
+                if cloud.old.upstream.has(controller) && !self.controllers.contains(&controller) {
                     self.add(&["enabledControllers"], format!("-{}", controller.names()[1]));
                 }
             }
@@ -162,7 +182,9 @@ impl<'a> Takeover<'a> {
                 "service-cluster-ip-range" => runs(&[Ipam]),
                 _ if name.contains("cidr-") || name == "allocate-node-cidrs" => runs(&[Ipam]),
                 // The probes go to 127.0.0.1 on the host's network, else to the pod's address.
-                "bind-address" => first.old.pod.spec.host_network && value == "127.0.0.1",
+                "bind-address" => {
+                    first.old.workload.pod.host_network == Some(true) && value == "127.0.0.1"
+                }
                 name => !CHART_FLAGS.contains(&name) && !KUBECONFIG_FLAGS.contains(&name),
             };
             match self.flags.get(name) {
@@ -185,10 +207,15 @@ impl<'a> Takeover<'a> {
             }
         }
 
+        if flags.script_does_more {
+            self.step(format!(
+                "Read the shell script of {old}: only the CCM's flags are carried over. Put what else it needs into extraEnvs or initContainers."
+            ));
+        }
         let mut idle = Vec::new();
         for name in flags.ignored.iter().chain(&flags.unknown) {
-            match old.upstream.lost_flags.iter().find(|(lost, _)| lost == name) {
-                Some((_, advice)) => self.differs(format!("--{name} has no effect: {advice}.")),
+            match old.upstream.lost_flags.get(name) {
+                Some(advice) => self.differs(format!("--{name} has no effect: {advice}.")),
                 None if flags.unknown.contains(name) => self.differs(format!(
                     "--{name} is unknown to wasm-ccm, so whatever it did for {old} stops."
                 )),
@@ -201,30 +228,35 @@ impl<'a> Takeover<'a> {
     }
 
     /// The pods run where and how the old ones do, since that is known to work.
-    fn place(&mut self, Part { old, flags }: &Part) {
-        let spec = &old.pod.spec;
-        self.set(&["hostNetwork"], spec.host_network);
+    fn place(&mut self, Part { old, flags }: &Part, found: &Found) {
+        let (pod, fields) = (&old.workload.pod, json!(old.workload.pod));
+        let is_on_host = pod.host_network == Some(true);
+        self.set(&["hostNetwork"], is_on_host);
         for field in ["affinity", "tolerations", "dnsPolicy", "dnsConfig", "priorityClassName"] {
-            if let Some(value) = spec.rest.get(field) {
+            if let Some(value) = fields.get(field) {
                 self.set(&[field], value.clone());
             }
         }
-        match old.replicas {
+        match old.workload.replicas {
             Some(replicas) => self.set(&["replicaCount"], replicas.max(1)),
             None => self.set(&["daemonSet", "enabled"], true),
         }
-        if old.kind == WorkloadKind::StaticPod {
-            self.step("Set nodeSelector if the control planes lack the label that values.yaml of the chart selects.");
-        } else {
-            // Helm merges maps, so the chart's own entry has to be taken out.
-            self.set(&["nodeSelector", CONTROL_PLANE], Value::Null);
-            for (label, value) in &spec.node_selector {
-                self.set(&["nodeSelector", label], value.as_str());
-            }
+        // Helm merges maps, so the chart's own entry has to be taken out.
+        self.set(&["nodeSelector", CONTROL_PLANE], Value::Null);
+        for (label, value) in pod.node_selector.iter().flatten() {
+            self.set(&["nodeSelector", label], value.as_str());
+        }
+        if old.workload.kind == STATIC_POD {
+            self.place_like_static_pod(old, found);
         }
 
         if flags.get("kubeconfig").is_some() {
-            let server = if spec.host_network { "127.0.0.1:6443" } else { "its Service" };
+            let mut server = "its Service".to_owned();
+            if is_on_host {
+                let port = found.api_port.unwrap_or(6443);
+                self.set(&["apiServer", "port"], port);
+                server = format!("127.0.0.1:{port}");
+            }
             self.differs(format!(
                 "The pods reach the API server at {server} as their ServiceAccount, and not by --kubeconfig. apiServer.host and apiServer.port name another address."
             ));
@@ -244,10 +276,31 @@ impl<'a> Takeover<'a> {
         }
     }
 
+    /// No scheduler placed it, so its Nodes may have any taint and no label in common.
+    fn place_like_static_pod(&mut self, old: &OldCcm, found: &Found) {
+        self.set(&["tolerations"], json!([{"operator": "Exists"}]));
+        let is_on_all = |label: &&str| {
+            let labelled = found.nodes.iter().filter(|node| node.label(label) == Some(""));
+            old.nodes.iter().all(|name| labelled.clone().any(|node| *node.name == **name))
+        };
+        if let Some(label) = [CONTROL_PLANE, MASTER].into_iter().find(is_on_all) {
+            return self.set(&["nodeSelector", label], "");
+        }
+        let required = "requiredDuringSchedulingIgnoredDuringExecution";
+        for name in &old.nodes {
+            let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]});
+            self.add(&["affinity", "nodeAffinity", required, "nodeSelectorTerms"], term);
+        }
+        self.differs(format!(
+            "The pods run only on {}. Add each new control plane to affinity.",
+            old.nodes.join(", ")
+        ));
+    }
+
     fn carry_provider(&mut self, part: &Part<'a>, is_first: bool) -> anyhow::Result<()> {
         let old = part.old;
         // Volumes that other values stand for.
-        let mut replaced: Vec<&Value> = Vec::new();
+        let mut replaced: Vec<&Volume> = Vec::new();
         let kubeconfigs =
             KUBECONFIG_FLAGS.iter().filter_map(|flag| old.file(part.flags.get(flag)?));
         replaced.extend(kubeconfigs.filter(|file| file.is_alone).map(|file| file.volume));
@@ -255,8 +308,8 @@ impl<'a> Takeover<'a> {
         let secrets = self.carry_credentials(old, &mut replaced);
         self.carry_variables(old, is_first);
         self.carry_volumes(old, &replaced)?;
-        for alias in &old.pod.spec.host_aliases {
-            self.add(&["hostAliases"], alias.clone());
+        for alias in old.workload.pod.host_aliases.iter().flatten() {
+            self.add(&["hostAliases"], json!(alias));
         }
         self.providers.push(Provider { old, config, secrets });
         Ok(())
@@ -272,11 +325,10 @@ impl<'a> Takeover<'a> {
             _ => {}
         }
         let upstreams = parts[..providers].iter().map(|part| part.old.upstream);
-        let own = upstreams.clone().flat_map(|upstream| upstream.differences);
-        for (controller, text) in FRAMEWORK_DIFFERENCES.iter().chain(own) {
-            if self.controllers.contains(controller) {
-                self.differs(*text);
-            }
+        for controller in self.controllers.clone() {
+            self.differs(framework_difference(controller));
+            let own = upstreams.clone().filter_map(|it| it.differences.get(controller.names()[1]));
+            own.flatten().for_each(|text| self.differs(text));
         }
         for Part { old, .. } in parts {
             self.announce_pod(old);
@@ -298,7 +350,7 @@ impl<'a> Takeover<'a> {
         self.differs(format!(
             "The pods run where those of {first} do, and must reach {lifecycle_provider} from there."
         ));
-        let prefixes = cloud.upstream.provider_ids.unwrap_or_default();
+        let prefixes = &cloud.upstream.provider_ids;
         let is_foreign = |id: &str| !prefixes.iter().any(|prefix| id.starts_with(prefix));
         let foreign =
             found.nodes.iter().filter(|it| it.provider_id.as_deref().is_some_and(is_foreign));
@@ -314,20 +366,25 @@ impl<'a> Takeover<'a> {
     /// Containers and annotations may hold secrets, so only their names are printed.
     fn announce_pod(&mut self, old: &OldCcm) {
         let is_own = |key: &&str| {
-            !["checksum/", "kubectl.kubernetes.io/", "kubernetes.io/config."]
-                .iter()
-                .any(|prefix| key.starts_with(prefix))
+            ![
+                "checksum/",
+                "kubectl.kubernetes.io/",
+                "kubernetes.io/config.",
+                "scheduler.alpha.kubernetes.io/",
+            ]
+            .iter()
+            .any(|prefix| key.starts_with(prefix))
         };
-        let (spec, metadata) = (&old.pod.spec, &old.pod.metadata);
+        let (spec, metadata) = (&old.workload.pod, &old.workload.pod_metadata);
         let sidecars = spec.containers.iter().filter(|it| it.name != old.container.name);
         let lists: [(&str, Vec<&str>); 4] = [
-            ("initContainers", spec.init_containers.iter().map(|it| &*it.name).collect()),
+            ("initContainers", spec.init_containers.iter().flatten().map(|it| &*it.name).collect()),
             (
                 "podAnnotations",
-                metadata.annotations.keys().map(|it| &**it).filter(is_own).collect(),
+                metadata.annotations.iter().flatten().map(|it| &**it.0).filter(is_own).collect(),
             ),
             ("", sidecars.map(|it| &*it.name).collect()),
-            ("podLabels", metadata.labels.keys().map(|it| &**it).collect()),
+            ("podLabels", metadata.labels.iter().flatten().map(|it| &**it.0).collect()),
         ];
         for (value, names) in lists.into_iter().filter(|(_, names)| !names.is_empty()) {
             let names = names.join(", ");
@@ -368,8 +425,8 @@ impl<'a> Takeover<'a> {
         for (old, name) in self.in_use.clone() {
             let Some(store) = old.stores.get(&name) else { continue };
             if kept.insert(name.to_string())
-                && old.release.is_some()
-                && store.release == old.release
+                && store.release.is_some()
+                && store.release == release_of(&old.workload.metadata)
             {
                 self.step(format!(
                     "Copy the {name} under a new name, and put that name into these values: `helm uninstall` of the old release deletes it."

@@ -1,9 +1,10 @@
 //! From a workload to the report, without a cluster.
 
+use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
 
-use super::find::{Found, choose, recognize};
-use super::old::{OldCcm, Store, StoreName, WorkloadKind};
+use super::find::{Found, choose, recognize, static_pods};
+use super::old::{OldCcm, Store, StoreName};
 use super::report::Report;
 use super::takeover::decide;
 
@@ -23,7 +24,7 @@ fn workload(name: &str, flags: &str, more: Value) -> Option<OldCcm> {
     let release = json!({"meta.helm.sh/release-name": "old"});
     let metadata = json!({"name": name, "namespace": "kube-system", "annotations": release});
     let object = json!({"metadata": metadata, "spec": {"replicas": 1, "template": {"spec": pod}}});
-    recognize(WorkloadKind::Deployment, serde_json::from_value(object).unwrap())
+    recognize(serde_json::from_value::<Deployment>(object).unwrap().into())
 }
 
 fn ccm(provider: &str, flags: &str, more: Value) -> OldCcm {
@@ -51,9 +52,9 @@ fn store(entries: &[(&str, &str)]) -> Store {
 
 fn try_report(all: Vec<OldCcm>) -> anyhow::Result<Report> {
     let (chosen, left_out) = choose(all, &[])?;
-    let node =
-        json!({"metadata": {"name": "w1"}, "spec": {"providerID": "talos://metal/10.0.0.1"}});
-    let found = Found { chosen, left_out, nodes: vec![serde_json::from_value(node)?] };
+    let node = json!({"metadata": {"name": "w1", "labels": {"node-role.kubernetes.io/master": ""}}, "spec": {"providerID": "talos://metal/10.0.0.1"}});
+    let found =
+        Found { chosen, left_out, nodes: vec![serde_json::from_value(node)?], api_port: Some(443) };
     Ok(decide(&found)?.report)
 }
 
@@ -217,6 +218,92 @@ fn a_ccm_is_told_from_other_programs_and_from_its_log_wrapper() {
     assert_eq!(values["logVerbosityLevel"], 4);
     assert_eq!(values["extraArgs"], json!(["--enable-l4-deny-firewall=true"]));
     assert!(!text.contains("also-stdout") && text.contains("projects = PROJECT"), "{text}");
+}
+
+fn through_shell(script: &str) -> OldCcm {
+    let more = json!({
+        "command": ["/bin/bash", "-ec", script, "--"],
+        "args": ["-v=5"],
+        "env": [
+            {"name": "MORE", "value": "--cloud-provider=gce --cluster-cidr=10.0.0.0/8"},
+            {"name": "NAME", "valueFrom": {"secretKeyRef": {"name": "all", "key": "name"}}},
+        ],
+        "image": "registry.example/cloud-provider-gcp/cloud-controller-manager",
+    });
+    workload("manager", "", more).unwrap()
+}
+
+#[test]
+fn flags_are_read_from_a_script_that_spells_them_out() {
+    let plain = "set -u\n# It logs to a file; see there.\nexec /bin/cloud-controller-manager $MORE \\\n  \
+        --cluster-name=\"${NAME}\" '--controllers=*,-service' \"$@\" 1>>/var/log/ccm.log 2>&1";
+    let (values, text) = report(vec![through_shell(plain)]);
+    assert_eq!(
+        (&values["clusterCIDR"], &values["logVerbosityLevel"]),
+        (&json!("10.0.0.0/8"), &json!(5))
+    );
+    assert_eq!(
+        values["enabledControllers"],
+        json!(["cloud-node", "cloud-node-lifecycle", "route"])
+    );
+    assert_eq!(values["extraArgs"], json!(["--cluster-name=$(NAME)"]));
+    assert_eq!(values["extraEnvs"][0]["name"], "NAME");
+    assert!(!text.contains("shell script") && !text.contains("unknown"), "{text}");
+
+    for before in
+        [format!("export KEY={SECRET} &&"), format!("KEY={SECRET}"), ". /vault/env;".into()]
+    {
+        let (_, text) = report(vec![through_shell(&format!("{before} cloud-controller-manager"))]);
+        assert!(text.contains("Read the shell script"), "{text}");
+    }
+    for flag in ["$(cat /name)", "`hostname`", "$UNSET", "${NAME:-x}", "'open"] {
+        let old =
+            through_shell(&format!("cloud-controller-manager --cluster-name={flag} {SECRET}"));
+        let error = format!("{:#}", try_report(vec![old]).err().unwrap());
+        assert!(error.contains("through a shell") && !error.contains(SECRET), "{error}");
+    }
+}
+
+#[test]
+fn the_copies_of_a_static_pod_are_one_ccm_whose_successor_runs_on_the_same_nodes() {
+    let on = |nodes: &[&str]| {
+        let copy = |node: &&str| {
+            let annotations = json!({"kubernetes.io/config.mirror": "1"});
+            let metadata = json!({"name": format!("ccm-{node}"), "namespace": "kube-system", "annotations": annotations});
+            let container = json!({
+                "args": ["--cloud-provider=gce", "--kubeconfig=/etc/ccm/kubeconfig"],
+                "volumeMounts": [{"name": "files", "mountPath": "/etc/ccm"}],
+            });
+            let spec = json!({
+                "nodeName": node,
+                "hostNetwork": true,
+                "securityContext": {"runAsUser": 2001, "supplementalGroups": [2000]},
+                "containers": [container],
+                "volumes": [{"name": "files", "hostPath": {"path": "/etc/ccm"}}],
+            });
+            serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+        };
+        report(static_pods(nodes.iter().map(copy).collect()))
+    };
+    let (values, _) = on(&["w1"]);
+    let labels = json!({"node-role.kubernetes.io/control-plane": null, "node-role.kubernetes.io/master": ""});
+    assert_eq!((&values["nodeSelector"], &values["affinity"]), (&labels, &json!(null)));
+    assert_eq!(values["tolerations"], json!([{"operator": "Exists"}]));
+    assert_eq!(values["apiServer"], json!({"port": 443}));
+    assert_eq!(
+        values["podSecurityContext"],
+        json!({"runAsUser": 2001, "supplementalGroups": [2000]})
+    );
+
+    let (values, text) = on(&["w1", "w2"]);
+    let affinity =
+        &values["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    assert_eq!(affinity["nodeSelectorTerms"][1]["matchFields"][0]["values"], json!(["w2"]));
+    assert!(
+        text.contains("pod kube-system/ccm.") && text.contains("directory on w1, w2"),
+        "{text}"
+    );
+    assert!(!text.contains("Nothing replaces"), "{text}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use http::Method;
+use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
 use wasm_ccm_base::intern::Text;
 use wasm_ccm_config::HostConfig;
@@ -130,15 +130,8 @@ impl Input {
     async fn is_proven(&self, leader: &Leader, planned: Option<&ConfigMap>) -> bool {
         let Some(planned) = planned else { return false };
         let (client, namespace) = (&leader.term.client, &leader.settings.namespace);
-        let live = config_map::send::<ConfigMap>(
-            client,
-            Method::GET,
-            namespace,
-            &planned.metadata.name,
-            None,
-        );
-        live.await
-            .is_ok_and(|map| map.metadata.annotations.get(PROOF_ANNOTATION) == Some(&self.proof()))
+        let live = config_map::api(client, namespace).get(&planned.metadata.name).await;
+        live.is_ok_and(|map| map.annotations().get(PROOF_ANNOTATION) == Some(&self.proof()))
     }
 }
 

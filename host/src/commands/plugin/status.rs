@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use http::Method;
-use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
 use wasm_ccm_base::progress;
@@ -87,9 +85,8 @@ impl Statuses {
             ),
         };
         let patch = json!({"metadata": {"annotations": {key: value}}});
-        config_map::send(&self.client, Method::PATCH, &map.namespace, &map.name, Some(&patch))
+        config_map::merge(&self.client, map, patch)
             .await
-            .map(|IgnoredAny| ())
             .map_err(|error| anyhow!(client::describe(&error)))
     }
 

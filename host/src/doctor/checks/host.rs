@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::unseen;
+use k8s_openapi::api::core::v1::Pod;
+use wasm_ccm_kube::client::status_code;
+
+use super::unreadable;
 use crate::doctor::facts::{Facts, Install};
 use crate::doctor::report::{CheckResult, Level, count};
 use crate::doctor::rights::{Review, Right};
+use crate::objects::text;
 
 pub fn api(facts: &Facts) -> Vec<CheckResult> {
     let user = if facts.user.is_empty() { String::new() } else { format!(" as {}", facts.user) };
@@ -16,7 +20,7 @@ pub fn install(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "install";
     let Some(Install { workload, pods, wrong_flags, wrong_config }) = &facts.install else {
         return match &facts.workloads {
-            Err(error) => unseen(CHECK, "list Deployments and DaemonSets", error),
+            Err(error) => unreadable(CHECK, "list Deployments and DaemonSets", error),
             Ok(_) => {
                 vec![Level::Skipped.of(
                     CHECK,
@@ -26,11 +30,11 @@ pub fn install(facts: &Facts) -> Vec<CheckResult> {
         };
     };
     let (name, target) =
-        (format!("{} {}", workload.kind, workload.metadata.full_name()), workload.for_kubectl());
+        (format!("{} {}", workload.kind.to_lowercase(), workload.name()), workload.for_kubectl());
     let mut findings = Vec::new();
     if let Some(problem) = wrong_flags {
         // A host that answers has accepted them, and may be newer than this program.
-        let level = if facts.account().is_some() { Level::Warning } else { Level::Failure };
+        let level = if facts.leader_report().is_some() { Level::Warning } else { Level::Failure };
         findings.push(level.of(CHECK, format!("the flags of {name} are wrong: {problem}")).fix(
             format!("correct extraArgs in the chart's values, or run: kubectl edit {target}"),
         ));
@@ -38,15 +42,13 @@ pub fn install(facts: &Facts) -> Vec<CheckResult> {
     if let Some((map, problem)) = wrong_config {
         findings.push(Level::Failure.of(CHECK, format!("the host config {map} is wrong: {problem}")).fix("correct the chart's values, or the key config.yaml of that ConfigMap; until then no host can start"));
     }
-    let troubles =
-        pods.iter().filter_map(|pod| Some(format!("{}: {}", pod.metadata.name, pod.trouble()?)));
-    let troubles: Vec<String> = troubles.collect();
-    let level = if troubles.len() == pods.len() && facts.account().is_none() {
+    let troubles: Vec<String> = pods.iter().filter_map(trouble).collect();
+    let level = if troubles.len() == pods.len() && facts.leader_report().is_none() {
         Level::Failure
     } else {
         Level::Warning
     };
-    findings.push(if workload.spec.replicas == Some(0) {
+    findings.push(if workload.replicas == Some(0) {
         level
             .of(CHECK, format!("{name} is scaled to zero"))
             .fix(format!("kubectl scale {target} --replicas=2"))
@@ -68,11 +70,28 @@ pub fn install(facts: &Facts) -> Vec<CheckResult> {
     findings
 }
 
+/// Why the pod is not ready, from the earliest stage that failed.
+fn trouble(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    let failed = |kind: &str| {
+        let mut conditions = status.conditions.iter().flatten();
+        conditions
+            .find(|it| it.type_ == kind && it.status != "True")
+            .map(|it| [&it.reason, &it.message])
+    };
+    let mut containers = status.container_statuses.iter().flatten();
+    let waiting = containers.find_map(|it| it.state.as_ref()?.waiting.as_ref());
+    let waiting = waiting.map(|it| [&it.reason, &it.message]);
+    let [reason, message] = failed("PodScheduled").or(waiting).or(failed("Ready"))?.map(text);
+    let line = format!("{}: {reason}: {message}", text(&pod.metadata.name));
+    Some(line.trim_end_matches([':', ' ']).to_owned())
+}
+
 pub fn rights(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "rights";
     let Review { user, asked, denied } = match &facts.rights {
         Some(Ok(review)) => review,
-        Some(Err(error)) => return unseen(CHECK, "create SubjectAccessReviews", error),
+        Some(Err(error)) => return unreadable(CHECK, "create SubjectAccessReviews", error),
         None => {
             return vec![
                 Level::Skipped
@@ -89,9 +108,10 @@ pub fn rights(facts: &Facts) -> Vec<CheckResult> {
         roles.entry((right.optional.is_some(), &right.namespace)).or_default().push(right);
     }
     let findings = roles.into_iter().map(|((is_optional, namespace), rights)| {
-        let (place, role) = match namespace.is_empty() {
-            true => ("the cluster".to_owned(), "ClusterRole"),
-            false => (format!("the namespace {namespace}"), "Role there"),
+        let (place, role) = if namespace.is_empty() {
+            ("the cluster".to_owned(), "ClusterRole")
+        } else {
+            (format!("the namespace {namespace}"), "Role there")
         };
         let losses: BTreeSet<&String> = rights.iter().flat_map(|right| &right.optional).collect();
         let finding = if is_optional { Level::Warning } else { Level::Failure }
@@ -127,25 +147,25 @@ pub fn leader(facts: &Facts) -> Vec<CheckResult> {
     const START: &str = "fix the failures above; a host asks for the Lease once it has read its Nodes, config and plugins, and its log says what it waits for";
     let finding = match (facts.own_lease().filter(|lease| lease.is_live), &facts.lease) {
         (Some(lease), _) => {
-            let (holder, name) = (&lease.spec.holder_identity, lease.metadata.full_name());
-            match lease.stranger().filter(|_| facts.account().is_none()) {
-                None if lease.is_placeholder() => Level::Warning
-                    .of(CHECK, format!("the Lease {name} was missing, so any earlier leader gets time to stop"))
-                    .fix("wait for --leader-elect-lease-duration, 15 seconds by default"),
-                None => Level::Ok.of(CHECK, format!("{holder} holds the Lease {name}")),
-                Some(program) => Level::Failure
+            let (holder, name) = (&lease.holder, &lease.name);
+            match lease.other_program() {
+                Some(program) if facts.leader_report().is_none() => Level::Failure
                     .of(CHECK, format!("another program, {program}, holds the Lease {name} as {holder}"))
                     .fix("scale the other CCM to zero; wasm-ccm takes over when its Lease expires"),
+                _ if lease.is_placeholder() => Level::Warning
+                    .of(CHECK, format!("the Lease {name} was missing, so any earlier leader gets time to stop"))
+                    .fix("wait for --leader-elect-lease-duration, 15 seconds by default"),
+                _ => Level::Ok.of(CHECK, format!("{holder} holds the Lease {name}")),
             }
         }
-        (None, Some(name)) if facts.account().is_some() => Level::Ok.of(CHECK, format!("the holder of the Lease {name} answers")),
-        (None, None) if facts.account().is_some() => Level::Ok.of(CHECK, "a host answers, without leader election"),
+        (None, Some(name)) if facts.leader_report().is_some() => Level::Ok.of(CHECK, format!("the holder of the Lease {name} answers")),
+        (None, None) if facts.leader_report().is_some() => Level::Ok.of(CHECK, "a host answers, without leader election"),
         (None, None) if facts.setup.is_some() && facts.answer.is_none() => Level::Skipped.of(CHECK, "the host runs without leader election"),
         (None, name) => match (&facts.leases, name, facts.own_lease()) {
-            (Err(error), ..) if error.code != Some(403) => return unseen(CHECK, "list Leases", error),
+            (Err(error), ..) if status_code(error) != Some(403) => return unreadable(CHECK, "list Leases", error),
             (Err(_), ..) => Level::Failure.of(CHECK, "no leader answers, and you may not list Leases").fix("run this with an administrator's kubeconfig, and name the plugins' namespace with -n"),
-            (_, Some(name), Some(lease)) if lease.is_held() => {
-                let (holder, since) = (&lease.spec.holder_identity, lease.spec.renew_time);
+            (_, Some(name), Some(lease)) if !lease.holder.is_empty() => {
+                let (holder, since) = (&lease.holder, lease.renewed);
                 Level::Failure.of(CHECK, format!("nobody leads: {holder} stopped renewing the Lease {name} at {since:.0}")).fix(START)
             }
             (_, Some(name), _) => Level::Failure.of(CHECK, format!("nobody leads: the Lease {name} has no holder")).fix(START),

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest as Csr;
 use wasm_ccm_base::settings::Controller;
 use wasm_ccm_controllers::ipam::plan::Plan;
 use wasm_ccm_controllers::ipam::survey::{AnomalyKind, Survey};
 use wasm_ccm_kube::node::Node;
 
-use super::unseen;
+use super::unreadable;
 use crate::doctor::facts::Facts;
-use crate::doctor::inside::WAITING_REASONS;
-use crate::doctor::objects::{Csr, Event};
+use crate::doctor::leader_report::WAITING_REASONS;
 use crate::doctor::report::{CheckResult, Level, count, some_of};
+use crate::objects::text;
 
 /// The share of a pool from which `wasm-ccm ipam` shows it in red too.
 const NEARLY_FULL: f64 = 0.9;
@@ -21,10 +22,10 @@ fn may_run(facts: &Facts, controller: Controller) -> bool {
     facts.setup.as_ref().is_none_or(|setup| setup.runs(controller))
 }
 
-/// The newest Event with one of these reasons, by the UID of its object.
-fn newest<'a>(facts: &'a Facts, reasons: &[&str]) -> HashMap<&'a str, &'a Event> {
-    let events = facts.events.iter().rev().filter(|event| reasons.contains(&&*event.reason));
-    events.map(|event| (&*event.involved_object.uid, event)).collect()
+/// The message of the newest Event with one of these reasons, by the UID of its object.
+fn newest<'a>(facts: &'a Facts, reasons: &[&str]) -> HashMap<&'a str, &'a str> {
+    let events = facts.events(reasons).into_iter().rev();
+    events.map(|event| (text(&event.involved_object.uid), text(&event.message))).collect()
 }
 
 pub fn kubelets(facts: &Facts) -> Vec<CheckResult> {
@@ -53,8 +54,8 @@ pub fn kubelets(facts: &Facts) -> Vec<CheckResult> {
         level
             .of(CHECK, summary)
             .details([some_of(&names)])
-            .fix("start each kubelet with --cloud-provider=external; on Talos, in every machine config:")
-            .fix("cluster: {externalCloudProvider: {enabled: true}}"),
+            .fix("start each kubelet with --cloud-provider=external")
+            .hints(),
     ]
 }
 
@@ -62,10 +63,10 @@ pub fn stuck(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "nodes";
     let nodes = match &facts.nodes {
         Ok(nodes) => nodes,
-        Err(error) => return unseen(CHECK, "list Nodes", error),
+        Err(error) => return unreadable(CHECK, "list Nodes", error),
     };
     let events = newest(facts, &WAITING_REASONS);
-    let unexplained = match facts.account() {
+    let unexplained = match facts.leader_report() {
         _ if !may_run(facts, Controller::Node) => {
             "cloud-node-controller is not among the host's --controllers"
         }
@@ -75,9 +76,9 @@ pub fn stuck(facts: &Facts) -> Vec<CheckResult> {
     let mut by_reason: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     let mut joining = 0;
     for node in nodes.iter().filter(|node| !node.is_initialized()) {
-        let told = facts.account().and_then(|account| account.waiting.get(&*node.name));
+        let told = facts.leader_report().and_then(|report| report.waiting.get(&*node.name));
         let told = told.filter(|reasons| !reasons.is_empty()).map(|reasons| reasons.join("; "));
-        let reason = told.or_else(|| events.get(&*node.uid).map(|event| event.message.clone()));
+        let reason = told.or_else(|| events.get(&*node.uid).map(|message| (*message).to_owned()));
         let created = i64::try_from(node.created_ms / 1000).unwrap_or(i64::MAX);
         match reason
             .or_else(|| facts.has_passed(facts.patience, created).then(|| unexplained.to_owned()))
@@ -129,8 +130,8 @@ pub fn pools(facts: &Facts) -> Vec<CheckResult> {
         let fix = "make sure that one allocator runs, then drain and delete one Node of each pair";
         findings.push(Level::Failure.of(CHECK, "pod ranges overlap").details(overlaps).fix(fix));
     }
-    if let Some(fullest) =
-        shared.max_by(|a, b| a.usage.total_cmp(&b.usage)).filter(|_| findings.is_empty())
+    if let Some(fullest) = shared.max_by(|a, b| a.usage.total_cmp(&b.usage))
+        && findings.is_empty()
     {
         let summary =
             format!("the fullest pool, {}, is {:.0}% used", fullest.prefix, fullest.usage * 100.);
@@ -143,33 +144,30 @@ pub fn certificates(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "certificates";
     let mut csrs: Vec<&Csr> = match &facts.csrs {
         Ok(csrs) => csrs.iter().collect(),
-        Err(error) => return unseen(CHECK, "list CertificateSigningRequests", error),
+        Err(error) => return unreadable(CHECK, "list CertificateSigningRequests", error),
     };
     let names = facts.nodes.as_ref().ok().map(|nodes| nodes.iter().map(|it| &*it.name));
     let existing: Option<BTreeSet<&str>> = names.map(Iterator::collect);
     // A kubelet that gives up asks again, and its older requests stay for a day.
-    csrs.sort_by_key(|csr| csr.metadata.creation_timestamp);
+    let created =
+        |csr: &Csr| csr.metadata.creation_timestamp.as_ref().map_or(0, |it| it.0.as_second());
+    csrs.sort_by_key(|csr| created(csr));
     let by_node = csrs
         .into_iter()
-        .filter_map(|csr| Some((csr.spec.username.strip_prefix("system:node:")?, csr)));
+        .filter_map(|csr| Some((text(&csr.spec.username).strip_prefix("system:node:")?, csr)));
     let latest: BTreeMap<&str, &Csr> = by_node.collect();
 
     let events = newest(facts, &["CertificatePending", "CertificateUpdateFailed"]);
-    let trouble = |(node, Csr { metadata, status, .. }): (&str, &Csr)| {
-        let name = &metadata.name;
-        match status
-            .conditions
-            .iter()
-            .rfind(|it| ["Approved", "Denied", "Failed"].contains(&&*it.kind))
-        {
-            Some(decision) if decision.kind == "Approved" => None,
-            Some(decision) => {
-                Some(format!("{name} of {node}: {}: {}", decision.kind, decision.message))
-            }
-            None => match events.get(&*metadata.uid) {
-                Some(event) => Some(format!("{name}: {}", event.message)),
+    let trouble = |(node, csr): (&str, &Csr)| {
+        let name = text(&csr.metadata.name);
+        let mut conditions = csr.status.iter().flat_map(|it| &it.conditions).flatten();
+        match conditions.rfind(|it| ["Approved", "Denied", "Failed"].contains(&&*it.type_)) {
+            Some(decision) if decision.type_ == "Approved" => None,
+            Some(it) => Some(format!("{name} of {node}: {}: {}", it.type_, text(&it.message))),
+            None => match events.get(text(&csr.metadata.uid)) {
+                Some(message) => Some(format!("{name}: {message}")),
                 None => facts
-                    .has_passed(facts.patience, metadata.creation_timestamp.as_second())
+                    .has_passed(facts.patience, created(csr))
                     .then(|| format!("{name} of {node} is pending")),
             },
         }

@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use kube::api::DynamicObject;
 use wasm_ccm_contract::{Failure, FailureKind};
+use wasm_ccm_kube::client::status_code;
 use wasm_ccm_rollout::saved::{State, Status};
 
-use super::unseen;
+use super::unreadable;
+use crate::builtin::provider::Provider;
 use crate::doctor::facts::Facts;
-use crate::doctor::inside::Probe;
-use crate::doctor::objects::Event;
+use crate::doctor::leader_report::Probe;
 use crate::doctor::report::{CheckResult, Level};
+use crate::objects::{Name, text};
 
 const CHECK: &str = "plugins";
 const CORRECT: &str =
@@ -20,18 +23,19 @@ const WAIT: &str = "wait; the leader's log shows what for";
 const RECENT: Duration = Duration::from_secs(600);
 
 pub fn plugins(facts: &Facts) -> Vec<CheckResult> {
-    let Some(account) = facts.account() else { return without_leader(facts) };
-    if account.plugins.is_empty() {
+    let Some(report) = facts.leader_report() else { return without_leader(facts) };
+    if report.plugins.is_empty() {
         let fix = "set provider in the chart's values, pass --cloud-provider, or add a plugin's ConfigMap";
         return vec![Level::Warning.of(CHECK, "the host has no plugins").fix(fix)];
     }
-    let findings = account.plugins.iter().flat_map(|probe| {
+    let findings = report.plugins.iter().flat_map(|probe| {
         let status = facts.statuses.iter().find(|status| status.name == probe.name);
-        let state = status.filter(|_| probe.problem.is_none()).and_then(state);
         // A check that fails says the same as a failed call, and better.
         let is_repeat = matches!(probe.check, Some(Err(_)))
             && status.is_some_and(|it| it.state == State::Degraded);
-        [reach(probe)].into_iter().chain(state.filter(|_| !is_repeat))
+        let state =
+            if probe.problem.is_some() || is_repeat { None } else { status.and_then(state) };
+        [reach(probe)].into_iter().chain(state)
     });
     findings.collect()
 }
@@ -111,24 +115,24 @@ fn state(status: &Status) -> Option<CheckResult> {
 
 fn without_leader(facts: &Facts) -> Vec<CheckResult> {
     const UNTRIED: &str = "credentials and endpoints were not tried";
-    let is_deaf = facts.setup.as_ref().is_some_and(|setup| setup.plugin_namespace.is_none());
+    let takes_no_queries =
+        facts.setup.as_ref().is_some_and(|setup| setup.plugin_namespace.is_none());
     let mut findings = vec![match &facts.answer {
         Some(Err(problem)) => Level::Warning
             .of(CHECK, format!("{UNTRIED}: the leader did not answer"))
             .details([problem.clone()])
             .fix("name its --plugin-namespace with -n; a host without that flag beside --cloud-provider cannot be asked"),
-        _ if is_deaf => Level::Skipped.of(CHECK, format!("{UNTRIED}: the leader can be asked only if it has --plugin-namespace")),
+        _ if takes_no_queries => Level::Skipped.of(CHECK, format!("{UNTRIED}: the leader can be asked only if it has --plugin-namespace")),
         _ => Level::Skipped.of(CHECK, format!("{UNTRIED}, since no wasm-ccm leads")),
     }];
     // A host without a plugin namespace keeps no status, so any there is another install's.
-    findings.extend(facts.statuses.iter().filter(|_| !is_deaf).filter_map(state));
+    if !takes_no_queries {
+        findings.extend(facts.statuses.iter().filter_map(state));
+    }
 
-    let is_failure = |event: &&Event| {
-        ["ProviderFailed", "PolicyFailed", "MachineUnknown"].contains(&&*event.reason)
-            && event.last_timestamp.is_some_and(|time| !facts.has_passed(RECENT, time.as_second()))
-    };
-    let messages: BTreeSet<_> =
-        facts.events.iter().filter(is_failure).map(|it| it.message.clone()).collect();
+    let mut failures = facts.events(&["ProviderFailed", "PolicyFailed", "MachineUnknown"]);
+    failures.retain(|event| facts.is_within(RECENT, event));
+    let messages: BTreeSet<_> = failures.iter().map(|it| text(&it.message).to_owned()).collect();
     if !messages.is_empty() {
         let finding =
             Level::Warning.of(CHECK, "Events on Nodes tell of failures in the last 10 minutes");
@@ -137,47 +141,46 @@ fn without_leader(facts: &Facts) -> Vec<CheckResult> {
     findings
 }
 
-pub fn talos(facts: &Facts) -> Vec<CheckResult> {
-    const CHECK: &str = "talos";
-    let Some(setup) = facts.setup.as_ref().filter(|setup| setup.uses_talos()) else {
-        return Vec::new();
-    };
-    let mut probes = facts.account().into_iter().flat_map(|account| &account.plugins);
-    let check =
-        probes.find(|probe| probe.source == "builtin:talos").and_then(|it| it.check.as_ref());
-    // Without the plugin's word, the host may have a talosconfig from elsewhere.
-    let level = match check {
-        Some(Ok(_)) => return vec![Level::Ok.of(CHECK, "the Talos API lets the host in")],
+/// Whether the platform issues the host's credentials, for a provider that gets them so.
+pub fn issuer(facts: &Facts) -> Vec<CheckResult> {
+    let Some(setup) = &facts.setup else { return Vec::new() };
+    let Some((Provider { name, title, .. }, issuer)) = setup.issuer() else { return Vec::new() };
+    let (namespace, kind, source) = (&setup.namespace, &issuer.kind, format!("builtin:{name}"));
+    let mut probes = facts.leader_report().into_iter().flat_map(|report| &report.plugins);
+    // Without the plugin's word, the host may have credentials from elsewhere.
+    let level = match probes.find(|it| it.source == source).and_then(|it| it.check.as_ref()) {
+        Some(Ok(_)) => {
+            return vec![Level::Ok.of(name, format!("the {title} API lets the host in"))];
+        }
         Some(Err(failure)) if failure.kind == FailureKind::Unauthorized => Level::Failure,
         _ => Level::Warning,
     };
-    let namespace = &setup.namespace;
-    let enable = |finding: CheckResult| {
-        finding.fix("set this in machine.features of every control plane's machine config, or the two lists in its KubeTalosAPIAccessConfig if it has that document:").fix(format!(
-            "kubernetesTalosAPIAccess: {{enabled: true, allowedRoles: [\"os:reader\"], allowedKubernetesNamespaces: [{namespace}]}}"
-        ))
+    let enable = |summary: String| {
+        let lines = issuer.enable.iter().map(|line| line.replace("NAMESPACE", namespace));
+        lines.fold(level.of(name, summary), CheckResult::fix)
     };
-    let accounts = match &facts.talos_accounts {
-        Ok(accounts) => accounts,
-        Err(error) if error.is_absent() => {
-            return vec![enable(
-                level.of(CHECK, "Talos API access from Kubernetes is not enabled"),
-            )];
+    let requests = match &facts.credential_requests {
+        Ok(requests) => requests,
+        Err(error) if status_code(error) == Some(404) => {
+            return vec![enable(format!("{title} API access from Kubernetes is not enabled"))];
         }
-        Err(error) => return unseen(CHECK, "list Talos ServiceAccounts", error),
+        Err(error) => return unreadable(name, &format!("list {title} {kind}s"), error),
     };
-    let refused = accounts.iter().filter(|account| !account.status.failure_reason.is_empty());
-    let refusals: Vec<_> = refused
-        .map(|it| format!("{}: {}", it.metadata.full_name(), it.status.failure_reason))
-        .collect();
-    let finding = if accounts.is_empty() {
-        level
-            .of(CHECK, format!("{namespace} has no Talos ServiceAccount, so Talos issues no credentials"))
-            .fix("upgrade the chart with talos.createServiceAccount=true, or apply the plain manifest again")
+    let refusal = |request: &DynamicObject| {
+        let reason = request.data["status"]["failureReason"].as_str().filter(|it| !it.is_empty());
+        Some(format!("{}: {}", Name::of(&request.metadata), reason?))
+    };
+    let refusals: Vec<_> = requests.iter().filter_map(refusal).collect();
+    vec![if requests.is_empty() {
+        let summary =
+            format!("{namespace} has no {title} {kind}, so {title} issues no credentials");
+        level.of(name, summary).fix(format!(
+            "upgrade the chart with {}=true, or apply the plain manifest again",
+            issuer.chart_value
+        ))
     } else if refusals.is_empty() {
-        Level::Ok.of(CHECK, "Talos API access from Kubernetes is enabled")
+        Level::Ok.of(name, format!("{title} API access from Kubernetes is enabled"))
     } else {
-        enable(level.of(CHECK, "Talos refuses to issue credentials").details(refusals))
-    };
-    vec![finding]
+        enable(format!("{title} refuses to issue credentials")).details(refusals)
+    }]
 }

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
+use k8s_openapi::api::core::v1::{Event, Service};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use wasm_ccm_config::HostConfig;
@@ -11,11 +14,12 @@ use wasm_ccm_kube::node::Node;
 use wasm_ccm_kube::node::keys::UNINITIALIZED_TAINT;
 
 use super::*;
+use crate::doctor::facts::LeaseState;
 use crate::doctor::gather::leader_may_answer;
-use crate::doctor::inside::{Account, Probe};
-use crate::doctor::objects::{Lease, Name, Workload};
+use crate::doctor::leader_report::{LeaderReport, Probe};
 use crate::doctor::rights::{Review, needed};
 use crate::doctor::setup::{Setup, settings_in_pod};
+use crate::objects::{Name, Workload};
 
 const NOW: &str = "2026-01-01T12:00:00Z";
 const EARLIER: &str = "2026-01-01T11:00:00Z";
@@ -29,13 +33,11 @@ fn setup(flags: &str) -> Setup {
     Setup::new(&settings_in_pod(&flags, "ccm").unwrap(), &HostConfig::default())
 }
 
-fn lease(name: &str, program: &str) -> Lease {
+fn lease(name: &str, program: &str) -> LeaseState {
     let writer = json!({"manager": program, "fieldsV1": {"f:spec": {"f:renewTime": {}}}});
     let metadata = json!({"namespace": "kube-system", "name": name, "managedFields": [writer]});
-    Lease {
-        is_live: true,
-        ..read(json!({"metadata": metadata, "spec": {"holderIdentity": "cp1_x"}}))
-    }
+    let lease = read(json!({"metadata": metadata, "spec": {"holderIdentity": "cp1_x"}}));
+    LeaseState { is_live: true, ..LeaseState::new(lease, NOW.parse().unwrap()) }
 }
 
 fn node(name: &str, created: &str, spec: Value) -> Arc<Node> {
@@ -48,31 +50,34 @@ fn tainted(name: &str, created: &str) -> Arc<Node> {
     node(name, created, json!({"taints": [{"key": UNINITIALIZED_TAINT, "effect": "NoSchedule"}]}))
 }
 
-fn csr(name: &str, created: &str, conditions: Value) -> crate::doctor::objects::Csr {
+fn csr(name: &str, created: &str, conditions: Value) -> CertificateSigningRequest {
     let metadata = json!({"name": name, "uid": name, "creationTimestamp": created});
     read(
         json!({"metadata": metadata, "spec": {"username": "system:node:w1"}, "status": {"conditions": conditions}}),
     )
 }
 
-fn event(uid: &str, reason: &str, at: &str) -> crate::doctor::objects::Event {
+fn event(uid: &str, reason: &str, at: &str) -> Event {
     read(
         json!({"involvedObject": {"uid": uid}, "reason": reason, "message": "as told", "lastTimestamp": at}),
     )
 }
 
-fn service(status: &str, message: &str) -> crate::doctor::objects::Service {
-    let condition = json!({"type": "LoadBalancerReady", "status": status, "message": message});
+fn service(status: &str, message: &str) -> Service {
+    let condition = json!({"type": "LoadBalancerReady", "status": status, "message": message, "lastTransitionTime": NOW});
     let conditions = if status.is_empty() { json!([]) } else { json!([condition]) };
     read(json!({"metadata": {"uid": "web"}, "status": {"conditions": conditions}}))
 }
 
 fn go_manager(replicas: u32, flag: &str) -> Workload {
     let container = json!({"image": "example.com/hcloud-cloud-controller-manager:1", "command": ["/bin/x", flag]});
-    read(json!({"spec": {"replicas": replicas, "template": {"spec": {"containers": [container]}}}}))
+    read::<Deployment>(
+        json!({"spec": {"replicas": replicas, "template": {"spec": {"containers": [container]}}}}),
+    )
+    .into()
 }
 
-fn answer(check: Result<String, Failure>) -> Option<Result<Account, String>> {
+fn answer(check: Result<String, Failure>) -> Option<Result<LeaderReport, String>> {
     let probe = Probe {
         name: "talos".into(),
         source: "builtin:talos".into(),
@@ -80,11 +85,11 @@ fn answer(check: Result<String, Failure>) -> Option<Result<Account, String>> {
         loading: false,
         check: Some(check),
     };
-    Some(Ok(Account { plugins: vec![probe], ..Account::default() }))
+    Some(Ok(LeaderReport { plugins: vec![probe], ..LeaderReport::default() }))
 }
 
-fn refusal(code: u16) -> ReadError {
-    ReadError { code: Some(code), message: "refused".into() }
+fn refusal(code: u16) -> kube::Error {
+    kube::Error::Api(read(json!({"code": code, "message": "refused"})))
 }
 
 fn healthy() -> Facts {
@@ -107,7 +112,7 @@ fn healthy() -> Facts {
         services: Ok(Vec::new()),
         holds: Vec::new(),
         control_plane: Ok(Vec::new()),
-        talos_accounts: Ok(vec![read(json!({}))]),
+        credential_requests: Ok(vec![read(json!({}))]),
         csrs: Ok(Vec::new()),
     }
 }
@@ -156,14 +161,14 @@ fn what_only_looks_like_a_fault_draws_no_complaint() {
         },
         |it| it.workloads = Ok(vec![go_manager(0, "--leader-elect=false")]),
         |it| {
-            it.leases
-                .as_mut()
-                .unwrap()
-                .push(Lease { is_live: false, ..lease("cloud-controller-manager-talos", "go") })
+            it.leases.as_mut().unwrap().push(LeaseState {
+                is_live: false,
+                ..lease("cloud-controller-manager-talos", "go")
+            })
         },
         |it| it.leases.as_mut().unwrap().push(lease("kube-scheduler", "kube-scheduler")),
         // A talosconfig from elsewhere.
-        |it| it.talos_accounts = Err(refusal(404)),
+        |it| it.credential_requests = Err(refusal(404)),
         // In the host's own pod.
         |it| {
             (it.leases, it.workloads, it.csrs) =
@@ -190,7 +195,7 @@ fn each_fault_draws_one_complaint_with_a_fix() {
         (
             |it| {
                 (it.leases, it.answer) = (
-                    Ok(vec![Lease {
+                    Ok(vec![LeaseState {
                         is_live: false,
                         ..lease("cloud-controller-manager", "wasm-ccm")
                     }]),
@@ -245,13 +250,13 @@ fn each_fault_draws_one_complaint_with_a_fix() {
             "as told",
         ),
         (
-            |it| (it.answer, it.talos_accounts) = (None, Ok(Vec::new())),
+            |it| (it.answer, it.credential_requests) = (None, Ok(Vec::new())),
             "Warning talos",
             "createServiceAccount",
         ),
         (
             |it| {
-                (it.answer, it.talos_accounts) =
+                (it.answer, it.credential_requests) =
                     (None, Ok(vec![read(json!({"status": {"failureReason": "no"}}))]))
             },
             "Warning talos",
@@ -286,13 +291,14 @@ fn each_fault_draws_one_complaint_with_a_fix() {
             |it| {
                 let probe =
                     Probe { problem: Some(String::new()), loading: true, ..Probe::default() };
-                it.answer = Some(Ok(Account { plugins: vec![probe], ..Account::default() }));
+                it.answer =
+                    Some(Ok(LeaderReport { plugins: vec![probe], ..LeaderReport::default() }));
             },
             "Warning plugins",
             "still loading",
         ),
         (
-            |it| it.leases.as_mut().unwrap()[0].spec.holder_identity = "wasm-ccm.io/unknown".into(),
+            |it| it.leases.as_mut().unwrap()[0].holder = "wasm-ccm.io/unknown".into(),
             "Warning leader",
             "was missing",
         ),
@@ -373,7 +379,11 @@ fn kube_controller_managers_flags_are_read_as_it_reads_them() {
         ("--allocate-node-cidrs --allocate-node-cidrs=false", false),
         ("--controllers=*", false),
     ] {
-        assert_eq!(rivals::allocates(&flags.split(' ').collect::<Vec<_>>()), expected, "{flags}");
+        assert_eq!(
+            conflicts::allocates(&flags.split(' ').collect::<Vec<_>>()),
+            expected,
+            "{flags}"
+        );
     }
 }
 

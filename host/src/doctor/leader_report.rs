@@ -10,7 +10,6 @@ use wasm_ccm_controllers::desired_state::shadow;
 use wasm_ccm_controllers::leader::Leader;
 use wasm_ccm_plugins::set::{Entry, PluginSet};
 
-use super::api::Api;
 use super::rights::{self, Review};
 use super::setup::Setup;
 
@@ -23,12 +22,12 @@ pub(super) const WAITING_REASONS: [&str; 5] = [
     "NodeUpdateFailed",
 ];
 
-/// Each may cost a request to a cloud, and the account has to fit a ConfigMap.
+/// Each may cost a request to a cloud, and the report has to fit a ConfigMap.
 const MOST_NODES: usize = 50;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Account {
+pub struct LeaderReport {
     pub(super) setup: Setup,
     pub(super) rights: Option<Review>,
     pub(super) plugins: Vec<Probe>,
@@ -50,17 +49,17 @@ pub(super) struct Probe {
 }
 
 /// Takes no longer than `limit`, and leaves out what it has not learned by then.
-pub async fn account(leader: &Leader, limit: Duration) -> Account {
+pub async fn gather(leader: &Leader, limit: Duration) -> LeaderReport {
     let plugins = leader.plugins.borrow().clone();
     let setup = Setup::new(&leader.settings, &plugins.config);
-    let api = Api { client: leader.term.client.clone(), timeout: limit };
+    let client = wasm_ccm_kube::client::with_deadline(&leader.term.client, limit);
     let probes = plugins.entries().iter().map(|entry| probe(entry, limit));
     let (rights, probes, waiting) = tokio::join!(
-        rights::review(&api, &setup, None),
+        rights::review(&client, &setup, None),
         futures::future::join_all(probes),
         waiting(leader, &plugins, limit),
     );
-    Account { setup, rights: rights.ok(), plugins: probes, waiting }
+    LeaderReport { setup, rights: rights.ok(), plugins: probes, waiting }
 }
 
 async fn probe(entry: &Entry, limit: Duration) -> Probe {
@@ -73,7 +72,7 @@ async fn probe(entry: &Entry, limit: Duration) -> Probe {
     Probe {
         name: entry.name.to_string(),
         source: entry.manifest.source.to_string(),
-        problem: entry.problem.clone().filter(|_| entry.running.is_none()),
+        problem: if entry.running.is_none() { entry.problem.clone() } else { None },
         loading: entry.loading_until.is_some(),
         check,
     }

@@ -1,11 +1,12 @@
 //! Whether another program does the host's work too.
 
+use k8s_openapi::api::core::v1::{Container, Pod};
 use wasm_ccm_base::settings::Controller;
 
-use super::unseen;
-use crate::doctor::facts::Facts;
-use crate::doctor::objects::{Container, Lease, Pod};
+use super::unreadable;
+use crate::doctor::facts::{Facts, LeaseState};
 use crate::doctor::report::{CheckResult, Level, some_of};
+use crate::objects::{PROGRAM, command_line, runs, text};
 
 /// In the name of every upstream CCM's image and Lease.
 const MANAGER: &str = "cloud-controller-manager";
@@ -13,27 +14,31 @@ const MANAGER: &str = "cloud-controller-manager";
 pub fn managers(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "other-ccm";
     if let Err(error) = &facts.leases {
-        return unseen(CHECK, "list Leases", error);
+        return unreadable(CHECK, "list Leases", error);
     }
-    let is_rival = |lease: &&Lease| {
+    let is_other_ccm = |lease: &&LeaseState| {
         lease.is_live
-            && (lease.metadata.name.contains(MANAGER) || lease.is_from_a_host())
-            && facts.lease != Some(lease.metadata.full_name())
+            && (lease.name.name.contains(MANAGER) || lease.is_from_a_host())
+            && facts.lease.as_ref() != Some(&lease.name)
     };
-    let leading = facts.leases.iter().flatten().filter(is_rival).map(|lease| {
-        let (program, holder) = (lease.writer().unwrap_or("a CCM"), &lease.spec.holder_identity);
-        format!("{program} holds the Lease {} as {holder}", lease.metadata.full_name())
+    let leading = facts.leases.iter().flatten().filter(is_other_ccm).map(|lease| {
+        let (program, holder) = (lease.writer.as_deref().unwrap_or("a CCM"), &lease.holder);
+        format!("{program} holds the Lease {} as {holder}", lease.name)
     });
     let leading: Vec<String> = leading.collect();
 
-    let is_manager = |container: &&Container| container.runs(MANAGER) && !container.is_host();
+    let is_manager = |container: &&Container| runs(container, MANAGER) && !runs(container, PROGRAM);
     let mut installed = Vec::new();
     let mut is_unelected = false;
-    for workload in facts.workloads.iter().flatten().filter(|it| it.wanted_pods() > 0) {
-        if let Some(container) = workload.spec.template.spec.containers.iter().find(is_manager) {
-            let unelected = is_on(&container.flags(), "--leader-elect") == Some(false);
+    for workload in facts.workloads.iter().flatten().filter(|it| it.wanted_pods > Some(0)) {
+        if let Some(container) = workload.pod.containers.iter().find(is_manager) {
+            let unelected = is_on(&command_line(container), "--leader-elect") == Some(false);
             let remark = if unelected { "runs without a Lease" } else { "is installed" };
-            installed.push(format!("{} {} {remark}", workload.kind, workload.metadata.full_name()));
+            installed.push(format!(
+                "{} {} {remark}",
+                workload.kind.to_lowercase(),
+                workload.name()
+            ));
             is_unelected |= unelected;
         }
     }
@@ -60,7 +65,7 @@ pub fn allocator(facts: &Facts) -> Vec<CheckResult> {
     }
     let pods = match &facts.control_plane {
         Ok(pods) => pods,
-        Err(error) => return unseen(CHECK, "list the pods in kube-system", error),
+        Err(error) => return unreadable(CHECK, "list the pods in kube-system", error),
     };
     let managers: Vec<(&str, bool)> = pods.iter().filter_map(controller_manager).collect();
     let allocating: Vec<&str> =
@@ -71,18 +76,22 @@ pub fn allocator(facts: &Facts) -> Vec<CheckResult> {
         Level::Ok.of(CHECK, "kube-controller-manager assigns no pod ranges")
     } else {
         Level::Failure
-            .of(CHECK, "kube-controller-manager assigns pod ranges too, so two Nodes can get the same")
+            .of(
+                CHECK,
+                "kube-controller-manager assigns pod ranges too, so two Nodes can get the same",
+            )
             .details([some_of(&allocating)])
-            .fix("add -node-ipam-controller to its --controllers; on Talos, in the extraArgs of the document KubeControllerManagerConfig, or of cluster.controllerManager if there is none:")
-            .fix(r#"controllers: "*,tokencleaner,-node-ipam-controller""#)
+            .fix("add -node-ipam-controller to its --controllers")
+            .hints()
     };
     vec![finding]
 }
 
 /// Its name, and whether it assigns pod ranges.
 fn controller_manager(pod: &Pod) -> Option<(&str, bool)> {
-    let container = pod.spec.containers.iter().find(|it| it.runs("kube-controller-manager"))?;
-    Some((&pod.metadata.name, allocates(&container.flags())))
+    let container =
+        pod.spec.as_ref()?.containers.iter().find(|it| runs(it, "kube-controller-manager"))?;
+    Some((text(&pod.metadata.name), allocates(&command_line(container))))
 }
 
 pub(super) fn allocates(flags: &[&str]) -> bool {

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Event;
 use wasm_ccm_rollout::saved::State;
 
-use super::unseen;
+use super::unreadable;
 use crate::doctor::facts::Facts;
-use crate::doctor::objects::Event;
 use crate::doctor::report::{CheckResult, Level, count, some_of};
+use crate::objects::{Name, text};
 
 /// The host repeats an Event about something that lasts every 30 minutes.
 const RECENT: Duration = Duration::from_secs(35 * 60);
@@ -54,8 +55,8 @@ pub fn nodes(facts: &Facts) -> Vec<CheckResult> {
         let mut by_message: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         let mut names = BTreeSet::new();
         for Event { involved_object: node, message, .. } in recent(facts, reasons) {
-            if existing.contains(&*node.uid) {
-                by_message.entry(message).or_default().push(&node.name);
+            if existing.contains(text(&node.uid)) {
+                by_message.entry(text(message)).or_default().push(text(&node.name));
                 names.insert(&node.name);
             }
         }
@@ -73,25 +74,26 @@ pub fn services(facts: &Facts) -> Vec<CheckResult> {
     const CHECK: &str = "services";
     let services = match &facts.services {
         Ok(services) => services,
-        Err(error) => return unseen(CHECK, "list Services", error),
+        Err(error) => return unreadable(CHECK, "list Services", error),
     };
     let mut troubles = BTreeMap::new();
     // Whether each Service that exists is still without the host's word on its balancer.
     let mut is_unserved = BTreeMap::new();
     for service in services {
-        let ready = service.status.conditions.iter().find(|it| it.kind == "LoadBalancerReady");
-        is_unserved.insert(&*service.metadata.uid, ready.is_none());
+        let mut conditions = service.status.iter().flat_map(|it| &it.conditions).flatten();
+        let ready = conditions.find(|it| it.type_ == "LoadBalancerReady");
+        is_unserved.insert(text(&service.metadata.uid), ready.is_none());
         if let Some(ready) = ready.filter(|it| it.status != "True" || !it.message.is_empty()) {
             let trouble = format!("{}: {}", ready.reason, ready.message);
-            troubles.insert(service.metadata.full_name().to_string(), trouble);
+            troubles.insert(Name::of(&service.metadata).to_string(), trouble);
         }
     }
     for event in recent(facts, &["LoadBalancerNotManaged", "LoadBalancerOrphaned"]) {
         let service = &event.involved_object;
-        if event.reason == "LoadBalancerOrphaned" || is_unserved.get(&*service.uid) == Some(&true) {
-            troubles
-                .entry(service.full_name().to_string())
-                .or_insert_with(|| event.message.clone());
+        let is_orphaned = text(&event.reason) == "LoadBalancerOrphaned";
+        if is_orphaned || is_unserved.get(text(&service.uid)) == Some(&true) {
+            let name = Name::new(text(&service.namespace), text(&service.name));
+            troubles.entry(name.to_string()).or_insert_with(|| text(&event.message).to_owned());
         }
     }
     if troubles.is_empty() {
@@ -105,11 +107,9 @@ pub fn services(facts: &Facts) -> Vec<CheckResult> {
 
 /// The newest Event for each object and reason.
 fn recent<'a>(facts: &'a Facts, reasons: &[&str]) -> Vec<&'a Event> {
-    let mut seen = BTreeSet::new();
-    let is_recent = |event: &&'a Event| {
-        reasons.contains(&&*event.reason)
-            && event.last_timestamp.is_some_and(|time| !facts.has_passed(RECENT, time.as_second()))
-            && seen.insert((&event.involved_object.uid, &event.reason))
-    };
-    facts.events.iter().filter(is_recent).collect()
+    let (mut events, mut seen) = (facts.events(reasons), BTreeSet::new());
+    events.retain(|&it| {
+        facts.is_within(RECENT, it) && seen.insert((&it.involved_object.uid, &it.reason))
+    });
+    events
 }
