@@ -1,6 +1,6 @@
 //! The `gce` plugin in the real host, against the simulated Compute API.
 
-mod balancers;
+pub mod balancers;
 mod client;
 mod cluster;
 mod nodes;

@@ -1,22 +1,21 @@
 //! `wasm-ccm migrate`, then the chart with its output, in place of each Go CCM.
 //!
-//! The workloads are shaped like the Go CCMs'. What those would have left on Nodes and in the cloud
-//! is made by the binary with their flags, and then stripped of its own records.
+//! The workloads are shaped like those of the Go CCMs' manifests.
 
 mod takeover;
+mod upstream;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Service};
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use wasm_ccm_sim::gce::{Gce, Vm};
 use wasm_ccm_sim::talos::{Account, Machine, Talos};
 use wasm_ccm_sim::{hcloud, proxmox};
 
 use self::takeover::{Migration, forget_the_host, wait_balanced, wait_routed};
+use self::upstream::PLATFORM;
 use crate::chart::release::Cluster;
-use crate::hcloud::{NETWORK, host_for, project, server};
+use crate::hcloud::{NETWORK, project, server};
 use crate::support::*;
-
-const PLATFORM: &str = "node.cloudprovider.kubernetes.io/platform";
 
 async fn install(cluster: &Cluster, kind: &str, name: &str, pod: Value) {
     let labels = json!({"app": name});
@@ -39,11 +38,6 @@ fn container(image: &str, flags: &str, mounts: &[(&str, &str)], env: Value) -> V
         "env": env,
         "volumeMounts": mounts.collect::<Value>(),
     }])
-}
-
-async fn expose(plane: &ControlPlane) {
-    let service = json!({"spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}});
-    plane.apply::<Service>("web", service).await;
 }
 
 async fn install_talos_ccm(cluster: &Cluster, talos: &Talos, config: &str) {
@@ -85,22 +79,13 @@ async fn hetzners_routes_and_balancers_stay_as_they_are_and_go_on_following_the_
             --allocate-node-cidrs=true --cluster-cidr=10.244.0.0/16 --leader-elect=false";
         let (cluster, cloud) = tokio::join!(Cluster::start(), project(1));
         let plane = &cluster.plane;
-        plane.register(TestNode::new("w1").pod_cidrs(&["10.244.1.0/24"])).await;
-        expose(plane).await;
-        let old = host_for(plane, &cloud).cloud("hcloud", "").args(FLAGS.split_whitespace());
-        let old =
-            old.env("HCLOUD_NETWORK", "pods").env("HCLOUD_LOAD_BALANCERS_LOCATION", "fsn1").start();
-        wait_routed(plane, "w1").await;
-        eventually("a target", async || cloud.balancers().iter().any(|it| it.servers() == [1]))
-            .await;
-        wait_balanced(plane).await;
-        forget_the_host(plane, old).await;
-
+        upstream::hetzner(plane, &cloud, true).await;
         plane.apply_secret("hetzner", &[("api", hcloud::TOKEN), ("net", "pods")]).await;
         let from = |key: &str| json!({"secretKeyRef": {"name": "hetzner", "key": key}});
         let env = json!([
             {"name": "HCLOUD_TOKEN", "valueFrom": from("api")},
             {"name": "HCLOUD_NETWORK", "valueFrom": from("net")},
+            {"name": "ROBOT_USER", "valueFrom": {"secretKeyRef": {"name": "hetzner", "key": "absent", "optional": true}}},
             {"name": "HCLOUD_ENDPOINT", "value": cloud.url()},
             {"name": "ROBOT_ENDPOINT", "value": cloud.robot_url()},
             {"name": "HCLOUD_LOAD_BALANCERS_LOCATION", "value": "fsn1"},
@@ -115,7 +100,6 @@ async fn hetzners_routes_and_balancers_stay_as_they_are_and_go_on_following_the_
         )
         .await;
 
-        cloud.clear_log();
         let migration = Migration::plan(&cluster, wasm_ccm, &[], hcloud::TOKEN).await;
         assert!(
             migration.text.contains("1. Stop the Deployment kube-system/hccm"),
@@ -146,40 +130,43 @@ async fn hetzners_routes_and_balancers_stay_as_they_are_and_go_on_following_the_
 }
 
 #[tokio::test]
-async fn gce_keeps_its_config_on_the_node_its_cluster_id_and_its_allocator() {
+async fn gces_static_pod_keeps_its_config_on_the_node_its_cluster_id_and_its_allocator() {
     isolated(async {
         const FLAGS: &str = "--allocate-node-cidrs=true --cluster-cidr=10.244.0.0/16 --cluster-name=shop";
         let (cluster, gce) = tokio::join!(Cluster::start(), Gce::start());
         let plane = &cluster.plane;
-        gce.add(Vm::new("w1", "us-central1-b"));
-        plane.register(TestNode::new("w1")).await;
-        let old = host(plane).cloud("gce", &gce.config()).args(FLAGS.split_whitespace());
-        let old = old.env("GCE_METADATA_HOST", gce.metadata_host()).start();
-        wait_routed(plane, "w1").await;
-        expose(plane).await;
-        wait_balanced(plane).await;
-        forget_the_host(plane, old).await;
+        upstream::gcp(plane, &gce).await;
 
-        let flags = format!("--cloud-provider=gce --cloud-config=/etc/gce/gce.conf {FLAGS}");
-        let env = json!([
-            {"name": "GCE_METADATA_HOST", "value": gce.metadata_host()},
-            {"name": "KUBERNETES_SERVICE_HOST", "value": "127.0.0.1"},
-        ]);
-        let pod = json!({
-            "hostNetwork": true,
-            "containers": container("cloud-controller-manager", &flags, &[("conf", "/etc/gce")], env),
-            "volumes": [{"name": "conf", "hostPath": {"path": "/etc/gce"}}],
-        });
-        install(&cluster, "DaemonSet", "gcp-ccm", pod).await;
+        let script = format!(
+            "exec /cloud-controller-manager --cloud-provider=gce --cloud-config=/etc/gce/gce.conf \
+             --kubeconfig=/etc/gce/kubeconfig {FLAGS} 1>>/var/log/ccm.log 2>&1"
+        );
+        let env = json!([{"name": "GCE_METADATA_HOST", "value": gce.metadata_host()}]);
+        let mut containers = container("cloud-controller-manager", "", &[("conf", "/etc/gce/gce.conf")], env);
+        containers[0]["command"] = json!(["/bin/sh", "-c", script]);
+        cluster.create(json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": "ccm-w1", "namespace": NAMESPACE, "annotations": {"kubernetes.io/config.mirror": "1"}},
+            "spec": {
+                "nodeName": "w1",
+                "hostNetwork": true,
+                "containers": containers,
+                "volumes": [{"name": "conf", "hostPath": {"path": "/etc/gce.conf"}}],
+            },
+        })).await;
         plane.apply::<ConfigMap>("conf", json!({"data": {"gce.conf": gce.config()}})).await;
 
         let (before, id) = (gce.snapshot(), cluster.get("configmap/ingress-uid").await);
         gce.clear_log();
         let binary = || wasm_ccm().env("GCE_METADATA_HOST", gce.metadata_host());
-        let refusal = plane.command(binary()).args(["migrate", "--preview"]).fails().await;
-        assert!(refusal.contains("pass a copy with --cloud-config"), "{refusal}");
         let copy = format!("--cloud-config={}", plane.write_file("gce.conf", gce.config()).display());
-        let migration = Migration::plan(&cluster, binary, &[&copy], &gce.url()).await;
+        for (flags, advice) in [(&[][..], "pass a copy with --cloud-config"), (&[&copy], "--local-credentials")] {
+            let text = plane.command(binary()).arg("migrate").args(flags).ok().await;
+            assert!(text.contains("provider: gce") && text.contains("NOT listed") && text.contains(advice), "{text}");
+        }
+        assert_eq!(gce.reads().len(), 0);
+        let migration = Migration::plan(&cluster, binary, &[&copy, "--local-credentials"], &gce.url()).await;
         let host = migration.take_over("daemonset").await;
         migration.assert_only_the_announced_changes(0).await;
         migration.wait_for_traffic(&host).await;
@@ -201,19 +188,13 @@ async fn talos_gives_an_old_node_only_the_announced_label() {
     isolated(async {
         let cluster = Cluster::start().await;
         let (plane, talos) = (&cluster.plane, cluster.start_talos().await);
-        talos.add(Machine::new("w1").ip("10.0.0.5"));
-        plane.register(TestNode::new("w1").talos().ip("10.0.0.5")).await;
-        let talosconfig = plane.dir().join("talosconfig");
-        talos.write_talosconfig(&talosconfig).unwrap();
+        upstream::talos(plane, &talos, Some("shop")).await;
         let global = "global: {clusterName: shop}\n";
-        let old = host(plane).cloud("talos", global).env("TALOSCONFIG", &talosconfig).start();
-        plane.wait_open("w1").await;
-        forget_the_host(plane, old).await;
 
         // A rule that came after the Node, which the Talos CCM never applies to it.
         let config = format!("{global}transformations:\n- labels: {{example.com/release: 1.10}}\n");
         install_talos_ccm(&cluster, &talos, &config).await;
-        let migration = Migration::plan(&cluster, wasm_ccm, &[], "key:").await;
+        let migration = Migration::plan(&cluster, wasm_ccm, &[], "crt:").await;
         assert!(
             migration.text.contains("+ label example.com/release = 1.10"),
             "{}",
@@ -244,9 +225,8 @@ async fn proxmox_is_replaced_alone_and_together_with_talos() {
             plane.register(node).await;
             plane.wait_open(name).await
         };
-        let old = host(plane).cloud("proxmox", &pve.config("lab")).start();
-        join("p1", 105).await;
-        forget_the_host(plane, old).await;
+        let uuid = upstream::proxmox(plane, &pve).await;
+        talos.add(Machine::new("p1").ip("10.0.0.105").platform("nocloud").uuid(&uuid));
 
         install_proxmox_ccm(&cluster, &pve, "cloud-node,cloud-node-lifecycle").await;
         let migration = Migration::plan(&cluster, wasm_ccm, &[], proxmox::TOKEN_SECRET).await;

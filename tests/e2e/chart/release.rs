@@ -10,7 +10,7 @@ use crate::support::*;
 
 pub const ACCOUNT: &str = "system:serviceaccount:kube-system:wasm-ccm";
 
-const TALOS_ADDRESS: &str = "10.5.0.2";
+pub const TALOS_ADDRESS: &str = "10.5.0.2";
 
 pub fn chart() -> PathBuf {
     repository().join("charts/wasm-ccm")

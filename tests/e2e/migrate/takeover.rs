@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, ConfigMapVolumeSource, EnvVar, Node, Service};
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
 
-use crate::chart::release::Cluster;
+use crate::chart::release::{Cluster, TALOS_ADDRESS};
 use crate::support::*;
 
 const OWN_DOMAIN: &str = "wasm-ccm.io/";
@@ -24,7 +24,7 @@ pub struct Migration<'a> {
 }
 
 impl<'a> Migration<'a> {
-    /// Runs `migrate --preview` as a user who may only read. `secret` must not be printed.
+    /// Runs `migrate` as a user who may only read. `secret` must not be printed.
     pub async fn plan(
         cluster: &'a Cluster,
         binary: impl Fn() -> Cmd,
@@ -42,19 +42,20 @@ impl<'a> Migration<'a> {
         let identity = plane.user(&user, "readers");
         let migrate = || binary().arg("migrate").path_flag("--kubeconfig", identity.kubeconfig());
         let plain = eventually("the role to count", async || {
-            let output = migrate().run().await;
+            let output = migrate().arg("--no-preview").run().await;
             if output.status.success() { Ok(output.stdout) } else { Err(output.stderr) }
         })
         .await;
         let preview = || {
             let cache = plugin_cache(BINARY);
-            migrate().arg("--preview").args(flags).env("WASM_CCM_PRECOMPILED_DIR", cache)
+            migrate().args(flags).env("WASM_CCM_PRECOMPILED_DIR", cache)
         };
         let (text, report) = (preview().ok().await, preview().args(["-o", "json"]).ok().await);
         assert!(![&plain, &text, &report].iter().any(|output| output.contains(secret)));
         assert!(!plane.audit().iter().any(|entry| entry.user == user && entry.is_write()));
 
         let mut report: Value = serde_json::from_str(&report).unwrap();
+        assert_eq!(report["previewError"], Value::Null);
         for output in [&plain, &text] {
             assert_eq!(serde_saphyr::from_str::<Value>(output).unwrap(), report["values"]);
         }
@@ -71,24 +72,41 @@ impl<'a> Migration<'a> {
         self.cluster.helm("install", &[&self.text]).await;
     }
 
-    /// Stands in for the node: its network, the `kubernetes` Service, and each `hostPath`, whose
-    /// files are in the ConfigMap of the volume's name.
+    /// Stands in for the node: its network and address, the `kubernetes` Service, and each
+    /// `hostPath`, whose files are in any ConfigMap of the volume's name.
     pub async fn start(&self, workload: &str) -> Host {
-        let mut pod = json!(self.cluster.pod(workload).await);
-        assert_eq!(pod["nodeSelector"], Value::Null, "the old pods could run anywhere");
-        pod["hostNetwork"] = json!(true);
-        let mut env = vec![
-            json!({"name": "KUBERNETES_SERVICE_HOST", "value": "127.0.0.1"}),
-            json!({"name": "KUBERNETES_SERVICE_PORT", "value": "6443"}),
-        ];
-        env.extend(pod["containers"][0]["env"].as_array().cloned().unwrap_or_default());
-        pod["containers"][0]["env"] = json!(env);
-        for volume in pod["volumes"].as_array_mut().unwrap() {
-            if volume.get("hostPath").is_some() {
-                *volume = json!({"name": volume["name"], "configMap": {"name": volume["name"]}});
+        let plane = &self.cluster.plane;
+        let mut pod = self.cluster.pod(workload).await;
+        assert_eq!(pod.node_selector, None, "the old pods needed no label");
+        pod.host_network = Some(true);
+        let container = &mut pod.containers[0];
+        let env = container.env.get_or_insert_default();
+        env.retain(|variable| !variable.name.starts_with("KUBERNETES_SERVICE_"));
+        for variable in env.iter_mut() {
+            if variable.value_from.take_if(|source| source.field_ref.is_some()).is_some() {
+                variable.value = Some(TALOS_ADDRESS.to_owned());
             }
         }
-        self.cluster.plane.run_pod(BINARY, NAMESPACE, &serde_json::from_value(pod).unwrap()).await
+        for (name, value) in [("HOST", "127.0.0.1"), ("PORT", "6443")] {
+            let (name, value) = (format!("KUBERNETES_SERVICE_{name}"), Some(value.to_owned()));
+            env.push(EnvVar { name, value, value_from: None });
+        }
+        let mounts = container.volume_mounts.get_or_insert_default();
+        for volume in pod.volumes.iter_mut().flatten().filter(|it| it.host_path.is_some()) {
+            let name = volume.name.clone();
+            let Some(files) = plane.api::<ConfigMap>().get_opt(&name).await.unwrap() else {
+                mounts.retain(|mount| mount.name != name);
+                continue;
+            };
+            // The volume may be a single file.
+            let path = &mut mounts.iter_mut().find(|mount| mount.name == name).unwrap().mount_path;
+            let (directory, file) = path.rsplit_once('/').unwrap();
+            if files.data.unwrap().contains_key(file) {
+                *path = directory.to_owned();
+            }
+            volume.config_map = Some(ConfigMapVolumeSource { name, ..Default::default() });
+        }
+        plane.run_pod(BINARY, NAMESPACE, &pod).await
     }
 
     /// Waits for the host to have been at each Node, of which the preview names `changing`.
