@@ -86,7 +86,7 @@ pub fn decide(found: &Found) -> anyhow::Result<Takeover<'_>> {
     takeover.report.namespace = parts[providers - 1].old.name.namespace.clone();
     takeover.choose_controllers(&parts, providers)?;
     for part in &parts {
-        takeover.carry_flags(part, first);
+        takeover.carry_flags(part);
     }
     takeover.place(first, found);
     for part in &parts[..providers] {
@@ -172,7 +172,7 @@ impl<'a> Takeover<'a> {
         Ok(())
     }
 
-    fn carry_flags(&mut self, Part { old, flags }: &Part<'a>, first: &Part) {
+    fn carry_flags(&mut self, Part { old, flags }: &Part<'a>) {
         let runs = |any: &[Controller]| any.iter().any(|it| flags.controllers.contains(it));
         for (name, value) in &flags.given {
             // Hetzner's manifests ask for pod ranges that its binary never assigns.
@@ -181,10 +181,6 @@ impl<'a> Takeover<'a> {
                 "cluster-name" => runs(&[Route, Service]),
                 "service-cluster-ip-range" => runs(&[Ipam]),
                 _ if name.contains("cidr-") || name == "allocate-node-cidrs" => runs(&[Ipam]),
-                // The probes go to 127.0.0.1 on the host's network, else to the pod's address.
-                "bind-address" => {
-                    first.old.workload.pod.host_network == Some(true) && value == "127.0.0.1"
-                }
                 name => !CHART_FLAGS.contains(&name) && !KUBECONFIG_FLAGS.contains(&name),
             };
             match self.flags.get(name) {
@@ -267,7 +263,7 @@ impl<'a> Takeover<'a> {
             self.set(&["service", "port"], address.port());
             self.set(&["service", "containerPort"], address.port());
         } else {
-            self.differs("The pods listen on port 10258, which their probes need.");
+            self.differs("The pods serve metrics on port 10258.");
         }
         let name = flags.get("leader-elect-resource-name").unwrap_or("cloud-controller-manager");
         self.set(&["leaderElection", "leaseName"], name);
