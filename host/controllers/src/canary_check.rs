@@ -12,7 +12,7 @@ use crate::desired_state::resolve::Resolution;
 use crate::desired_state::shadow::{self, Options, ShadowResult};
 use crate::leader::Leader;
 
-/// Checked at one time.
+/// How many failed Nodes are checked in one round.
 const MOST_SUSPECTS: usize = 8;
 
 /// Takes note of how the canary did on one of its Nodes. Returns whether the update must not be written.
@@ -24,7 +24,8 @@ pub fn notice(canary: &Canary, node: &Node, resolution: &Resolution, update: &Up
     escapes
 }
 
-/// Such a Node would pass back and forth between the two versions.
+/// Whether it changes a label so that its own selector no longer matches. The Node would then flip
+/// between the two versions.
 fn escapes(canary: &Canary, node: &Node, resolution: &Resolution, update: &Update) -> bool {
     let label = |key: &str| {
         let key = Text::from(key);
@@ -63,7 +64,8 @@ pub async fn check(canary: &Canary, leader: &Leader) -> Option<String> {
         let unasked = nodes.iter().map(|node| (node.clone(), Answers::default())).collect();
         shadow::collect(unasked, &plugins.with(entry), &Options::default()).await
     };
-    // The canary has to fail both before and after this, which no outage explains.
+    // The canary failed before this call and must fail again after it, so an outage cannot be the
+    // cause.
     let was = ask(Entry { canary: None, ..stable.clone() }).await;
     let is = ask(canary.entry.clone()).await;
     is.into_iter().find_map(|(name, ShadowResult { node, resolution, update, notes })| {

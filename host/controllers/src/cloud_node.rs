@@ -97,7 +97,7 @@ pub async fn run(
     };
     controller.begin_rollout(&BTreeSet::new());
     loop {
-        // Everything that has arrived is seen before any call starts, which makes batches full.
+        // Drains the changes before any call starts, so that batches are full.
         while let Ok(change) = changes.try_recv() {
             controller.node_changed(change);
         }
@@ -185,14 +185,15 @@ impl Controller {
     /// All Nodes at once, so that a provider can serve them from one list.
     fn refresh(&mut self) {
         if self.work_queue.depth() == 0 {
-            // Their keys have gone by now, and a kubelet can make up any number of names.
+            // Their keys are removed by now. The set must not grow, since a kubelet can invent
+            // plugin names.
             self.exceptions.forgotten.clear();
         }
         let now = Instant::now();
         self.sweep(|known| {
             known.answers.expire_lookups(now);
             known.answers.expire_outcomes(now);
-            // Events expire, so what still holds is said again.
+            // Events expire, so those that still apply are sent again.
             known.announced = Box::default();
         });
     }
@@ -219,7 +220,7 @@ impl Controller {
                 if old.is_initialized() && !new.is_initialized() {
                     known.answers.forget_lookups();
                 } else if !old.ready && new.ready {
-                    // It may have come back from a stop with another size or other addresses.
+                    // A machine that was stopped may have been resized or given other addresses.
                     known.answers.expire_lookups(Instant::now());
                 }
             }

@@ -1,7 +1,7 @@
 //! The guard on the write path: no plugin may disrupt more than its share of the Nodes.
 //!
-//! Controllers ask before they write. A hit is stored in the [`Ledger`] before it is made, so a
-//! restart releases nothing.
+//! Controllers ask before they write. Each allowed disruption, a "hit", is stored in the [`Ledger`]
+//! before it is made, so a restart releases nothing.
 
 mod account;
 mod disruption;
@@ -132,7 +132,7 @@ impl Guard {
         let share = share(&self.0.plugins.borrow().config, plugin);
         let state = &mut *self.0.state.lock();
         let Some(accounts) = &mut state.accounts else {
-            // Any amount may have been hit already.
+            // Without the ledger, the share may already be used up.
             let guarded = wanted.iter().filter(|(each, explained)| {
                 (each.is_always_guarded() || !**explained) && share.of(each) < 100
             });
@@ -163,15 +163,15 @@ impl Guard {
         account.is_some_and(|account| account.held_on(&node.name).any(|held| held == disruption))
     }
 
-    /// The plugins that have hit a Node or have a change held, whose every review matters.
+    /// The plugins with hits or holds, which must be reviewed even if they change nothing.
     pub(crate) fn marked_plugins(&self) -> Vec<Text> {
         let state = self.0.state.lock();
         let marked = state.accounts.iter().flatten().filter(|(_, account)| account.has_marks());
         marked.map(|(plugin, _)| plugin.clone()).collect()
     }
 
-    /// `nodes` are all the living Nodes that `plugin` would do this to now. Returns the names of
-    /// those that must be spared, once what it allows is stored.
+    /// `nodes` are all the living Nodes that `plugin` would disrupt in this way now. Waits until
+    /// what it allows is stored, and returns the names of the Nodes on which it is held.
     pub(crate) async fn review_all(
         &self,
         plugin: &Entry,
@@ -208,7 +208,8 @@ impl Guard {
         }
     }
 
-    /// Ends what an edit of `plugin` explains of this disruption, after a complete pass.
+    /// Records that an edit of `plugin` has had a complete pass, and so explains no later
+    /// disruption.
     pub(crate) fn settle_all(&self, plugin: &Entry, disruption: Disruption) {
         if let Some(fingerprint) = plugin.fingerprint() {
             self.settle(disruption.scope(), &plugin.name, fingerprint);
@@ -228,7 +229,7 @@ impl Guard {
         known.map(|(plugin, _)| plugin.clone()).collect()
     }
 
-    /// An edit of a paused plugin has reached nothing.
+    /// Not for a paused plugin, whose edit has not been applied.
     pub fn settle(&self, scope: Scope, plugin: &Text, fingerprint: String) {
         let mut state = self.0.state.lock();
         let Some(accounts) = &mut state.accounts else { return };
@@ -239,7 +240,8 @@ impl Guard {
         }
     }
 
-    /// The digests of the plugin's last good versions that may run on the trust that they had.
+    /// The digests of last good versions that may keep running although the grant now trusts other
+    /// code.
     pub fn trusted(&self, plugin: &str) -> Vec<String> {
         let state = self.0.state.lock();
         state

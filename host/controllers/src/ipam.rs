@@ -167,7 +167,7 @@ impl Ipam {
         }
     }
 
-    /// Adds ranges to the update of a Node that has none, or else keeps the Node closed.
+    /// Adds ranges to the update of a Node that has none, or else keeps the Node uninitialized.
     pub fn complete(
         &mut self,
         node: &Node,
@@ -175,7 +175,7 @@ impl Ipam {
         update: &mut Update,
     ) -> Option<Note> {
         if self.takes_offers() && !resolution.pending {
-            self.arrivals.heard(&node.name);
+            self.arrivals.looked_up(&node.name);
         }
         if let Some(claim) = &resolution.claim {
             let addresses = claim.machine.all_addresses().filter_map(|one| one.address.ip());
@@ -202,7 +202,7 @@ impl Ipam {
                 None
             }
             Err(wait) => {
-                if update.opens {
+                if update.initializes {
                     *update = Update { addresses: update.addresses.take(), ..Update::default() };
                 }
                 match wait {
@@ -237,16 +237,16 @@ impl Ipam {
         }
     }
 
-    /// Ranges can be written only once, so no offer counts as "none" until that is certain.
+    /// Ranges can be written only once, so this waits until it is certain whether there are offers.
     fn offers<'a>(&self, node: &Node, resolution: &'a Resolution) -> Result<&'a [PodOffer], Wait> {
         let none_yet = |why: &str| Err(Wait::Because(format!("no pod range yet: {why}")));
         match &resolution.claim {
             _ if !self.takes_offers() && node.is_initialized() => Ok(&[]),
-            // With the answer, its ranges go out in the write that opens it.
+            // Once the lookup returns, the ranges go out in the write that initializes the Node.
             _ if resolution.pending => Err(Wait::Briefly),
-            _ if !self.takes_offers() && self.opens_later(resolution) => Err(Wait::Briefly),
+            _ if !self.takes_offers() && self.initializes_later(resolution) => Err(Wait::Briefly),
             _ if !self.takes_offers() => Ok(&[]),
-            Some(claim) if resolution.whole => Ok(&claim.machine.pod_offers),
+            Some(claim) if resolution.is_complete => Ok(&claim.machine.pod_offers),
             _ if !source::has_provider(&self.leader.plugins.borrow()) => {
                 none_yet("CloudAllocator needs a provider, and there is none")
             }
@@ -255,10 +255,10 @@ impl Ipam {
         }
     }
 
-    /// Whether this host may yet open a closed Node, but cannot now.
-    fn opens_later(&self, resolution: &Resolution) -> bool {
+    /// Whether this host may still initialize the Node, but cannot now.
+    fn initializes_later(&self, resolution: &Resolution) -> bool {
         self.leader.settings.controllers.contains(&Controller::Node)
-            && !(resolution.whole || resolution.unclaimed)
+            && !(resolution.is_complete || resolution.unclaimed)
     }
 
     fn takes_offers(&self) -> bool {

@@ -22,12 +22,12 @@ use crate::node_writer::Writer;
 pub struct Leader {
     pub term: Term,
     pub settings: Arc<Settings>,
-    /// Synced.
+    /// Has finished its first list.
     pub nodes: Store<Node>,
     /// Changes with every swap, and with the host config.
     pub plugins: watch::Receiver<Arc<PluginSet>>,
     pub node_states: NodeStates,
-    /// Current.
+    /// Has read what the last leader wrote.
     pub ledger: Ledger,
     pub guard: Guard,
 }

@@ -45,24 +45,24 @@ static HELD_BACK: LazyLock<GaugeVec> = LazyLock::new(|| {
 struct Tracked {
     uid: Text,
     suspicion: Suspicion,
-    /// In rounds; `None` for a Ready Node that raises no doubt.
+    /// Rounds between lookups; `None` for a Ready Node, which needs none.
     every: Option<u64>,
     asking: bool,
     hold: Option<Postponed>,
-    /// A provider that allows few uncached lookups says when it takes the next.
+    /// When a throttled provider allows the next uncached lookup.
     confirm_from: Instant,
     /// Whether the budget has been charged for its deletion.
     paid: bool,
-    /// The last thing said about it, so that each decision is one Event.
-    said: String,
-    said_at: Instant,
+    /// The last message about it, so that each decision is one Event.
+    last_message: String,
+    last_message_at: Instant,
 }
 
 /// Why a deletion that was due has not happened.
 #[derive(Clone, Copy, PartialEq)]
 enum Postponed {
     Budget,
-    /// It could not be confirmed or recorded. A routine question would not show when that ends.
+    /// It could not be confirmed or recorded, so only another uncached lookup can end the wait.
     Failure,
 }
 
@@ -71,14 +71,14 @@ struct Controller {
     tracked: BTreeMap<Text, Tracked>,
     budget: Budget,
     round: u64,
-    /// Inquiries and writes.
+    /// Lookups and writes.
     tasks: JoinSet<()>,
     answers: mpsc::UnboundedSender<LookupRound>,
 }
 
 struct LookupRound {
     statuses: Vec<(Arc<Node>, MachineStatus)>,
-    /// Whether the providers had no cached data, and were held against Ready Nodes.
+    /// Whether the lookup was uncached, and cross-checked with Ready Nodes.
     fresh: bool,
 }
 
@@ -148,11 +148,11 @@ impl Controller {
                 if old.ready != node.ready || old.provider_id != node.provider_id =>
             {
                 tracked.suspicion.restart(&node, now);
-                // One that is back may be back on another machine.
+                // A Node that is Ready again may run on a replaced machine.
                 let doubted = !node.ready || self.leader.config().lifecycle.checks_ready_nodes();
                 (tracked.every, tracked.hold) = (doubted.then_some(1), None);
                 tracked.paid = false;
-                tracked.said.clear();
+                tracked.last_message.clear();
                 self.leader.node_states.remark(&node, "lifecycle", None);
             }
             (_, Some(_)) => {}
@@ -166,8 +166,8 @@ impl Controller {
                     hold: None,
                     confirm_from: now,
                     paid: false,
-                    said: String::new(),
-                    said_at: now,
+                    last_message: String::new(),
+                    last_message_at: now,
                 };
                 self.tracked.insert(node.name.clone(), tracked);
             }
@@ -294,7 +294,7 @@ impl Controller {
             Action::Keep { reason, why } => (reason, why),
             Action::Suspect(_) if was_held_back => {
                 tracked.hold = Some(Postponed::Budget);
-                ("DeletionBudgetExhausted", tracked.said.clone())
+                ("DeletionBudgetExhausted", tracked.last_message.clone())
             }
             Action::Suspect(cause) => (
                 "NodeDeletionPending",
@@ -314,7 +314,7 @@ impl Controller {
             }
         };
         tracked.report(&self.leader, &node, reason, message);
-        if tracked.said.is_empty() && !node.ready {
+        if tracked.last_message.is_empty() && !node.ready {
             self.leader.node_states.remark(&node, "lifecycle", status.summary());
         }
         if let Some(wanted) = deletion::shutdown_taint(&node, status) {
@@ -352,19 +352,19 @@ impl Controller {
 impl Tracked {
     /// Says why the Node stays, if `message` is not empty, and asks less often while that holds.
     fn report(&mut self, leader: &Leader, node: &Node, reason: &str, message: String) {
-        let (changed, now) = (message != self.said, Instant::now());
+        let (changed, now) = (message != self.last_message, Instant::now());
         self.every = match self.every {
             _ if node.ready && message.is_empty() => None,
             Some(every) if !changed => Some((every * 2).min(MOST_ROUNDS_BETWEEN)),
             _ => Some(1),
         };
         let remark = (!message.is_empty()).then(|| message.clone());
-        if remark.is_some() && (changed || now >= self.said_at + REPEAT_AFTER) {
-            self.said_at = now;
+        if remark.is_some() && (changed || now >= self.last_message_at + REPEAT_AFTER) {
+            self.last_message_at = now;
             tracing::warn!(node = %node.name, reason, "{message}");
             leader.term.events.warning(SOURCE, &node.reference(), reason, &message);
         }
         leader.node_states.remark(node, "lifecycle", remark);
-        self.said = message;
+        self.last_message = message;
     }
 }

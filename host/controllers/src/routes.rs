@@ -27,7 +27,7 @@ pub use self::trial::trial;
 use self::unmanaged::Reporter;
 use crate::leader::Leader;
 
-/// Of Events.
+/// The source of its Events.
 const SOURCE: &str = "route_controller";
 /// Changes that come together are served by one list.
 const GATHER: Duration = Duration::from_millis(200);

@@ -23,5 +23,5 @@ mod unmanaged;
 
 pub use self::trial::trial;
 
-/// Of Events.
+/// The source of its Events.
 const SOURCE: &str = "service-controller";

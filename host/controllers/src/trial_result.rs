@@ -5,13 +5,13 @@ use wasm_ccm_contract::{Failure, FailureKind};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum TrialResult {
     Passed,
-    /// There is no telling yet, for this reason.
+    /// It cannot be decided yet, for this reason.
     Deferred(String),
     Refused(String),
 }
 
 impl TrialResult {
-    /// A cloud's passing error proves nothing about the version; any other failure does.
+    /// A temporary cloud error proves nothing about the version. Any other failure refuses it.
     pub fn of_failure(subject: &str, failure: &Failure) -> Self {
         let problem = format!("it fails on {subject}: {}", failure.message);
         match failure.kind {
@@ -22,7 +22,7 @@ impl TrialResult {
         }
     }
 
-    /// The graver of the two, else the first.
+    /// The worse of the two, else the first.
     pub fn and(self, other: Self) -> Self {
         match (&self, &other) {
             (Self::Passed, _) | (Self::Deferred(_), Self::Refused(_)) => other,

@@ -20,13 +20,13 @@ use crate::client::{describe, is_fenced, status_code};
 
 /// Of each type; enough for every Node of the largest cluster at once.
 const QUEUE: usize = 8192;
-/// One object may have this many writes for one reason at once, and one more each [`REFILL`].
+/// The burst of writes for one object and reason. One more is allowed each [`REFILL`].
 const BURST: u32 = 10;
 const REFILL: Duration = Duration::from_secs(60);
 /// How many Events are remembered for folding.
 const REMEMBERED: usize = 8192;
 const ATTEMPTS: usize = 5;
-/// Of the Events that may come for every Node at once, so many go at once, then one each [`PACE`].
+/// The burst of [`Recorder::paced`] Events. After it, one is written each [`PACE`].
 const PACED_BURST: u32 = 100;
 const PACE: Duration = Duration::from_millis(100);
 

@@ -29,13 +29,13 @@ impl Install {
         &self.0
     }
 
-    /// What has no such annotation is the first comer's.
+    /// An object without the annotation belongs to whichever install sees it first.
     pub fn owns(&self, annotation: Option<&str>) -> bool {
         let is_ours = |name| self.0.split(' ').any(|ours| ours == name);
         annotation.is_none_or(|names| names.split(' ').any(is_ours))
     }
 
-    /// Ends the names of its records where another install has the plain ones.
+    /// For the names of its records, where another install already uses the plain names.
     pub fn suffix(&self) -> String {
         let lease = self.0.split(' ').next().unwrap_or_default();
         format!("-{}", hex::encode(&digest(&SHA256, lease.as_bytes()).as_ref()[..4]))

@@ -115,7 +115,7 @@ impl Ledger {
         }
     }
 
-    /// False while the host may not read it, when an empty section says nothing.
+    /// False while the host may not read it. An empty section then proves nothing.
     pub fn is_known(&self) -> bool {
         self.shared.was_read.load(Ordering::Relaxed) || self.store.is_synced()
     }

@@ -59,7 +59,7 @@ pub struct Running {
     pub name: Text,
     pub plugin: wasm_ccm_sandbox::Plugin,
     grant: Arc<Grant>,
-    trouble: Mutex<Option<String>>,
+    last_error: Mutex<Option<String>>,
 }
 
 impl PluginSet {
@@ -232,7 +232,7 @@ impl Running {
     pub fn new(plugin: wasm_ccm_sandbox::Plugin, grant: Arc<Grant>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { id, name: plugin.name().into(), plugin, grant, trouble: Mutex::default() }
+        Self { id, name: plugin.name().into(), plugin, grant, last_error: Mutex::default() }
     }
 
     pub fn batch_size(&self) -> usize {
@@ -273,12 +273,12 @@ impl Running {
 
     /// Notes how the latest call went, for the plugin's state.
     pub fn report(&self, failure: Option<&Failure>) {
-        *self.trouble.lock() = failure.map(|failure| failure.message.clone());
+        *self.last_error.lock() = failure.map(|failure| failure.message.clone());
     }
 
     /// Why the latest call failed, if it did.
-    pub fn trouble(&self) -> Option<String> {
-        self.trouble.lock().clone()
+    pub fn last_error(&self) -> Option<String> {
+        self.last_error.lock().clone()
     }
 
     fn author(&self) -> Author<'_> {

@@ -34,7 +34,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Returns once the list of plugins has been read, so that no node can open before that.
+    /// Returns once the list of plugins has been read, so that no Node is initialized without them.
     pub async fn start(
         settings: &Settings,
         client: &kube::Client,
@@ -115,7 +115,7 @@ impl Registry {
 
     /// Tries out and saves new versions for as long as the leader's fence is open.
     pub fn lead(&self, leader: Leader) {
-        // A first load ends with a trial, which could not begin before now.
+        // Restarts the wait of each loading plugin, whose trial can only begin now.
         self.set.send_modify(|set| {
             let loading: Vec<Entry> = set
                 .entries()

@@ -27,7 +27,7 @@ use crate::metrics::{self, Series};
 use crate::saved::{Saved, State, Status};
 use crate::status::CanaryStatus;
 
-/// How long new nodes wait for the first load of a plugin that they could open without.
+/// How long new Nodes wait for the first load of an optional plugin.
 pub const FIRST_LOAD: Duration = Duration::from_secs(10);
 /// How often the state is brought up to date when nothing prompts it.
 const TICK: Duration = Duration::from_secs(2);
@@ -68,7 +68,8 @@ pub struct Slot {
     stopped: Option<Blocker>,
     /// Why the version that should run has not been accepted.
     held_back: Option<Blocker>,
-    /// Whether this replica led at the last look. Only a leader trusts itself over the cluster.
+    /// Whether this replica led in the last round. A leader's own state is newer than the saved
+    /// one.
     led: bool,
     backoff: Backoff,
     series: Series,
@@ -186,7 +187,7 @@ impl Slot {
     async fn converge(&mut self) {
         let led = self.led;
         self.follow_cluster();
-        // What was found as a standby had no Event, and will not be found again.
+        // A standby sends no Events, so a new leader sends those that it owes.
         if self.led && !led {
             self.stopped.iter().for_each(|blocker| self.report_stopped(blocker));
             self.held_back.iter().for_each(|blocker| self.report_held_back(blocker));
@@ -317,8 +318,8 @@ impl Slot {
                 return false;
             }
             let Some(old) = set.get(self.name()) else { return false };
-            // Nodes wait while the leader may have run something newer, which this would undo: a
-            // canary that is not loaded here yet, or a newer file, of which a standby cannot learn.
+            // Nodes wait while this replica may be behind the last leader: a canary is not loaded
+            // here yet, or a newer config file has not had its trial.
             let is_behind = (self.by_flag && self.candidate.is_some())
                 || (self.canary.is_none() && self.is_canary(&self.wanted.version));
             let may_yet_load = blocker.is_none_or(|blocker| blocker.state == State::Deferred);

@@ -129,7 +129,7 @@ impl Supervisor {
                 };
                 let loading = || {
                     let entry = slot::not_running(wanted, good().as_ref(), None);
-                    // A node that joined a moment sooner would not have had this one either.
+                    // Nodes do not wait for an optional policy that is added at run time.
                     let is_awaited = !(self.has_started && entry.is_optional_policy());
                     let wait = if is_awaited { FIRST_LOAD } else { Default::default() };
                     Entry { loading_until: Some(Instant::now() + wait), ..entry }

@@ -73,12 +73,12 @@ fn no_execute(leader: &Leader, ShadowResult { node, update, .. }: &ShadowResult)
             value.as_ref().filter(|value| *kind == Kind::Taint && lacks(identity, *value))?;
         Taint::from_identity(identity, value)
     });
-    let is_open = actual.as_ref().is_some_and(|actual| actual.is_initialized());
-    added.filter(|taint| taint.effect == Effect::NoExecute && is_open).collect()
+    let is_initialized = actual.as_ref().is_some_and(|actual| actual.is_initialized());
+    added.filter(|taint| taint.effect == Effect::NoExecute && is_initialized).collect()
 }
 
-/// Each list has one taint for each of the `tried` open Nodes that would lose its pods, now or if
-/// it joined again.
+/// Each list has one taint for each of the `tried` initialized Nodes that would lose its pods, now
+/// or if it joined again.
 fn evictions(trial: &Trial, now: &[Taint], at_join: &[Taint], tried: usize) -> TrialResult {
     let name = &trial.candidate.name;
     let (limit, setting) = match trial.candidate.grant.max_disrupted_percent {

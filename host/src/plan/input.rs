@@ -49,8 +49,8 @@ impl Input {
         let versions: Vec<_> =
             self.versions.iter().map(|it| (&it.map.metadata.name, &it.digest)).collect();
         let configs: Vec<_> = self.configs.iter().map(|map| &map.data).collect();
-        let whole = serde_json::to_vec(&(versions, configs)).unwrap_or_default();
-        hex::encode(digest(&SHA256, &whole))
+        let content = serde_json::to_vec(&(versions, configs)).unwrap_or_default();
+        hex::encode(digest(&SHA256, &content))
     }
 
     pub(super) async fn apply(
@@ -135,7 +135,8 @@ impl Input {
     }
 }
 
-/// Keys and roles do nothing in a plan. All else must be in force already, or ask for nothing.
+/// Whether the planned grant opens URLs, credentials or code that the present one does not. Keys
+/// and roles do nothing in a plan.
 fn widens_access(in_force: &HostConfig, plugin: &str, planned: &Grant) -> bool {
     let access = |grant: &Grant| {
         let Grant { roles, labels, annotations, taints, overrides, .. } = Grant::default();

@@ -60,7 +60,7 @@ pub async fn plan(
                 (true, _) => {
                     Change { before: value(was), after: value(would_be), ..change.clone() }
                 }
-                // Only whether it opens: the uninitialized taint would stay, or at last go.
+                // Reports only whether it would be initialized.
                 (false, true) if would_be.is_empty() => {
                     Change { before: None, after: change.before.clone(), ..change.clone() }
                 }
@@ -82,7 +82,7 @@ pub async fn plan(
     plans.into_values().collect()
 }
 
-/// By [`Change::name`]. Empty for a Node that would not open.
+/// By [`Change::name`]. Empty for a Node that would not be initialized.
 type Gains = BTreeMap<String, Change>;
 
 async fn gains(nodes: Vec<(Arc<Node>, Answers)>, plugins: &PluginSet) -> BTreeMap<Text, Gains> {

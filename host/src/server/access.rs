@@ -22,7 +22,7 @@ use super::client_ca::ClientCa;
 
 const VERDICT_LIFETIME: Duration = Duration::from_secs(10);
 const MOST_VERDICTS: usize = 1024;
-/// Callers are strangers until reviewed, so they can put only this much load on the API server.
+/// Anyone can send a token, so reviews are rate-limited to protect the API server.
 const REVIEW_RATE: RateLimit = RateLimit { per_second: 20.0, burst: 40 };
 const REVIEWS_AT_ONCE: usize = 4;
 const REVIEW_DEADLINE: Duration = Duration::from_secs(8);

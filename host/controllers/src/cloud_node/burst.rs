@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use wasm_ccm_plugins::set::{Entry, PluginSet};
 
-/// So many additions take effect at once before the rest is gathered.
+/// This many new policies take effect at once. Further ones are batched.
 const IMMEDIATE: u32 = 8;
 const QUIET: Duration = Duration::from_secs(1);
 const LONGEST: Duration = Duration::from_secs(30);

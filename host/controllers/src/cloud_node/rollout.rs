@@ -1,4 +1,5 @@
-//! Which changes an operator's edit explains: those of the first pass over each Node after it.
+//! Tracks an operator's edit until it has reached every Node. The guard is lenient with that first
+//! pass.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,17 +12,17 @@ use wasm_ccm_plugins::set::{Entry, PluginSet};
 
 use crate::guard::{Guard, Scope};
 
-/// What a deleted plugin settles as, so that applying it again is an edit.
+/// The fingerprint of a deleted plugin, so that applying it again counts as an edit.
 const DELETED: &str = "deleted";
-/// A Node that no pass finishes must not keep an edit open for the next leader.
+/// Ends a rollout even if some Node never syncs, so that the next leader does not inherit it.
 const LONGEST: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Rollout {
     /// Each with its new fingerprint; a deleted plugin has none.
     edited: BTreeMap<Text, Option<String>>,
-    /// The plugins whose keys are on Nodes although the guard has never seen them settle, as after
-    /// an upgrade. What they want now may follow from anything.
+    /// The plugins that have keys on Nodes but no record in the guard, as after an upgrade. Their
+    /// changes cannot be traced to an edit.
     inherited: BTreeMap<Text, Option<String>>,
     /// The Nodes that the edits have not reached.
     remaining: BTreeSet<Text>,
@@ -50,7 +51,7 @@ impl Rollout {
                     inherited.insert(name, fingerprint)
                 }
                 settled if settled != fingerprint => edited.insert(name, fingerprint),
-                // It may have reached some Nodes before it was taken back.
+                // A reverted edit may already have reached some Nodes.
                 _ if self.edited.contains_key(&name) => edited.insert(name, fingerprint),
                 _ => None,
             };
@@ -72,7 +73,7 @@ impl Rollout {
         (self.edited, self.inherited) = (edited, inherited);
     }
 
-    /// A policy also follows from the providers, and from the policies before it.
+    /// An edit of a provider or of an earlier policy also explains a policy's changes.
     pub fn explains(&self, node: &Node, plugin: &Text, plugins: &PluginSet) -> bool {
         let Some(entry) = plugins.get(plugin) else { return true };
         let feeds = |name: &Text| {
@@ -114,7 +115,7 @@ fn is_known(guard: &Guard, entry: &Entry) -> bool {
 }
 
 fn recorded_plugins(nodes: &[Arc<Node>]) -> BTreeSet<Text> {
-    // Most Nodes have the very same record.
+    // Most Nodes have an identical record, which is parsed once.
     let distinct: BTreeMap<_, _> =
         nodes.iter().map(|node| (node.annotations.get(keys::MANAGED), node)).collect();
     distinct.values().flat_map(|node| node.managed().plugins.into_keys()).collect()

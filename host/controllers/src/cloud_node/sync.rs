@@ -1,4 +1,4 @@
-//! One look at one Node: resolve, diff, guard, and start the write.
+//! One reconcile of one Node: resolve, diff, guard, and start the write.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
@@ -18,8 +18,8 @@ use crate::desired_state::resolve::{Resolution, resolve};
 use crate::desired_state::{Note, disruptions};
 use crate::node_writer::WriteError;
 
-/// After this many writes to one Node with nothing new to go on, something is undoing or refusing
-/// them, and further ones are spaced out.
+/// After this many writes to one Node with unchanged inputs, something is undoing or rejecting
+/// them, so further ones back off.
 const QUICK_WRITES: u8 = 8;
 const SLOW_WRITE_GAP: Duration = Duration::from_secs(10);
 
@@ -42,7 +42,7 @@ impl Controller {
     pub(super) fn sync(&mut self, node: &Arc<Node>, now: Instant) {
         let node_states = self.node_states.clone();
         let mut nodes = node_states.lock();
-        // A Node whose arrival is still on the way here comes up again with it.
+        // If the watch event of a new Node is still queued, that event will reconcile it.
         let Some(known) = nodes.get_mut(&node.name).filter(|known| known.uid == node.uid) else {
             return;
         };
@@ -70,11 +70,11 @@ impl Controller {
             self.announce(node, known, &notes);
         }
         if update.is_empty() {
-            let is_open = resolution.pending
+            let is_unfinished = resolution.pending
                 || resolution.late
                 || self.unstored.contains(&node.name)
                 || resolution.failures.iter().any(|(plugin, _)| self.rollout.is_edited(plugin));
-            if !is_open {
+            if !is_unfinished {
                 self.rollout.reached(&node.name);
             }
             return;
@@ -105,7 +105,8 @@ impl Controller {
         let review = disruptions::review(guard, node, resolution, &update, is_edited);
         if review.unstored {
             self.unstored.insert(node.name.clone());
-            // It takes a moment, after which one write does it all.
+            // The ledger is written in a moment. Waiting for it lets one write make all the
+            // changes.
             let Some(problem) = guard.stored().borrow().problem.clone() else {
                 return (Update::default(), notes);
             };
@@ -117,7 +118,7 @@ impl Controller {
 
     fn resolve(&mut self, node: &Arc<Node>, known: &mut NodeState, now: Instant) -> Resolution {
         if !asks_providers(&self.leader.settings) {
-            known.heard = true;
+            known.looked_up = true;
             return Resolution::default();
         }
         let mut memo = CachedResults {
@@ -150,7 +151,7 @@ impl Controller {
             self.events.warning(SOURCE, &node.reference(), "OtherInstall", message);
         }
         if !resolution.pending || resolution.claim.is_some() {
-            known.heard = true;
+            known.looked_up = true;
             if known.claim != resolution.claim {
                 known.claim.clone_from(&resolution.claim);
                 self.node_states.announce(&node.name);
@@ -182,7 +183,7 @@ impl Controller {
         known.writes = known.writes.saturating_add(1);
         let mut gap = if known.writes > QUICK_WRITES { SLOW_WRITE_GAP } else { Duration::ZERO };
         match result {
-            Ok(()) if update.opens => {
+            Ok(()) if update.initializes => {
                 let describer =
                     known.claim.as_ref().map(|claim| claim.describer.clone()).unwrap_or_default();
                 tracing::info!(node = %node.name, provider = %describer, "initialized");

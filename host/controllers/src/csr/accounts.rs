@@ -14,22 +14,23 @@ use super::request::Name;
 pub struct Account {
     pub node: String,
     pub deleting: bool,
-    /// False: all of it is the Node's own word, which proves nothing but can cast doubt on others.
+    /// Whether a provider confirms them. If not, they approve nothing, but can still conflict with
+    /// another Node's.
     pub vouched: bool,
     names: Vec<Name>,
     prefixes: Vec<IpNet>,
 }
 
 impl Account {
-    /// `machine` is the providers' answer, before any policy has added to it. `heard` says whether
+    /// `machine` is the providers' answer, before any policy has added to it. `looked_up` says whether
     /// they have answered or failed at all.
-    pub fn new(node: &Node, machine: Option<&Machine>, heard: bool) -> Self {
+    pub fn new(node: &Node, machine: Option<&Machine>, looked_up: bool) -> Self {
         // The Node's name is proven by the credential that made the request.
         let mut names = vec![Name::dns(&node.name)];
         if let Some(machine) = machine {
             let verified = machine.all_addresses().filter(|entry| entry.verified);
             names.extend(verified.map(|entry| Name::from_address(&entry.address.value)));
-        } else if node.ready || !heard {
+        } else if node.ready || !looked_up {
             // A Node that is down and not found has probably passed its addresses on.
             names.extend(node.addresses.iter().map(|it| Name::from_address(&it.value)));
             names.extend(node.provided_ips().into_iter().flatten().map(Name::Ip));

@@ -31,7 +31,7 @@ const SOURCE: &str = "node-csr-approval";
 const PER_ROUND: usize = 32;
 /// Nothing announces that providers have failed to find a Node, so that is polled for.
 const POLL: Duration = Duration::from_millis(250);
-/// How long a new leader waits for the providers to speak of every Node before it decides anything.
+/// How long a new leader waits for every Node's lookup before it decides anything.
 const FIRST_ANSWERS: Duration = Duration::from_secs(30);
 /// However many requests a kubelet makes, its provider is asked no more often for them.
 const ASKING_GAP: Duration = Duration::from_secs(5);
@@ -79,8 +79,8 @@ struct Controller {
     config: Arc<HostConfig>,
     csrs: Store<Csr>,
     accounts: Accounts,
-    /// The Nodes of which the providers have yet to speak.
-    unheard: BTreeSet<Text>,
+    /// The Nodes whose first lookup has not finished.
+    awaiting_lookup: BTreeSet<Text>,
     /// By the request's name.
     progress: HashMap<String, Progress>,
     work_queue: WorkQueue<String>,
@@ -95,7 +95,7 @@ struct Controller {
 /// Runs for the whole term.
 pub async fn run(leader: Leader) {
     let csrs = object::watch_all(leader.term.client.clone());
-    let _ = tokio::time::timeout(FIRST_ANSWERS, hear_of_every_node(&leader)).await;
+    let _ = tokio::time::timeout(FIRST_ANSWERS, await_first_lookups(&leader)).await;
     let (mut requests, mut nodes) = (csrs.subscribe(), leader.nodes.subscribe());
     let (mut claims, mut plugins) = (leader.node_states.subscribe(), leader.plugins.clone());
     let mut polls = tokio::time::interval(POLL);
@@ -105,7 +105,7 @@ pub async fn run(leader: Leader) {
         leader,
         csrs,
         accounts: Accounts::default(),
-        unheard: BTreeSet::new(),
+        awaiting_lookup: BTreeSet::new(),
         progress: HashMap::new(),
         work_queue: WorkQueue::default(),
         dependents: Index::default(),
@@ -130,16 +130,16 @@ pub async fn run(leader: Leader) {
             Some(change) = nodes.recv() => controller.node_changed(change),
             Some(name) = claims.recv() => controller.read_account(&name),
             Ok(()) = plugins.changed() => {}
-            _ = polls.tick(), if !controller.unheard.is_empty() => controller.poll_unheard(),
+            _ = polls.tick(), if !controller.awaiting_lookup.is_empty() => controller.poll_lookups(),
             () = sleep_until(controller.work_queue.next_timer()) => {}
         }
     }
 }
 
-/// Until then, an unpublished address of one Node could pass as another's alone.
-async fn hear_of_every_node(leader: &Leader) {
+/// Waits for all lookups, since another Node may turn out to have a requested address too.
+async fn await_first_lookups(leader: &Leader) {
     for node in leader.nodes.list() {
-        let is_unheard = |now: Arc<Node>| !now.deleting && !leader.node_states.has_heard(&now);
+        let is_unheard = |now: Arc<Node>| !now.deleting && !leader.node_states.is_looked_up(&now);
         while leader.nodes.get(&node.name).is_some_and(is_unheard) {
             tokio::time::sleep(POLL).await;
         }
@@ -182,22 +182,26 @@ impl Controller {
         }
     }
 
-    fn poll_unheard(&mut self) {
+    fn poll_lookups(&mut self) {
         let Leader { nodes, node_states, .. } = &self.leader;
-        let is_heard = |name: &&Text| nodes.get(name).is_some_and(|it| node_states.has_heard(&it));
-        let heard: Vec<Text> = self.unheard.iter().filter(is_heard).cloned().collect();
-        heard.iter().for_each(|name| self.read_account(name));
+        let is_heard =
+            |name: &&Text| nodes.get(name).is_some_and(|it| node_states.is_looked_up(&it));
+        let looked_up: Vec<Text> = self.awaiting_lookup.iter().filter(is_heard).cloned().collect();
+        looked_up.iter().for_each(|name| self.read_account(name));
     }
 
     fn read_account(&mut self, name: &Text) {
         let Leader { nodes, node_states, .. } = &self.leader;
         let (account, is_unheard) = nodes.get(name).map_or((None, false), |node| {
-            let (heard, claim) = (node_states.has_heard(&node), node_states.claim(&node));
+            let (looked_up, claim) = (node_states.is_looked_up(&node), node_states.claim(&node));
             let machine = claim.as_ref().map(|claim| &*claim.machine);
-            (Some(Account::new(&node, machine, heard)), !heard && !node.deleting)
+            (Some(Account::new(&node, machine, looked_up)), !looked_up && !node.deleting)
         });
-        let is_news =
-            if is_unheard { self.unheard.insert(name.clone()) } else { self.unheard.remove(name) };
+        let is_news = if is_unheard {
+            self.awaiting_lookup.insert(name.clone())
+        } else {
+            self.awaiting_lookup.remove(name)
+        };
         if self.accounts.set(name, account) || is_news {
             for request in self.dependents.get(&name.to_string()) {
                 self.work_queue.push(request.clone(), false);
@@ -266,7 +270,7 @@ impl Controller {
         if let (Wait::Unconfirmed(_), Some(node)) =
             (&why, self.leader.nodes.get(&open.request.node))
         {
-            // The machine may have a new address since the provider last spoke of it.
+            // The machine may have gained an address since the last lookup.
             let now = Instant::now();
             if progress.asking.not_before <= now {
                 progress.asking.postpone();
@@ -277,7 +281,7 @@ impl Controller {
             }
             self.work_queue.set_timer(name.to_owned(), progress.asking.not_before);
         }
-        let is_early = self.unheard.contains(open.request.node.as_str());
+        let is_early = self.awaiting_lookup.contains(open.request.node.as_str());
         if is_early || progress.announced.replace(why.clone()).as_ref() == Some(&why) {
             return;
         }
@@ -347,7 +351,7 @@ impl Controller {
 }
 
 impl Drop for Controller {
-    /// A standby does not know what waits.
+    /// Resets the gauge, which only a leader can know.
     fn drop(&mut self) {
         PENDING.remove(&[]);
     }

@@ -39,13 +39,13 @@ pub fn decide(request: &Request, accounts: &Accounts, limits: &Limits<'_>) -> De
         Err(problem) => return Decision::Deny(problem.clone()),
     };
     for name in names {
-        if let Some(why) = never_a_nodes(name, limits.service_cidrs) {
+        if let Some(why) = names_the_api_server(name, limits.service_cidrs) {
             return Decision::Deny(format!("{name} {why}"));
         }
     }
     let own = match accounts.get(&request.node).filter(|own| !own.deleting) {
         None => return Decision::Wait(Wait::NoNode),
-        // It may be another approver's node, so the operator's limits do not deny it either.
+        // Another approver may own this Node, so the request is not denied either.
         Some(own) if !own.vouched => return Decision::Wait(Wait::NoMachine),
         Some(own) => own,
     };
@@ -70,8 +70,9 @@ pub fn decide(request: &Request, accounts: &Accounts, limits: &Limits<'_>) -> De
     Decision::Approve
 }
 
-/// Pods trust this signer's authority for the API server too, so nothing by which they reach it is signed.
-fn never_a_nodes(name: &Name, service_cidrs: &[IpNet]) -> Option<&'static str> {
+/// Names by which pods reach the API server. Pods trust this signer's authority, so these are never
+/// approved.
+fn names_the_api_server(name: &Name, service_cidrs: &[IpNet]) -> Option<&'static str> {
     match name {
         Name::Dns(name) => {
             let fits = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);

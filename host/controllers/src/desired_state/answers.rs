@@ -20,9 +20,9 @@ pub struct Answers {
     /// Both in the order of the plugins' names.
     lookups: Vec<Slot<Lookup>>,
     outcomes: Vec<Slot<Arc<Outcome>>>,
-    /// The provider ID that these answers gave the Node, which is therefore no news.
+    /// The provider ID that the host itself wrote, whose arrival needs no new lookup.
     assigned_id: Option<Text>,
-    /// How often in a row the Node has contradicted the providers.
+    /// How many lookups in a row disagreed with the Node.
     contradictions: u8,
 }
 
@@ -36,7 +36,7 @@ struct Slot<T> {
     /// When to ask again although the inputs are the same.
     due: Option<Instant>,
     asking: Option<Box<Asking>>,
-    /// Unhelpful answers in a row.
+    /// Failed or absent results in a row, for the backoff.
     misses: u8,
 }
 
@@ -45,7 +45,7 @@ struct Asking {
     version: u64,
     key: u64,
     since: Instant,
-    /// Whether another question waits behind this one.
+    /// Whether the inputs changed while this call was in flight.
     is_outdated: bool,
 }
 
@@ -70,20 +70,20 @@ impl Answers {
         self.assigned_id = Some(id.clone());
     }
 
-    /// While the Node contradicts the providers, has them asked afresh with backoff. Returns when.
+    /// Schedules an uncached lookup, with backoff, while the Node disagrees with the providers.
     pub(crate) fn follow_up(
         &mut self,
         node: &Node,
         contradicted: bool,
         now: Instant,
     ) -> Option<Instant> {
-        // By then the periodic refresh comes as soon.
+        // After these, the backoff is as long as the periodic refresh.
         const RETRIES: u8 = 8;
         if !contradicted {
             self.contradictions = 0;
             return None;
         }
-        // A time that has passed is that of a provider which is no longer asked.
+        // A due time in the past belongs to a provider that is no longer asked.
         let is_under_way = self.lookups.iter().any(|it| it.due > Some(now) || it.asking.is_some());
         if is_under_way || (node.is_initialized() && self.contradictions >= RETRIES) {
             return None;
@@ -209,7 +209,7 @@ fn retry_delay(misses: u8, joining: bool, failure: Option<&Failure>) -> RetryDel
 }
 
 impl RetryDelay {
-    /// On a grid that all Nodes share, so that their retries go out in one batch.
+    /// Rounded to a grid that all Nodes share, so that their retries go out in one batch.
     fn after(&self, now: Instant) -> Instant {
         static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
         let earliest = now + self.at_least.max(self.step / 2);
@@ -218,7 +218,7 @@ impl RetryDelay {
     }
 }
 
-/// An [`PluginResults`] that answers from memory, and submits a question for whatever is missing.
+/// Gives cached results, and queues a call for each that is missing.
 pub(crate) struct CachedResults<'a> {
     pub node: &'a Arc<Node>,
     pub answers: &'a mut Answers,
@@ -236,7 +236,7 @@ impl CachedResults<'_> {
         self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// The version to ask, or what to say instead.
+    /// The running version, or else the result to give without a call.
     fn askable<'e, T>(
         &mut self,
         entry: &'e Entry,
@@ -357,7 +357,8 @@ impl PluginResults for CachedResults<'_> {
                 if self.dispatcher.is_slow(plugin, now) {
                     return Cached::Late;
                 }
-                // A policy that answers others promptly is worth waiting for, however long its queue.
+                // A policy that is still answering for other Nodes is not hung, so its queue is
+                // waited for.
                 self.wake((asked_at + PATIENCE).max(now + PATIENCE / 4));
                 Cached::Pending
             }

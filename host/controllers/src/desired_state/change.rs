@@ -48,7 +48,8 @@ pub fn changes(node: &Node, resolution: &Resolution, update: &Update) -> Vec<Cha
         let before = text(node.value(*kind, key));
         add(kind, key, before, text(value.as_ref()), resolution.author(*kind, key));
     }
-    for taint in node.taints.iter().filter(|it| update.opens && it.key == keys::UNINITIALIZED_TAINT)
+    for taint in
+        node.taints.iter().filter(|it| update.initializes && it.key == keys::UNINITIALIZED_TAINT)
     {
         add(&Kind::Taint, &taint.identity(), text(Some(&taint.value)), None, None);
     }

@@ -21,7 +21,7 @@ pub struct Update {
     pub keys: BTreeMap<(Kind, Text), Option<Text>>,
     pub pod_cidrs: Option<Vec<IpNet>>,
     /// Whether this removes the `uninitialized` taint.
-    pub opens: bool,
+    pub initializes: bool,
 }
 
 impl Update {
@@ -33,11 +33,11 @@ impl Update {
     pub fn taints(&self, node: &Node) -> Option<Vec<Taint>> {
         let changes: Vec<_> =
             self.keys.iter().filter(|((kind, _), _)| *kind == Kind::Taint).collect();
-        if changes.is_empty() && !self.opens {
+        if changes.is_empty() && !self.initializes {
             return None;
         }
         let goes = |taint: &Taint| {
-            (self.opens && taint.key == keys::UNINITIALIZED_TAINT)
+            (self.initializes && taint.key == keys::UNINITIALIZED_TAINT)
                 || self.keys.contains_key(&(Kind::Taint, taint.identity()))
         };
         let added = changes
@@ -47,9 +47,9 @@ impl Update {
     }
 }
 
-/// What to write, and what stands in the way. A new node gets nothing until it is whole.
+/// What to write, and what prevents a write. A new Node gets nothing until all its data is there.
 pub fn diff(node: &Node, resolution: &Resolution) -> (Update, Vec<Note>) {
-    if resolution.pending || !(resolution.whole || node.is_initialized()) {
+    if resolution.pending || !(resolution.is_complete || node.is_initialized()) {
         return Default::default();
     }
     let desired = &resolution.desired;
@@ -61,7 +61,7 @@ pub fn diff(node: &Node, resolution: &Resolution) -> (Update, Vec<Note>) {
         update: Update::default(),
         notes: Vec::new(),
     };
-    diff.update.opens = !node.is_initialized();
+    diff.update.initializes = !node.is_initialized();
     diff.addresses();
     if node.provider_id.is_none() {
         diff.update.provider_id = desired.provider_id.clone();
@@ -101,7 +101,7 @@ impl Diff<'_> {
         }
     }
 
-    /// Addresses and topology have no owner in a record, so they are the first install's.
+    /// Addresses and topology have no recorded owner, so the install that came first keeps them.
     fn yields(&mut self, what: &str) -> bool {
         let first =
             if self.node.is_initialized() { self.before.first_install.as_ref() } else { None };
@@ -133,7 +133,8 @@ impl Diff<'_> {
         }
         let pinned = [keys::ZONE, keys::REGION].into_iter().find(|pair| pair.contains(&&**key));
         let pinned = if self.desired.follow_topology { None } else { pinned };
-        // The GA and beta labels stand in for each other, so that filling one contradicts neither.
+        // An existing GA or beta label supplies the value of the other, so that the two never
+        // disagree.
         let existing = pinned.and_then(|pair| {
             [&**key, pair[0], pair[1]]
                 .into_iter()

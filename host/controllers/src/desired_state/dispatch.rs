@@ -17,8 +17,8 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 /// The least time between two batches that are not full. The first goes at once.
 const LOOKUP_PACE: Duration = Duration::from_millis(100);
 const POLICY_PACE: Duration = Duration::from_millis(10);
-/// A batch that fails as a whole this quickly is halved and tried again, to find the node at fault.
-/// One that has spent requests is not: its halves would spend as many each.
+/// A batch that fails this quickly is split in two and retried, to find the Node at fault. Not if
+/// it made cloud requests, which each half would repeat.
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +73,7 @@ struct Finished {
 pub struct Dispatcher {
     lanes: BTreeMap<LaneId, Lane>,
     calls: JoinSet<Finished>,
-    /// How old a provider's cached data may be for a Node that is already open.
+    /// How old a provider's cached data may be for an initialized Node.
     max_age: Duration,
     /// Whether results count towards the plugin's state. Those of a shadow run do not.
     live: bool,
@@ -227,7 +227,7 @@ impl Answer {
     }
 }
 
-/// The questions are of one lane and one urgency.
+/// All questions share a plugin version and a priority.
 async fn call(questions: &[Question], max_age: Duration) -> Result<Vec<Answer>, Failure> {
     const MAX_AGE_FOR_NEW_NODES: Duration = Duration::from_secs(1);
     let Some(last) = questions.last() else { return Ok(Vec::new()) };

@@ -24,14 +24,14 @@ pub fn internal_ips(addresses: &[Address]) -> Vec<&Text> {
     internal.map(|address| &address.value).collect()
 }
 
-/// A further address takes nothing away, unless it comes first.
+/// An added InternalIP counts as a change only if it becomes the first.
 pub fn changes_internal_ip(before: &[Address], after: &[Address]) -> bool {
     let (before, after) = (internal_ips(before), internal_ips(after));
     !before.is_empty()
         && (before.first() != after.first() || before.iter().any(|ip| !after.contains(ip)))
 }
 
-/// By plugin. A joining Node runs no pods yet.
+/// By plugin. A joining Node runs no pods, so it cannot be disrupted.
 pub fn find(
     node: &Node,
     resolution: &Resolution,
@@ -72,7 +72,7 @@ pub fn review(
     is_edited: impl Fn(&Text) -> bool,
 ) -> Review {
     let mut found = find(node, resolution, update);
-    // Silence is not the end of a wish.
+    // A plugin that cannot answer keeps its holds.
     for plugin in guard.marked_plugins() {
         if resolution.claim.is_some() && !resolution.silent.contains(&plugin) {
             let still_moves = resolution.desired.addresses.is_none()
@@ -103,7 +103,7 @@ fn replaces(new: &Disruption, old: &Disruption) -> bool {
     matches!((new, old), (Disruption::AddTaint(a), Disruption::RemoveTaint(b)) if key(a) == key(b))
 }
 
-/// Has the plugins want what the Node has now.
+/// Replaces the held changes with the Node's present values.
 fn withhold(node: &Node, Resolution { desired, record, .. }: &mut Resolution, what: &Disruption) {
     let (kind, key) = match what {
         Disruption::AddTaint(taint) | Disruption::RemoveTaint(taint) => {

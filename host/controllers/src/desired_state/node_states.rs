@@ -1,4 +1,4 @@
-//! What the leader has learned about each Node, for the other controllers and for `explain`.
+//! The leader's in-memory state of each Node, shared with the other controllers and `explain`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,8 +31,8 @@ pub(crate) struct NodeState {
     /// Dropped whenever the Node, the plugins or an earlier answer change.
     pub checkpoint: Option<Box<Checkpoint>>,
     pub claim: Option<Claim>,
-    /// Whether the providers have been heard at all.
-    pub heard: bool,
+    /// Whether the providers have answered or failed at least once.
+    pub looked_up: bool,
     pub remarks: BTreeMap<&'static str, String>,
     /// Hashes of the notes that have been sent as Events.
     pub announced: Box<[u64]>,
@@ -59,7 +59,7 @@ impl NodeStates {
             .map(|known| read(known))
     }
 
-    /// The providers' latest account of this very Node, not of an earlier one of its name.
+    /// The providers' latest result for this Node's UID.
     pub fn claim(&self, node: &Node) -> Option<Claim> {
         self.read(node, |known| known.claim.clone()).flatten()
     }
@@ -73,8 +73,8 @@ impl NodeStates {
     }
 
     /// Whether the providers have answered or failed for this Node at least once.
-    pub fn has_heard(&self, node: &Node) -> bool {
-        self.read(node, |known| known.heard).unwrap_or(false)
+    pub fn is_looked_up(&self, node: &Node) -> bool {
+        self.read(node, |known| known.looked_up).unwrap_or(false)
     }
 
     /// The names of Nodes whose claim has changed.

@@ -21,7 +21,7 @@ pub use self::desired::{Desired, DesiredValue, Mode};
 use self::policies::Chain;
 use super::Note;
 
-/// Answers for plugins without waiting for them.
+/// The plugins' results, as far as they are known. It never waits for a call.
 pub trait PluginResults {
     fn lookup(&mut self, provider: &Entry, alone: bool) -> Cached<Lookup>;
 
@@ -43,7 +43,7 @@ pub enum Cached<T> {
     Failed(Failure),
     /// The answer is on its way.
     Pending,
-    /// The answer is on its way, but others have waited long enough.
+    /// The call is in flight, and has taken too long to hold up the other plugins.
     Late,
 }
 
@@ -53,8 +53,8 @@ pub struct Claim {
     pub describer: Text,
     /// The provider of its ID and lifecycle, if that is another one.
     pub lifecycle_provider: Option<Text>,
-    /// Whether this open Node lacks its judge's facts for now. Policies are then not asked, since
-    /// they would drop whatever they derive from those.
+    /// Whether the lifecycle provider's facts are missing for this initialized Node. Policies are
+    /// then not called, since they would drop whatever they derive from those.
     pub partial: bool,
     /// What they say together, before any policy.
     pub machine: Arc<Machine>,
@@ -73,22 +73,22 @@ pub struct Exceptions {
 #[derive(Debug, Default)]
 pub struct Resolution {
     pub claim: Option<Claim>,
-    /// True if every provider has passed the Node on without a search that may yet find it.
+    /// True if no provider claims the Node, and none may find it later.
     pub unclaimed: bool,
     /// An answer is on its way: the rest is incomplete, and nothing may be written.
     pub pending: bool,
-    /// Whether a policy's answer is on its way although the rest may be written.
+    /// Whether an optional policy is still running, while the rest may be written.
     pub late: bool,
     /// Whether everything that a new node waits for is there.
-    pub whole: bool,
-    /// Whether the Node shows a provider's answer to be wrong, and so perhaps out of date.
+    pub is_complete: bool,
+    /// Whether the Node disagrees with a provider's result, which may therefore be stale.
     pub contradicted: bool,
     pub record: Record,
     pub desired: Desired,
     pub notes: Vec<Note>,
     /// The plugins that failed for this Node.
     pub failures: Vec<(Text, Failure)>,
-    /// The plugins whose keys are kept as they are, since they cannot say what they want.
+    /// The plugins that failed or are not running. Their keys are kept as they are.
     pub silent: BTreeSet<Text>,
     /// Deleted plugins whose keys the Node still has.
     pub orphans: Vec<Text>,
@@ -105,8 +105,8 @@ impl Resolution {
     }
 }
 
-/// Holds for the same Node, plugins and earlier answers. Without it, a Node would cost the square
-/// of the number of policies.
+/// Lets `resolve` resume at the pending policy. Without it, a Node would cost the square of the
+/// number of policies.
 #[derive(Debug)]
 pub struct Checkpoint {
     pub awaited: Text,
@@ -140,7 +140,7 @@ pub fn resolve(
         }
         None => match pass.begin(results) {
             Ok(Some(chain)) => chain,
-            Ok(None) => return Resolution { whole: false, ..pass.result },
+            Ok(None) => return Resolution { is_complete: false, ..pass.result },
             Err(Pending) => return Resolution { pending: true, ..Resolution::default() },
         },
     };
@@ -182,7 +182,7 @@ impl Pass<'_> {
                     .is_some_and(|entry| Author { name, grant: &entry.grant }.may_touch(kind, key))
         };
         self.result.record = Record::read(node, &plugins.install, trusts);
-        self.result.whole = true;
+        self.result.is_complete = true;
         self.result.desired.follow_topology = plugins.config.nodes.update_topology
             || node.annotations.get(keys::REPAIR_TOPOLOGY).is_some();
         self.result.claim = self.ask_providers(results)?;
@@ -209,7 +209,7 @@ impl Pass<'_> {
         Ok(claim.map(|claim| self.chain(claim)))
     }
 
-    /// A joining Node has no keys to freeze, and must be whole.
+    /// A pause does not apply to a joining Node, which needs all its keys.
     fn is_paused(&self, plugin: &Text) -> bool {
         self.exceptions.paused.contains(plugin) && self.node.is_initialized()
     }
@@ -218,9 +218,9 @@ impl Pass<'_> {
         self.result.notes.push(Note { reason, message });
     }
 
-    /// Keeps a new node closed.
+    /// Keeps a new Node uninitialized.
     fn wait(&mut self, reason: &'static str, message: String) {
-        self.result.whole = false;
+        self.result.is_complete = false;
         self.note(reason, message);
     }
 

@@ -125,7 +125,7 @@ impl Account {
         let (mut counted, mut asked) = (BTreeSet::new(), BTreeSet::new());
         for (each, is_explained) in wanted {
             let takes_back = each.opposite().is_some_and(|hit| self.hit.has(id, &hit));
-            // An edit does not explain what was held before it.
+            // A change that was already held stays held through an edit.
             let is_free = *is_explained && !each.is_always_guarded() && !self.is_held(each);
             if takes_back || is_free || share.of(each) >= 100 || self.approved.has(id, each) {
                 changed_account |= self.held.retain(id, |held| held != each);
@@ -138,7 +138,7 @@ impl Account {
         if asked.is_empty() {
             return Decision { counted, changed_account, ..Decision::default() };
         }
-        // Once a change is held, room that comes free does not let it go on.
+        // Once a change is held it needs an approval, even if the share has room again.
         if asked.iter().any(|each| self.is_held(each))
             || !self.fits(id, &asked, share, count_nodes())
         {
@@ -205,8 +205,8 @@ impl Account {
         raised
     }
 
-    /// Forgets what waited on Nodes that have gone, and hits that no longer count. All hits count
-    /// until an hour after the last hold, and a `NoExecute` taint for as long as its Node has it.
+    /// Drops holds on deleted Nodes, and expired hits. A hit counts until an hour after the last
+    /// hold, and a `NoExecute` taint for as long as its Node has it.
     pub fn expire(&mut self, nodes: &BTreeMap<NodeId, Arc<Node>>, now: Instant) {
         self.held.retain_nodes(|id, _| nodes.contains_key(&id));
         self.approved.retain_nodes(|id, _| nodes.contains_key(&id));

@@ -61,7 +61,7 @@ impl Disruption {
         }
     }
 
-    /// Whether the Node plainly does not bear this change.
+    /// Whether the Node is known not to have this change.
     pub(super) fn is_absent_from(&self, node: &Node) -> bool {
         match self {
             Self::AddTaint(taint) => node.value(Kind::Taint, taint).is_none(),

@@ -12,8 +12,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Arrivals {
     /// The Nodes of which no provider has spoken yet, and when they appeared.
-    unheard: BTreeMap<Text, Instant>,
-    unheard_in_order: BTreeSet<(Instant, Text)>,
+    awaiting_lookup: BTreeMap<Text, Instant>,
+    awaiting_in_order: BTreeSet<(Instant, Text)>,
     /// Each waits for the Nodes that had appeared when it first asked, so that a steady stream of
     /// joins cannot hold it for good.
     asked: BTreeMap<Text, Instant>,
@@ -22,20 +22,20 @@ pub struct Arrivals {
 
 impl Arrivals {
     pub fn add(&mut self, name: &Text, now: Instant) {
-        self.heard(name);
-        self.unheard.insert(name.clone(), now);
-        self.unheard_in_order.insert((now, name.clone()));
+        self.looked_up(name);
+        self.awaiting_lookup.insert(name.clone(), now);
+        self.awaiting_in_order.insert((now, name.clone()));
     }
 
-    pub fn heard(&mut self, name: &Text) {
-        if let Some(appeared) = self.unheard.remove(name) {
-            self.unheard_in_order.remove(&(appeared, name.clone()));
+    pub fn looked_up(&mut self, name: &Text) {
+        if let Some(appeared) = self.awaiting_lookup.remove(name) {
+            self.awaiting_in_order.remove(&(appeared, name.clone()));
         }
     }
 
     /// The Node has its ranges, or is gone.
     pub fn remove(&mut self, name: &Text) {
-        self.heard(name);
+        self.looked_up(name);
         self.asked.remove(name);
     }
 
@@ -59,9 +59,9 @@ impl Arrivals {
         let longest_wait = self.held.first().map(|(asked, _)| *asked);
         while let Some(asked) = longest_wait.filter(|asked| *asked + PATIENCE <= now)
             && self.oldest().is_some_and(|oldest| oldest <= asked)
-            && let Some((_, name)) = self.unheard_in_order.pop_first()
+            && let Some((_, name)) = self.awaiting_in_order.pop_first()
         {
-            self.unheard.remove(&name);
+            self.awaiting_lookup.remove(&name);
         }
         let oldest = self.oldest();
         let mut released = BTreeSet::new();
@@ -72,7 +72,7 @@ impl Arrivals {
     }
 
     fn oldest(&self) -> Option<Instant> {
-        self.unheard_in_order.first().map(|(appeared, _)| *appeared)
+        self.awaiting_in_order.first().map(|(appeared, _)| *appeared)
     }
 }
 
@@ -90,7 +90,7 @@ mod tests {
         arrivals.add(&late, at(20));
         assert!(arrivals.release(at(30)).is_empty());
 
-        arrivals.heard(&early);
+        arrivals.looked_up(&early);
         assert_eq!(arrivals.release(at(40)), [first.clone()].into());
         assert!(!arrivals.hold_back(&first, at(50)));
 

@@ -34,7 +34,7 @@ pub async fn settle_earlier_writes(leader: &Leader, report: impl Fn(String)) {
         if failures.len() < exposed.len() {
             read_consistently(leader, &report).await;
         }
-        // Whoever moved the version, a write that carries the old one now fails.
+        // Once the Node's resourceVersion has changed, a late write with the old one must fail.
         exposed.retain(|was| {
             leader
                 .nodes

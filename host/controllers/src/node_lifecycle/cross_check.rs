@@ -1,4 +1,4 @@
-//! Ready Nodes have machines, so a provider that denies theirs proves nothing about others. No I/O.
+//! Checks a provider's "gone" against Ready Nodes, whose machines must exist. No I/O.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -44,7 +44,7 @@ fn scheme(node: &Node) -> Option<&str> {
     node.provider_id.as_deref()?.split(':').next()
 }
 
-/// Why the word of `provider` that a machine is missing does not count, given its `verdicts` on them.
+/// Why `provider` is not believed, given its `verdicts` on Ready Nodes.
 pub fn doubt(
     provider: &str,
     ready_nodes: &[Arc<Node>],
@@ -54,13 +54,13 @@ pub fn doubt(
     for (node, verdict) in ready_nodes.iter().zip(verdicts) {
         let denial = match verdict {
             Ok(Lookup::Gone(evidence)) => &**evidence,
-            // One that it has never found may be a machine of another kind.
+            // A Node that it has never found may belong to another provider.
             Ok(Lookup::Absent(absence))
                 if absence.complete && node.recorded_instance(provider).is_some() =>
             {
                 &absence.detail
             }
-            // A permanent failure is that Node's own fault.
+            // A permanent failure concerns only that Node.
             Err(error) if error.kind != FailureKind::Permanent => {
                 failure.get_or_insert_with(|| {
                     let message = format!(

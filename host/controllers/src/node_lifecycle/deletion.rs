@@ -128,7 +128,7 @@ pub fn shutdown_taint(node: &Node, status: &MachineStatus) -> Option<bool> {
     (wanted != node.has_taint(keys::SHUTDOWN_TAINT)).then_some(wanted)
 }
 
-/// The reason to delete the Node that this one finding gives, else what to do instead.
+/// The reason to delete the Node that this status gives, else what to do instead.
 pub fn cause(
     node: &Node,
     status: &MachineStatus,
@@ -262,7 +262,7 @@ impl Suspicion {
         })
     }
 
-    /// `fresh` says that the finding rests on no cached data.
+    /// `fresh` says that the status rests on no cached data.
     pub fn weigh(
         &mut self,
         node: &Node,
@@ -274,8 +274,8 @@ impl Suspicion {
         let cause = match cause(node, status, config) {
             Ok(cause) => cause,
             Err(action) => {
-                // To be told to wait is no answer. Else a provider that allows one uncached lookup a
-                // minute could never give the second report.
+                // Throttling keeps the first report. Otherwise a provider that allows one uncached
+                // lookup a minute could never give the second.
                 if !matches!(status, MachineStatus::Unknown { failure, .. } if failure.kind == FailureKind::Throttled)
                 {
                     self.suspected = None;

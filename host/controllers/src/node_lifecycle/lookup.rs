@@ -19,9 +19,9 @@ type LookupResult = Result<Lookup, Failure>;
 /// For each provider that selects a Node, by its place in the order, its reply so far.
 type LookupResults = BTreeMap<usize, Option<LookupResult>>;
 
-/// Hands over each finding as soon as no provider that has yet to answer could change it.
+/// Delivers each status as soon as no pending provider could change it.
 ///
-/// With a `max_age` of zero the findings may lead to deletions, so they are held against what each
+/// With a `max_age` of zero a status may lead to a deletion, so it is cross-checked with what each
 /// provider says of Ready Nodes in the same lookup.
 pub async fn ask(
     leader: &Leader,
@@ -81,8 +81,8 @@ pub async fn ask(
     }
 }
 
-/// Any provider may speak for keeping a Node, so only one that has seen its machine ends the wait:
-/// the first in order, or the one whose provider ID the Node has.
+/// Any provider can keep a Node, so the wait ends early only if one has found its machine: the
+/// first in order, or the one whose provider ID the Node has.
 fn is_settled(node: &Node, replies: &LookupResults) -> bool {
     let mut all_so_far = true;
     for reply in replies.values() {
@@ -110,7 +110,7 @@ async fn ask_with_witnesses(
     candidates.retain(|node| provider.selects(node));
     let node_states = &leader.node_states;
     let ready_nodes = cross_check::choose(&suspects, candidates, |node| {
-        node_states.has_heard(node) && node_states.claim(node).is_none_or(|claim| claim.partial)
+        node_states.is_looked_up(node) && node_states.claim(node).is_none_or(|claim| claim.partial)
     });
     let mut all = suspects.clone();
     all.extend(ready_nodes.iter().map(Arc::as_ref));

@@ -71,7 +71,7 @@ pub async fn delete(leader: Leader, node: Arc<Node>, cause: DeletionCause) {
             tracing::warn!(node = %node.name, "cannot delete the Node: {problem}");
             events.warning(SOURCE, &on, "DeletingNodeFailed", &problem);
         }
-        // The case starts over on the Node as it is now.
+        // The Node has changed, so the evidence is gathered again.
         Err(WriteError::Conflict | WriteError::Gone) => {}
     }
 }

@@ -81,7 +81,7 @@ pub fn changes(
             }
             Target::Node(_) | Target::Stray => {}
         }
-        // A route for a whole cluster range is somebody's summary or tunnel, not a node's.
+        // A route for a whole cluster range is a summary or a tunnel, not a Node's.
         let inside =
             cluster.iter().any(|range| range.contains(&destination) && *range != destination);
         if inside && !others.contains(&destination) {
@@ -95,7 +95,7 @@ pub fn changes(
     changes
 }
 
-/// The new status of `NetworkUnavailable`, if it must change. One that a CNI has set is the CNI's.
+/// The new status of `NetworkUnavailable`, if it must change. One that a CNI has set is left alone.
 pub fn condition(node: &Node, routed: bool) -> Option<bool> {
     let unavailable = !routed;
     let stays = node.network_unavailable.as_ref().is_some_and(|condition| {

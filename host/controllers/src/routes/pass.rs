@@ -95,7 +95,8 @@ impl Router {
         PASSES.with(&[]).inc();
         self.released.extend(released);
         let mut end = PassResult::default();
-        // A route that cannot be deleted must not let an edit explain whatever comes later.
+        // Ends the edit's rollout even if some route cannot be deleted, so that later changes are
+        // guarded.
         if self.started.elapsed() > LONGEST_WAIT {
             self.leader.guard.settle_all(&self.entry, Disruption::DeleteRoute);
         }
@@ -127,7 +128,7 @@ impl Router {
         }
 
         let mut disrupted = changes.disrupted();
-        // That route is the departed Node's, not the one's that now has its range.
+        // That route belongs to a deleted Node, not to the Node that now has its range.
         disrupted.retain(|(_, range)| !self.released.contains(range));
         let mut held = BTreeSet::new();
         if !disrupted.is_empty() {
@@ -144,7 +145,7 @@ impl Router {
             self.running.report(None);
         }
 
-        // `NetworkUnavailable` closes a Node to new pods, and may rest on one wrong list.
+        // `NetworkUnavailable` keeps new pods off a Node, and may rest on one wrong list.
         let would_close = |node: &&Arc<Node>| {
             matches!(missing.get(&node.name), Some(Some(_)))
                 && decide::has_network(node)
@@ -175,8 +176,8 @@ impl Router {
         self.leader.guard.review_all(&self.entry, Disruption::DeleteRoute, &nodes).await
     }
 
-    /// To move to another network is to give up every route in the first, as happens when the
-    /// credentials come to open another project.
+    /// A change of network, as with credentials for another project, is guarded like the deletion
+    /// of every route.
     async fn may_use_network(&self, survey: &Survey) -> Result<bool, Failure> {
         let Some(found) = &survey.network else { return Ok(true) };
         let plugin = &self.entry.name;
@@ -205,8 +206,8 @@ impl Router {
         Ok(true)
     }
 
-    /// A route may look stray only because the Node cache is behind. Unless its Node was seen to
-    /// go, the cache is brought up to date before the route is condemned.
+    /// A route may look stray only because the Node cache is behind. Unless its Node's deletion was
+    /// seen, the cache is refreshed before the route is deleted.
     async fn confirmed_survey(&mut self) -> Result<Survey, Failure> {
         let mut survey = survey::take(&self.leader, &self.entry).await?;
         let unwanted: BTreeSet<_> = survey.changes.delete.iter().map(|(_, range)| *range).collect();

@@ -29,7 +29,8 @@ pub async fn trial(leader: &Leader, candidate: &Entry, old: &Entry) -> TrialResu
         (Ok(was), Err(failure)) if was.has_routes => {
             return TrialResult::of_failure("the list of routes", &failure);
         }
-        // The candidate may be the cure, so only the Nodes' own word counts against it.
+        // The running version fails and the candidate may fix that, so only harm to Nodes counts
+        // against it.
         (Err(_), Ok(would_be)) => would_be.changes.disrupted().first().map(|(node, range)| {
             format!("it would delete the route to {range}, which the node {} uses", node.name)
         }),

@@ -49,7 +49,7 @@ struct Controller {
     members: Members,
     deletions: Deletions,
     work_queue: WorkQueue<Subject>,
-    /// What is due for more than a change of Nodes, which may turn out not to concern it.
+    /// What must get a pass even if the backends are unchanged.
     forced: HashSet<Subject>,
     memories: HashMap<Subject, ServiceState>,
     /// What is in a pass, and whether each has become due again meanwhile.
@@ -184,7 +184,7 @@ impl Controller {
         if old.as_ref().is_some_and(|old| old.is_serving()) != new.is_serving() {
             self.review_soon();
         }
-        // What a pass adds is no news, but that somebody took it away is.
+        // The host's own writes need no new pass, but their removal does.
         let is_news = old.is_none_or(|old| {
             let mut added = new.finalizers.iter().filter(|it| !old.has_finalizer(it));
             old.intent != new.intent
@@ -376,7 +376,7 @@ impl Controller {
         if is_due_again || !memory.explained.is_subset(&memory.offered) {
             self.work_queue.push(subject.clone(), true);
         }
-        // Otherwise the plugins may have changed since this pass began.
+        // If it was forced meanwhile, this pass may have used older plugins.
         if !self.forced.contains(&subject) {
             self.heard(&subject);
         }

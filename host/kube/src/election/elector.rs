@@ -103,7 +103,7 @@ impl Elector {
                     let lease_watch = lease_watch.get_or_insert_with(|| {
                         LeaseWatch::new(self.client.clone(), &self.settings)
                     });
-                    let _ = timeout_at(until, lease_watch.rung()).await;
+                    let _ = timeout_at(until, lease_watch.changed()).await;
                 }
                 Outcome::Raced | Outcome::Failed => sleep(backoff.next_delay()).await,
             }

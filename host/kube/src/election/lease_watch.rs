@@ -46,7 +46,7 @@ impl LeaseWatch {
     }
 
     /// Also returns each retry period, so that a watch that has gone silent costs no more.
-    pub async fn rung(&mut self) {
+    pub async fn changed(&mut self) {
         let watching = *self.watching.borrow();
         let patience = if watching { self.retry_period } else { self.retry_period.min(POLL) };
         if let Ok(Err(_)) = timeout(patience, self.watching.changed()).await {

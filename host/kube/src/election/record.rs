@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use crate::watch::is_newer;
 
-/// Stands for whoever held a Lease that was deleted. A leader whose term still runs takes it back.
+/// The holder written into a deleted Lease when it is created again. A leader whose term still runs
+/// takes it back.
 pub const UNKNOWN_HOLDER: &str = "wasm-ccm.io/unknown";
 
 pub fn duration(record: &LeaseSpec) -> Option<Duration> {

@@ -128,7 +128,7 @@ impl Machine {
         self.addresses.iter().chain(&self.other_addresses)
     }
 
-    /// This description with its gaps filled by the provider that judges the machine's lifecycle.
+    /// This description with its gaps filled by the machine's lifecycle provider.
     pub fn joined_with(&self, lifecycle_provider: &Machine) -> Machine {
         let more = lifecycle_provider.all_addresses().filter(|entry| entry.verified);
         Machine {

@@ -67,7 +67,7 @@ impl Slot {
 
     pub(super) fn status(&self) -> Status {
         let running = self.running.as_ref();
-        let trouble = running.and_then(|loaded| loaded.entry.running.as_ref()?.trouble());
+        let last_error = running.and_then(|loaded| loaded.entry.running.as_ref()?.last_error());
         let runs = |digest: &str| running.is_some_and(|loaded| *loaded.version.digest == *digest);
         let rolled_back = || self.rollback_target().is_some_and(|target| runs(&target.digest));
         let guard = self.leader().map(|leader| leader.guard);
@@ -75,9 +75,9 @@ impl Slot {
         let (state, error) = match self.held_back.as_ref().or(self.stopped.as_ref()) {
             Some(blocker) => (blocker.state, Some(blocker.problem.clone())),
             None if runs(&self.wanted.version.digest) => {
-                (if trouble.is_some() { State::Degraded } else { State::Running }, trouble)
+                (if last_error.is_some() { State::Degraded } else { State::Running }, last_error)
             }
-            None if rolled_back() => (State::RolledBack, trouble),
+            None if rolled_back() => (State::RolledBack, last_error),
             None if self.canary.is_some() && self.is_canary(&self.wanted.version) => {
                 (State::Canary, None)
             }

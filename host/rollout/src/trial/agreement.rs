@@ -5,7 +5,7 @@ use wasm_ccm_controllers::desired_state::disruptions::{changes_internal_ip, inte
 use wasm_ccm_controllers::desired_state::shadow::ShadowResult;
 use wasm_ccm_kube::node::{Address, Node, keys};
 
-/// The first difference, in words. To give a Node what it has, `actual`, is never one.
+/// The first difference, in words. A value that the Node already has, in `actual`, is never one.
 pub fn difference(was: &ShadowResult, would_be: &ShadowResult, actual: &Node) -> Option<String> {
     let (old, new) = (was.resolution.claim.as_ref()?, would_be.resolution.claim.as_ref()?);
     let differs = |what, old: Option<&Text>, new: Option<&Text>, actual: Option<&Text>| {

@@ -23,7 +23,7 @@ pub async fn run(trial: &Trial<'_>) -> TrialResult {
     let Trial { leader, candidate, .. } = *trial;
     let all = leader.nodes.list();
     let mostly_heard =
-        || 2 * all.iter().filter(|node| leader.node_states.has_heard(node)).count() >= all.len();
+        || 2 * all.iter().filter(|node| leader.node_states.is_looked_up(node)).count() >= all.len();
     let _ = tokio::time::timeout(FIRST_FACTS, async {
         while !mostly_heard() {
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -40,9 +40,9 @@ pub async fn run(trial: &Trial<'_>) -> TrialResult {
     if !taints {
         before.retain(|entry| entry.is_provider() || !is_later(entry));
     }
-    // One that fails, or loops, would hold up this trial only to keep its keys as they are.
+    // A failing policy is left out: it would delay the trial and change nothing.
     let is_failing =
-        |entry: &Entry| entry.running.as_ref().is_some_and(|it| it.trouble().is_some());
+        |entry: &Entry| entry.running.as_ref().is_some_and(|it| it.last_error().is_some());
     before
         .retain(|entry| entry.is_provider() || entry.name == candidate.name || !is_failing(entry));
     let after = before.with(candidate.clone());
@@ -57,7 +57,7 @@ pub async fn run(trial: &Trial<'_>) -> TrialResult {
                 "no provider has described the nodes that it might taint".to_owned(),
             );
         }
-        // Else a version that was refused would pass under a new leader, or in an outage.
+        // Without Nodes to try, a refused version would pass under a new leader, or in an outage.
         if replaces && nodes.is_empty() && before.with_role(Role::Instances).next().is_some() {
             return TrialResult::Deferred(
                 "no provider has described a node to try it on".to_owned(),
@@ -68,7 +68,7 @@ pub async fn run(trial: &Trial<'_>) -> TrialResult {
     nodes.sort_by_key(|node| (!node.is_initialized(), !candidate.selects(node)));
     let (first, rest) = nodes.split_at(nodes.len().min(FIRST_FEW));
 
-    // A first version has nothing to be worse than, unless it works on no open Node at all.
+    // A first version is refused only if it works on no initialized Node at all.
     let is_quick = !replaces && !taints;
     let options =
         Options { ask_only: is_quick.then(|| candidate.name.clone()), ..Options::default() };
@@ -85,7 +85,7 @@ pub async fn run(trial: &Trial<'_>) -> TrialResult {
             tainted.extend((!taints.is_empty()).then(|| (name.clone(), taints)));
         })
         .await;
-        // What the running plugins do as well is not this version's doing.
+        // Taints that the running plugins would set too do not count against this version.
         let mut suspects = nodes.to_vec();
         suspects.retain(|it| {
             tainted.contains_key(&it.name) || (replaces && failed.contains_key(&it.name))
@@ -116,17 +116,18 @@ pub async fn run(trial: &Trial<'_>) -> TrialResult {
     evictions(trial, &evicted, &evicted_at_join, open)
 }
 
-/// Whether open Nodes may yet be claimed, and then get what no trial has seen.
+/// Whether initialized Nodes may still be claimed, and would then get output that no trial has
+/// seen.
 fn facts_may_follow(leader: &Leader, plugins: &PluginSet, nodes: &[Arc<Node>]) -> bool {
     let troubled = |provider: &Entry| {
-        provider.running.as_ref().is_none_or(|running| running.trouble().is_some())
+        provider.running.as_ref().is_none_or(|running| running.last_error().is_some())
     };
     let cloud_down = plugins.with_role(Role::Instances).any(troubled);
     let no_provider = plugins.with_role(Role::Instances).next().is_none();
     let unknown = |node: &Arc<Node>| {
         let partial = leader.node_states.claim(node).is_some_and(|claim| claim.partial);
         node.is_initialized()
-            && (cloud_down || no_provider || partial || !leader.node_states.has_heard(node))
+            && (cloud_down || no_provider || partial || !leader.node_states.is_looked_up(node))
     };
     asks_providers(&leader.settings) && nodes.iter().any(unknown)
 }

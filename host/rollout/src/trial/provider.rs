@@ -80,8 +80,8 @@ pub async fn run(trial: &Trial<'_>) -> TrialResult {
     lifecycle.and(descriptions).and(traffic)
 }
 
-/// Spread evenly over the Nodes that tell most: those that it would stop selecting, then Ready
-/// ones that it serves now, then other Ready ones, then the rest.
+/// An even sample that prefers, in order: Nodes that it would stop selecting, Ready ones that it
+/// serves now, other Ready ones, and the rest.
 fn sample(trial: &Trial, old: Option<&Entry>, size: usize) -> Vec<Arc<Node>> {
     let Trial { leader, candidate, .. } = *trial;
     let mut ranks: [Vec<Arc<Node>>; 4] = Default::default();
@@ -91,7 +91,8 @@ fn sample(trial: &Trial, old: Option<&Entry>, size: usize) -> Vec<Arc<Node>> {
             // A new leader has no claims yet, and may get none while a cloud is down.
             None => {
                 old.is_some_and(|old| old.selects(&node))
-                    && (!leader.node_states.has_heard(&node) || has_served(&candidate.name, &node))
+                    && (!leader.node_states.is_looked_up(&node)
+                        || has_served(&candidate.name, &node))
             }
         };
         let rank = match (serves, candidate.selects(&node), node.ready) {
@@ -117,7 +118,7 @@ fn has_part_in(claim: &Claim, provider: &Entry) -> bool {
     claim.describer == provider.name || claim.lifecycle_provider.as_ref() == Some(&provider.name)
 }
 
-/// By the Node's own record, which outlasts leaders and outages.
+/// Reads the Node's own record, which outlasts leaders and outages.
 fn has_served(provider: &Text, node: &Node) -> bool {
     node.managed().plugins.contains_key(provider)
 }

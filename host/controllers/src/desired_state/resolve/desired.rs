@@ -37,14 +37,14 @@ pub enum Mode {
     /// Any other key of a provider. Policies are expected to replace these.
     Provided,
     Always,
-    /// A taint that is not restored once the node is open.
+    /// A taint that is set at initialization, and not restored later.
     AtJoin,
     /// The present value, kept for a plugin that cannot answer or must wait.
     Held,
 }
 
 impl Desired {
-    /// Returns the wish that this one replaces.
+    /// Returns the desired value that this one replaces.
     pub fn want(
         &mut self,
         kind: Kind,
@@ -78,7 +78,7 @@ impl Desired {
                 .filter(move |((of, _), _)| *of == kind)
                 .map(|((_, key), wanted)| (key, wanted))
         };
-        // What someone else has set comes last, since it is what will stay.
+        // Keys set by others are applied last, since the host never overwrites them.
         let map = |kind, present: &TextMap| {
             wishes(kind).map(|(key, wanted)| (key, &wanted.value)).chain(present.iter()).collect()
         };

@@ -25,7 +25,7 @@ pub(super) struct Chain {
     foreign: Node,
     machine: Arc<Machine>,
     addresses: Result<Option<Vec<Address>>, String>,
-    /// Has taken in all that the next policy would be shown.
+    /// A running hash of the next policy's input.
     inputs: DefaultHasher,
 }
 
@@ -84,7 +84,7 @@ impl Pass<'_> {
         let is_paused = self.is_paused(name);
         let selector = &policy.manifest.node_selector;
         if chain.partial || !selector.matches(|key| desired.label(&chain.foreign, key)) {
-            // The selector of a version that does not run takes nothing away.
+            // While no version runs, its keys are kept whatever its selector says.
             if chain.partial || is_paused || policy.running.is_none() {
                 self.hold_policy(name, chain);
             }
@@ -99,7 +99,7 @@ impl Pass<'_> {
                 return Ok(());
             }
             Cached::Pending => return Err(name.clone()),
-            // Its own state says that it is loading.
+            // No note is needed: the plugin's status shows that it is loading.
             Cached::Late if policy.running.is_none() => {}
             Cached::Late => {
                 self.result.late = true;
@@ -200,11 +200,11 @@ impl Pass<'_> {
         }
         for (taint, keep) in &outcome.taints {
             let mode = if *keep { Mode::Always } else { Mode::AtJoin };
-            // One that is set at join shows to later policies only while the Node has it.
+            // Later policies see a join-time taint only while the Node has it.
             (*keep || self.node.has_taint(&taint.key)).hash(&mut chain.inputs);
             self.want(Kind::Taint, taint.identity(), policy, &taint.value, mode);
         }
-        // While the lifecycle provider is silent the ID stays open, whatever a policy says.
+        // While the lifecycle provider cannot answer, no policy may set the provider ID.
         if let (Some(wanted), Some(id)) =
             (&mut self.result.desired.provider_id, &outcome.provider_id)
         {

@@ -50,7 +50,7 @@ impl Pass<'_> {
         for lifecycle_provider in
             others.clone().filter(|lifecycle_provider| lifecycle_provider.selects(&view))
         {
-            // One that describes too, and comes first, has already passed this Node on.
+            // If it also describes Nodes and runs earlier, it has already declined this one.
             if lifecycle_provider.has(Role::Instances)
                 && lifecycle_provider.comes_before(&describer)
             {
@@ -67,7 +67,7 @@ impl Pass<'_> {
                     return Ok(Some(claim));
                 }
                 Asked::Unknown => {
-                    // The Node may be any of theirs, and those that come later have not been asked.
+                    // Any of the remaining providers may own the Node, so their keys are kept.
                     others.for_each(|lifecycle_provider| {
                         self.lacks_lifecycle_provider(lifecycle_provider)
                     });
@@ -166,7 +166,7 @@ impl Pass<'_> {
             }
             Lookup::Gone(evidence) => {
                 self.result.contradicted |= self.node.ready;
-                // The lifecycle controller speaks for a Node that is not Ready.
+                // The lifecycle controller reports on a Node that is not Ready.
                 if !self.node.is_initialized() || self.node.ready {
                     self.wait(
                         self.reason(),
@@ -177,7 +177,7 @@ impl Pass<'_> {
             }
             Lookup::Found(machine) => {
                 self.result.contradicted |= self.node.ready && machine.running == Some(false);
-                // A kubelet on the new machine has taken the Node up, as the cloud meant it to.
+                // The machine was replaced, and its kubelet has taken over the Node.
                 let is_adopted = self.node.ready
                     && provider.has_option("replacement", "adopt")
                     && !self.plugins.config.lifecycle.delete_replaced;
@@ -215,9 +215,10 @@ impl Pass<'_> {
         self.result.failures.push((name.clone(), failure));
     }
 
-    /// The describer's provider ID would be permanent, and the judge could not read it.
+    /// Waits, since a provider ID is permanent and the lifecycle provider could not read the
+    /// describer's.
     fn lacks_lifecycle_provider(&mut self, lifecycle_provider: &Entry) {
-        self.result.whole = false;
+        self.result.is_complete = false;
         self.result.desired.provider_id = None;
         self.hold(&lifecycle_provider.name);
     }

@@ -74,10 +74,10 @@ fn only_a_required_policy_keeps_a_new_node_closed() {
 
 #[test]
 fn a_policy_that_may_taint_is_required_unless_its_grant_says_otherwise() {
-    for (required, opens) in [(None, false), (Some(false), true)] {
+    for (required, initializes) in [(None, false), (Some(false), true)] {
         let mut world = World::new();
         world.granted_policy("a", Grant { required, ..may_taint() }, |_| failed());
-        assert_eq!(world.step(), opens);
+        assert_eq!(world.step(), initializes);
     }
 }
 
