@@ -1,9 +1,9 @@
 //! Starts the controllers for one term of leadership.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use tokio::task::JoinSet;
-use wasm_ccm_base::metrics::{self, GaugeVec};
+use wasm_ccm_base::metrics::{GaugeVec, gauge};
 use wasm_ccm_base::settings::{Controller, Settings};
 use wasm_ccm_controllers::cloud_node;
 use wasm_ccm_controllers::desired_state::node_states::NodeStates;
@@ -17,13 +17,11 @@ use wasm_ccm_rollout::registry::Registry;
 
 use crate::query_server;
 
-static RUNNING: LazyLock<GaugeVec> = LazyLock::new(|| {
-    metrics::gauge(
-        "running_managed_controllers",
-        "1 for each controller that runs in this replica.",
-        &["name", "manager"],
-    )
-});
+static RUNNING: GaugeVec = gauge(
+    "running_managed_controllers",
+    "1 for each controller that runs in this replica.",
+    &["name", "manager"],
+);
 
 /// Runs the controllers until this is dropped, which stops them all.
 pub async fn lead(term: Term, settings: Arc<Settings>, nodes: Store<Node>, registry: Registry) {

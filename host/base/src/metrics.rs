@@ -1,15 +1,15 @@
-//! The process's Prometheus metrics. Each module declares its own in a `static LazyLock`.
+//! The process's Prometheus metrics. Each module declares its own in a `static`.
 
 mod process;
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
+use std::sync::{LazyLock, OnceLock};
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::{TypedMetric, gauge};
+use prometheus_client::metrics::{MetricType, TypedMetric, gauge};
 pub use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
 use prometheus_client::{encoding, registry};
 
@@ -26,7 +26,7 @@ const SECONDS: [f64; 16] =
 
 struct Metrics {
     registry: registry::Registry,
-    by_name: HashMap<String, Box<dyn Any + Send>>,
+    by_name: HashMap<&'static str, Box<dyn Any + Send>>,
 }
 
 static METRICS: LazyLock<Mutex<Metrics>> = LazyLock::new(|| {
@@ -35,57 +35,60 @@ static METRICS: LazyLock<Mutex<Metrics>> = LazyLock::new(|| {
     Mutex::new(Metrics { registry, by_name: HashMap::new() })
 });
 
+type Names = &'static [&'static str];
 type Labels = Vec<(&'static str, String)>;
 
-/// The series of one metric, by label values.
-#[derive(Clone)]
+/// The series of one metric, by label values. It is registered on first use.
 pub struct MetricVec<M> {
-    labels: Vec<&'static str>,
-    family: Family<Labels, M>,
+    name: &'static str,
+    help: &'static str,
+    labels: Names,
+    new: fn() -> M,
+    family: OnceLock<Family<Labels, M>>,
 }
 
-impl<M: Clone> MetricVec<M> {
+/// `name` is the whole name, with its `_total`.
+pub const fn counter(name: &'static str, help: &'static str, labels: Names) -> CounterVec {
+    MetricVec { name, help, labels, new: Counter::default, family: OnceLock::new() }
+}
+
+pub const fn gauge(name: &'static str, help: &'static str, labels: Names) -> GaugeVec {
+    MetricVec { name, help, labels, new: Gauge::default, family: OnceLock::new() }
+}
+
+/// A histogram of seconds.
+pub const fn histogram(name: &'static str, help: &'static str, labels: Names) -> HistogramVec {
+    MetricVec { name, help, labels, new: || Histogram::new(SECONDS), family: OnceLock::new() }
+}
+
+impl<M: registry::Metric + TypedMetric + Clone> MetricVec<M> {
     pub fn with(&self, values: &[&str]) -> M {
-        self.family.get_or_create_owned(&self.labelled(values))
+        self.family.get_or_init(|| self.register()).get_or_create_owned(&self.labelled(values))
     }
 
     pub fn remove(&self, values: &[&str]) {
-        self.family.remove(&self.labelled(values));
+        self.family.get_or_init(|| self.register()).remove(&self.labelled(values));
     }
 
     fn labelled(&self, values: &[&str]) -> Labels {
         debug_assert_eq!(self.labels.len(), values.len(), "values for {:?}", self.labels);
         self.labels.iter().zip(values).map(|(label, value)| (*label, (*value).into())).collect()
     }
-}
 
-/// `name` is the whole name, with its `_total`.
-pub fn counter(name: &str, help: &str, labels: &[&'static str]) -> CounterVec {
-    register(name.trim_end_matches("_total"), help, labels, Counter::default)
-}
-
-pub fn gauge(name: &str, help: &str, labels: &[&'static str]) -> GaugeVec {
-    register(name, help, labels, Gauge::default)
-}
-
-/// A histogram of seconds.
-pub fn histogram(name: &str, help: &str, labels: &[&'static str]) -> HistogramVec {
-    register(name, help, labels, || Histogram::new(SECONDS))
-}
-
-/// A name that is declared twice is one metric, since a scraper refuses duplicates.
-fn register<M>(name: &str, help: &str, labels: &[&'static str], new: fn() -> M) -> MetricVec<M>
-where
-    M: registry::Metric + TypedMetric + Clone,
-{
-    let mut metrics = METRICS.lock();
-    if let Some(known) = metrics.by_name.get(name).and_then(|any| any.downcast_ref()) {
-        return MetricVec::clone(known);
+    /// A name that is declared twice is one metric, since a scraper refuses duplicates.
+    fn register(&self) -> Family<Labels, M> {
+        let mut metrics = METRICS.lock();
+        if let Some(known) = metrics.by_name.get(self.name).and_then(|any| any.downcast_ref()) {
+            return Family::clone(known);
+        }
+        let family = Family::new_with_constructor(self.new);
+        // The encoder adds a counter's suffix.
+        let is_counter = matches!(M::TYPE, MetricType::Counter);
+        let name = if is_counter { self.name.trim_end_matches("_total") } else { self.name };
+        metrics.registry.register(name, self.help.trim_end_matches('.'), family.clone());
+        metrics.by_name.insert(self.name, Box::new(family.clone()));
+        family
     }
-    let metric = MetricVec { labels: labels.to_vec(), family: Family::new_with_constructor(new) };
-    metrics.registry.register(name, help.trim_end_matches('.'), metric.family.clone());
-    metrics.by_name.insert(name.to_owned(), Box::new(metric.clone()));
-    metric
 }
 
 /// Every metric, in the format of [`CONTENT_TYPE`].

@@ -7,14 +7,14 @@ mod lookup;
 mod writes;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use wasm_ccm_base::intern::Text;
-use wasm_ccm_base::metrics::{self, GaugeVec};
+use wasm_ccm_base::metrics::{GaugeVec, gauge};
 use wasm_ccm_kube::node::{Node, keys};
 use wasm_ccm_kube::watch::Change;
 use wasm_ccm_plugins::set::PluginSet;
@@ -34,13 +34,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// Events expire after an hour, so why a Node stays is said again.
 const REPEAT_AFTER: Duration = Duration::from_secs(1800);
 
-static HELD_BACK: LazyLock<GaugeVec> = LazyLock::new(|| {
-    metrics::gauge(
-        "wasm_ccm_node_deletions_held_back",
-        "Nodes that stay only because the deletion budget is spent.",
-        &[],
-    )
-});
+static HELD_BACK: GaugeVec = gauge(
+    "wasm_ccm_node_deletions_held_back",
+    "Nodes that stay only because the deletion budget is spent.",
+    &[],
+);
 
 struct Tracked {
     uid: Text,

@@ -4,7 +4,7 @@ mod connection;
 mod pacing;
 mod reloading;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use kube::client::Body;
 use tokio::time::Instant;
 use tower::BoxError;
 use wasm_ccm_base::fence::{Fence, Fenced};
-use wasm_ccm_base::metrics::{self, CounterVec, HistogramVec};
+use wasm_ccm_base::metrics::{CounterVec, HistogramVec, counter, histogram};
 use wasm_ccm_base::settings::{ApiSettings, RateLimit};
 
 use self::pacing::{Lane, Pacing};
@@ -24,14 +24,16 @@ use self::reloading::Reloading;
 /// For a whole reply, retries included; for a watch, until it starts.
 const DEADLINE: Duration = Duration::from_secs(30);
 
-static REQUESTS: LazyLock<CounterVec> = LazyLock::new(|| {
-    let help = "Requests to the API server.";
-    metrics::counter("rest_client_requests_total", help, &["code", "host", "method"])
-});
-static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let help = "Time until the API server answered.";
-    metrics::histogram("rest_client_request_duration_seconds", help, &["host", "verb"])
-});
+static REQUESTS: CounterVec = counter(
+    "rest_client_requests_total",
+    "Requests to the API server.",
+    &["code", "host", "method"],
+);
+static DURATION: HistogramVec = histogram(
+    "rest_client_request_duration_seconds",
+    "Time until the API server answered.",
+    &["host", "verb"],
+);
 
 /// Fails only on a wrong kubeconfig: nothing is sent yet. Needs a Tokio runtime.
 pub fn connect(settings: &ApiSettings) -> anyhow::Result<kube::Client> {

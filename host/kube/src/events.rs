@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use wasm_ccm_base::backoff::Backoff;
 use wasm_ccm_base::intern::Text;
-use wasm_ccm_base::metrics::{self, CounterVec};
+use wasm_ccm_base::metrics::{CounterVec, counter};
 
 use crate::client::{describe, is_fenced, status_code};
 
@@ -30,9 +30,8 @@ const ATTEMPTS: usize = 5;
 const PACED_BURST: u32 = 100;
 const PACE: Duration = Duration::from_millis(100);
 
-static DROPPED: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter("wasm_ccm_events_dropped_total", "Events that were not written.", &["cause"])
-});
+static DROPPED: CounterVec =
+    counter("wasm_ccm_events_dropped_total", "Events that were not written.", &["cause"]);
 
 #[derive(Clone)]
 pub struct Recorder {

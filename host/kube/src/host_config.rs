@@ -1,11 +1,11 @@
 //! Keeps the host config current, from a file or a ConfigMap.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use tokio::sync::watch;
 use wasm_ccm_base::health::Health;
-use wasm_ccm_base::metrics::{self, GaugeVec};
+use wasm_ccm_base::metrics::{GaugeVec, gauge};
 use wasm_ccm_base::settings::Settings;
 use wasm_ccm_base::text_file;
 use wasm_ccm_config::HostConfig;
@@ -16,13 +16,11 @@ use crate::events::Recorder;
 /// The key of the ConfigMap that `--host-config-map` names.
 pub const KEY: &str = "config.yaml";
 
-static VALID: LazyLock<GaugeVec> = LazyLock::new(|| {
-    metrics::gauge(
-        "wasm_ccm_host_config_valid",
-        "0 while the host runs on an older config because the newest is wrong.",
-        &[],
-    )
-});
+static VALID: GaugeVec = gauge(
+    "wasm_ccm_host_config_valid",
+    "0 while the host runs on an older config because the newest is wrong.",
+    &[],
+);
 
 /// The config now and after every good change.
 ///

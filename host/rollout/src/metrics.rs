@@ -1,33 +1,22 @@
 //! Each plugin's state, for Prometheus.
 
-use std::sync::LazyLock;
-
-use wasm_ccm_base::metrics::{self, CounterVec, GaugeVec};
+use wasm_ccm_base::metrics::{CounterVec, GaugeVec, counter, gauge};
 use wasm_ccm_plugins::version::short;
 
 use crate::saved::{State, Status};
 
-static STATE: LazyLock<GaugeVec> = LazyLock::new(|| {
-    metrics::gauge(
-        "wasm_ccm_plugin_state",
-        "1 for the state that a plugin is in.",
-        &["plugin", "state"],
-    )
-});
-static INFO: LazyLock<GaugeVec> = LazyLock::new(|| {
-    metrics::gauge(
-        "wasm_ccm_plugin_info",
-        "1 for the version that runs, and the digest of its code.",
-        &["plugin", "version", "code"],
-    )
-});
-static SWAPS: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter(
-        "wasm_ccm_plugin_swaps_total",
-        "New versions that were accepted, deferred or refused.",
-        &["plugin", "result"],
-    )
-});
+static STATE: GaugeVec =
+    gauge("wasm_ccm_plugin_state", "1 for the state that a plugin is in.", &["plugin", "state"]);
+static INFO: GaugeVec = gauge(
+    "wasm_ccm_plugin_info",
+    "1 for the version that runs, and the digest of its code.",
+    &["plugin", "version", "code"],
+);
+static SWAPS: CounterVec = counter(
+    "wasm_ccm_plugin_swaps_total",
+    "New versions that were accepted, deferred or refused.",
+    &["plugin", "result"],
+);
 
 /// The series of one plugin, which go when this is dropped.
 #[derive(Default)]

@@ -1,10 +1,10 @@
 //! One configured version of a plugin, and the questions that the host can ask it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use wasm_ccm_base::metrics::{self, CounterVec, HistogramVec};
+use wasm_ccm_base::metrics::{CounterVec, HistogramVec, counter, histogram};
 use wasm_ccm_contract::LoadError;
 use wasm_ccm_contract::{Access, ServiceNotes, Transport};
 use wasm_ccm_contract::{
@@ -28,16 +28,17 @@ const VARIABLE_LIMIT: usize = 256;
 const LEAST_WAIT: Duration = Duration::from_secs(1);
 
 const LABELS: &[&str] = &["plugin", "function"];
-static CALLS: LazyLock<CounterVec> =
-    LazyLock::new(|| metrics::counter("wasm_ccm_plugin_calls_total", "Calls into plugins", LABELS));
-static ERRORS: LazyLock<CounterVec> = LazyLock::new(|| {
-    let help = "Calls into plugins that failed, as a whole or for any item";
-    metrics::counter("wasm_ccm_plugin_errors_total", help, LABELS)
-});
-static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let help = "Time in calls into plugins, waiting for the cloud included";
-    metrics::histogram("wasm_ccm_plugin_call_duration_seconds", help, LABELS)
-});
+static CALLS: CounterVec = counter("wasm_ccm_plugin_calls_total", "Calls into plugins", LABELS);
+static ERRORS: CounterVec = counter(
+    "wasm_ccm_plugin_errors_total",
+    "Calls into plugins that failed, as a whole or for any item",
+    LABELS,
+);
+static DURATION: HistogramVec = histogram(
+    "wasm_ccm_plugin_call_duration_seconds",
+    "Time in calls into plugins, waiting for the cloud included",
+    LABELS,
+);
 
 /// The caller bounds how many calls run at once, and checks keys, values and addresses.
 pub struct Plugin {

@@ -1,9 +1,9 @@
 //! The node controller's metrics, under upstream's names where they mean the same.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use wasm_ccm_base::metrics::{self, CounterVec, GaugeVec, HistogramVec};
+use wasm_ccm_base::metrics::{CounterVec, GaugeVec, HistogramVec, counter, gauge, histogram};
 use wasm_ccm_kube::node::Node;
 use wasm_ccm_kube::watch::Change;
 
@@ -11,38 +11,33 @@ use crate::node_writer::WriteError;
 
 const QUEUE: &[&str] = &["Nodes"];
 
-static DEPTH: LazyLock<GaugeVec> = LazyLock::new(|| {
-    metrics::gauge("workqueue_depth", "Objects that are due to be looked at.", &["name"])
-});
-static ADDS: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter("workqueue_adds_total", "Times that an object became due.", &["name"])
-});
-static RETRIES: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter("workqueue_retries_total", "Times that work on an object failed.", &["name"])
-});
-static UPDATES: LazyLock<HistogramVec> = LazyLock::new(|| {
-    metrics::histogram(
-        "wasm_ccm_node_update_duration_seconds",
-        "Time to write one Node's changes.",
-        &["result"],
-    )
-});
-static FIRST_SYNC: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let help = "Time from a new Node's creation until it was initialized.";
-    metrics::histogram("node_controller_initial_node_sync_delay_seconds", help, &[])
-});
-static OPENED: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let help = "Time from a Node's creation until its uninitialized taint was removed.";
-    metrics::histogram("node_controller_cloud_provider_taint_removal_delay_seconds", help, &[])
-});
+static DEPTH: GaugeVec =
+    gauge("workqueue_depth", "Objects that are due to be looked at.", &["name"]);
+static ADDS: CounterVec =
+    counter("workqueue_adds_total", "Times that an object became due.", &["name"]);
+static RETRIES: CounterVec =
+    counter("workqueue_retries_total", "Times that work on an object failed.", &["name"]);
+static UPDATES: HistogramVec = histogram(
+    "wasm_ccm_node_update_duration_seconds",
+    "Time to write one Node's changes.",
+    &["result"],
+);
+static FIRST_SYNC: HistogramVec = histogram(
+    "node_controller_initial_node_sync_delay_seconds",
+    "Time from a new Node's creation until it was initialized.",
+    &[],
+);
+static OPENED: HistogramVec = histogram(
+    "node_controller_cloud_provider_taint_removal_delay_seconds",
+    "Time from a Node's creation until its uninitialized taint was removed.",
+    &[],
+);
 
-static WAITING: LazyLock<GaugeVec> = LazyLock::new(|| {
-    metrics::gauge(
-        "wasm_ccm_nodes_waiting",
-        "Nodes that have the uninitialized taint, as the leader sees them.",
-        &[],
-    )
-});
+static WAITING: GaugeVec = gauge(
+    "wasm_ccm_nodes_waiting",
+    "Nodes that have the uninitialized taint, as the leader sees them.",
+    &[],
+);
 
 /// Counts waiting Nodes for the length of a term.
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Looks at an open request again whenever a Node that its decision rests on changes.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::certificates::v1::{
@@ -11,7 +11,7 @@ use kube::Resource;
 use tokio::time::{Instant, MissedTickBehavior};
 use wasm_ccm_base::backoff::Backoff;
 use wasm_ccm_base::intern::Text;
-use wasm_ccm_base::metrics::{self, CounterVec, GaugeVec};
+use wasm_ccm_base::metrics::{CounterVec, GaugeVec, counter, gauge};
 use wasm_ccm_base::text;
 use wasm_ccm_base::work_queue::{WorkQueue, sleep_until};
 use wasm_ccm_config::HostConfig;
@@ -36,19 +36,12 @@ const FIRST_ANSWERS: Duration = Duration::from_secs(30);
 /// However many requests a kubelet makes, its provider is asked no more often for them.
 const ASKING_GAP: Duration = Duration::from_secs(5);
 
-static DECISIONS: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter(
-        "wasm_ccm_csr_decisions_total",
-        "Kubelet certificate requests decided.",
-        &["decision"],
-    )
-});
-static WRITE_ERRORS: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter("wasm_ccm_csr_write_errors_total", "Decisions that could not be written.", &[])
-});
-static PENDING: LazyLock<GaugeVec> = LazyLock::new(|| {
-    metrics::gauge("wasm_ccm_csr_pending", "Kubelet certificate requests that wait.", &[])
-});
+static DECISIONS: CounterVec =
+    counter("wasm_ccm_csr_decisions_total", "Kubelet certificate requests decided.", &["decision"]);
+static WRITE_ERRORS: CounterVec =
+    counter("wasm_ccm_csr_write_errors_total", "Decisions that could not be written.", &[]);
+static PENDING: GaugeVec =
+    gauge("wasm_ccm_csr_pending", "Kubelet certificate requests that wait.", &[]);
 
 /// What has been done about one open request.
 struct Progress {

@@ -1,12 +1,11 @@
 //! The guard's own work during a term: it follows requests, stores the accounts and reports holds.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use wasm_ccm_base::intern::Text;
-use wasm_ccm_base::metrics::{self, GaugeVec};
+use wasm_ccm_base::metrics::{GaugeVec, gauge};
 use wasm_ccm_base::work_queue::sleep_until;
 use wasm_ccm_kube::election::Term;
 
@@ -22,13 +21,11 @@ const NODE_EVENTS: usize = 100;
 /// Events expire after an hour.
 const REPEAT_AFTER: Duration = Duration::from_secs(1800);
 
-static HELD: LazyLock<GaugeVec> = LazyLock::new(|| {
-    metrics::gauge(
-        "wasm_ccm_nodes_held",
-        "Nodes on which the guard holds a change of this plugin.",
-        &["plugin"],
-    )
-});
+static HELD: GaugeVec = gauge(
+    "wasm_ccm_nodes_held",
+    "Nodes on which the guard holds a change of this plugin.",
+    &["plugin"],
+);
 
 struct Task {
     guard: Guard,

@@ -1,30 +1,22 @@
 //! Turns surveys into metrics, and into a Warning Event for each new oddity.
 
-use std::sync::LazyLock;
-
 use wasm_ccm_base::metrics::{CounterVec, GaugeVec, counter, gauge};
 
 use super::survey::{Anomaly, AnomalyKind, Holder, PoolUse, Survey};
 
 // The first four have the Go allocator's names, its misspelling included, so that dashboards work.
 const POOL: &[&str] = &["clusterCIDR"];
-static ALLOCATIONS: LazyLock<CounterVec> = LazyLock::new(|| {
-    counter("node_ipam_controller_cidrset_cidrs_allocations_total", "Ranges taken by Nodes", POOL)
-});
-static RELEASES: LazyLock<CounterVec> = LazyLock::new(|| {
-    counter("node_ipam_controller_cidrset_cidrs_releases_total", "Ranges given back", POOL)
-});
-static USAGE: LazyLock<GaugeVec> = LazyLock::new(|| {
-    gauge("node_ipam_controller_cidrset_usage_cidrs", "Share of the pool in use, 0 to 1", POOL)
-});
-static CAPACITY: LazyLock<GaugeVec> = LazyLock::new(|| {
-    gauge("node_ipam_controller_cirdset_max_cidrs", "Ranges that the pool has room for", POOL)
-});
-static WAITING: LazyLock<GaugeVec> =
-    LazyLock::new(|| gauge("wasm_ccm_ipam_waiting_nodes", "Nodes without pod ranges", &[]));
-static ODDITIES: LazyLock<GaugeVec> = LazyLock::new(|| {
-    gauge("wasm_ccm_ipam_oddities", "Findings about the ranges of existing Nodes", &["reason"])
-});
+static ALLOCATIONS: CounterVec =
+    counter("node_ipam_controller_cidrset_cidrs_allocations_total", "Ranges taken by Nodes", POOL);
+static RELEASES: CounterVec =
+    counter("node_ipam_controller_cidrset_cidrs_releases_total", "Ranges given back", POOL);
+static USAGE: GaugeVec =
+    gauge("node_ipam_controller_cidrset_usage_cidrs", "Share of the pool in use, 0 to 1", POOL);
+static CAPACITY: GaugeVec =
+    gauge("node_ipam_controller_cirdset_max_cidrs", "Ranges that the pool has room for", POOL);
+static WAITING: GaugeVec = gauge("wasm_ccm_ipam_waiting_nodes", "Nodes without pod ranges", &[]);
+static ODDITIES: GaugeVec =
+    gauge("wasm_ccm_ipam_oddities", "Findings about the ranges of existing Nodes", &["reason"]);
 
 /// Its series end with it, so that only the leader reports.
 #[derive(Default)]

@@ -1,9 +1,9 @@
 //! The two things that the controller does to a Node. A failure is tried again in a later round.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use wasm_ccm_base::intern::Text;
-use wasm_ccm_base::metrics::{self, CounterVec};
+use wasm_ccm_base::metrics::{CounterVec, counter};
 use wasm_ccm_kube::node::managed::Kind;
 use wasm_ccm_kube::node::{Effect, Node, Taint, keys};
 
@@ -13,13 +13,11 @@ use crate::desired_state::diff::Update;
 use crate::leader::Leader;
 use crate::node_writer::WriteError;
 
-static DELETIONS: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter(
-        "wasm_ccm_node_deletions_total",
-        "Nodes deleted, by what became of the machine.",
-        &["cause"],
-    )
-});
+static DELETIONS: CounterVec = counter(
+    "wasm_ccm_node_deletions_total",
+    "Nodes deleted, by what became of the machine.",
+    &["cause"],
+);
 
 #[tracing::instrument(name = "lifecycle", skip_all, fields(node = %node.name))]
 pub async fn set_shutdown_taint(leader: Leader, node: Arc<Node>, wanted: bool, why: String) {

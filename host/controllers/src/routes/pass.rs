@@ -1,14 +1,14 @@
 //! One pass over one provider's routes: list, delete, create, and tell the Nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use ipnet::IpNet;
 use tokio::time::Instant;
 use wasm_ccm_base::intern::Text;
-use wasm_ccm_base::metrics::{self, CounterVec};
+use wasm_ccm_base::metrics::{CounterVec, counter};
 use wasm_ccm_contract::Access;
 use wasm_ccm_contract::{Failure, Progress, WantedRoute};
 use wasm_ccm_kube::node::Node;
@@ -25,16 +25,13 @@ use crate::node_writer::WriteError;
 const CONDITION_WRITERS: usize = 8;
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
-static PASSES: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter("route_controller_route_sync_total", "Passes over the cloud's routes.", &[])
-});
-static CHANGES: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter(
-        "wasm_ccm_route_changes_total",
-        "Routes created and deleted, and failures to do so.",
-        &["plugin", "action", "result"],
-    )
-});
+static PASSES: CounterVec =
+    counter("route_controller_route_sync_total", "Passes over the cloud's routes.", &[]);
+static CHANGES: CounterVec = counter(
+    "wasm_ccm_route_changes_total",
+    "Routes created and deleted, and failures to do so.",
+    &["plugin", "action", "result"],
+);
 
 pub struct Router {
     leader: Leader,

@@ -1,31 +1,27 @@
 //! The Service controller's metrics, under upstream's names where they mean the same.
 
-use std::sync::LazyLock;
-
 use tokio::time::Instant;
 use wasm_ccm_base::metrics::{CounterVec, HistogramVec, counter, histogram};
 
-static SYNCS: LazyLock<CounterVec> = LazyLock::new(|| {
-    counter("wasm_ccm_service_syncs_total", "Passes over a Service's balancer.", &["outcome"])
-});
-static UPDATES: LazyLock<CounterVec> = LazyLock::new(|| {
-    counter(
-        "service_controller_loadbalancer_sync_total",
-        "Passes caused by a change of backends.",
-        &[],
-    )
-});
-static UPDATE_ERRORS: LazyLock<CounterVec> = LazyLock::new(|| {
-    counter("service_controller_nodesync_error_total", "Changes of backends that failed.", &[])
-});
-static UPDATE_TIME: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let help = "Time of one pass that changes a balancer's backends.";
-    histogram("service_controller_update_loadbalancer_host_latency_seconds", help, &[])
-});
-static UPDATE_DELAY: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let help = "Time from the latest change of a Node to the end of such a pass.";
-    histogram("service_controller_nodesync_latency_seconds", help, &[])
-});
+static SYNCS: CounterVec =
+    counter("wasm_ccm_service_syncs_total", "Passes over a Service's balancer.", &["outcome"]);
+static UPDATES: CounterVec = counter(
+    "service_controller_loadbalancer_sync_total",
+    "Passes caused by a change of backends.",
+    &[],
+);
+static UPDATE_ERRORS: CounterVec =
+    counter("service_controller_nodesync_error_total", "Changes of backends that failed.", &[]);
+static UPDATE_TIME: HistogramVec = histogram(
+    "service_controller_update_loadbalancer_host_latency_seconds",
+    "Time of one pass that changes a balancer's backends.",
+    &[],
+);
+static UPDATE_DELAY: HistogramVec = histogram(
+    "service_controller_nodesync_latency_seconds",
+    "Time from the latest change of a Node to the end of such a pass.",
+    &[],
+);
 
 pub fn synced(outcome: &str) {
     SYNCS.with(&[outcome]).inc();

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use url::Url;
-use wasm_ccm_base::metrics::{self, CounterVec, HistogramVec};
+use wasm_ccm_base::metrics::{CounterVec, HistogramVec, counter, histogram};
 use wasm_ccm_base::text;
 use wasm_ccm_config::grant::Grant;
 use wasm_ccm_config::limits::Limits;
@@ -34,27 +34,21 @@ const LONGEST_NAME: usize = 128;
 /// An address that could not be reached ranks behind any that merely stalls within this time.
 const SHUNNED: Duration = Duration::from_secs(300);
 
-static REQUESTS: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter(
-        "wasm_ccm_endpoint_requests_total",
-        "Replies from an endpoint, by HTTP status or gRPC code",
-        &["plugin", "endpoint", "code"],
-    )
-});
-static ERRORS: LazyLock<CounterVec> = LazyLock::new(|| {
-    metrics::counter(
-        "wasm_ccm_endpoint_errors_total",
-        "Requests to an endpoint that got no reply",
-        &["plugin", "endpoint", "kind"],
-    )
-});
-static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
-    metrics::histogram(
-        "wasm_ccm_endpoint_request_duration_seconds",
-        "Time from sending a request to the end of its reply",
-        &["plugin", "endpoint"],
-    )
-});
+static REQUESTS: CounterVec = counter(
+    "wasm_ccm_endpoint_requests_total",
+    "Replies from an endpoint, by HTTP status or gRPC code",
+    &["plugin", "endpoint", "code"],
+);
+static ERRORS: CounterVec = counter(
+    "wasm_ccm_endpoint_errors_total",
+    "Requests to an endpoint that got no reply",
+    &["plugin", "endpoint", "kind"],
+);
+static DURATION: HistogramVec = histogram(
+    "wasm_ccm_endpoint_request_duration_seconds",
+    "Time from sending a request to the end of its reply",
+    &["plugin", "endpoint"],
+);
 
 /// A request whose method and headers have been checked.
 pub struct CheckedRequest {

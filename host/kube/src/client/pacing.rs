@@ -1,21 +1,21 @@
 //! When a request may go: the optional rate limit, and Events giving way to other writes.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use http::{Method, Uri};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
-use wasm_ccm_base::metrics::{self, HistogramVec};
+use wasm_ccm_base::metrics::{HistogramVec, histogram};
 use wasm_ccm_base::settings::RateLimit;
 
 /// The longest that one Event waits for other writes, so that a busy host still reports.
 const EVENT_PATIENCE: Duration = Duration::from_millis(200);
 
-static WAITED: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let help = "Time that requests waited for --kube-api-qps.";
-    metrics::histogram("rest_client_rate_limiter_duration_seconds", help, &["verb"])
-});
+static WAITED: HistogramVec = histogram(
+    "rest_client_rate_limiter_duration_seconds",
+    "Time that requests waited for --kube-api-qps.",
+    &["verb"],
+);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Lane {

@@ -1,7 +1,7 @@
 //! The list-then-watch protocol that fills a store.
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use wasm_ccm_base::backoff::Backoff;
-use wasm_ccm_base::metrics::{self, CounterVec};
+use wasm_ccm_base::metrics::{CounterVec, counter};
 
 use super::contents::{Objects, is_newer};
 use super::{Query, Refresh, Shared, Watched};
@@ -32,10 +32,11 @@ const LONGEST_EVENT: usize = 16 << 20;
 /// A watch that ended sooner did not really work, and is not reopened at once.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
-static FAILURES: LazyLock<CounterVec> = LazyLock::new(|| {
-    let help = "Lists and watches that failed, and objects in them that could not be read.";
-    metrics::counter("wasm_ccm_watch_errors_total", help, &["resource"])
-});
+static FAILURES: CounterVec = counter(
+    "wasm_ccm_watch_errors_total",
+    "Lists and watches that failed, and objects in them that could not be read.",
+    &["resource"],
+);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
