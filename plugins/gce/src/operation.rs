@@ -58,15 +58,8 @@ impl Write {
 
     /// The ID is random: one derived from the write would make the API ignore a later repair.
     fn new(resource: &str, request: Request) -> Self {
-        let (high, low) = (clock::random(), clock::random());
-        let id = format!(
-            "{:08x}-{:04x}-4{:03x}-8{:03x}-{:012x}",
-            high >> 32,
-            (high >> 16) & 0xffff,
-            high & 0xfff,
-            low >> 52,
-            low & 0xffff_ffff_ffff,
-        );
+        let random = u128::from(clock::random()) << 64 | u128::from(clock::random());
+        let id = uuid::Builder::from_random_bytes(random.to_be_bytes()).into_uuid();
         Self { resource: resource.to_owned(), request: request.query("requestId", id) }
     }
 }

@@ -8,7 +8,6 @@ mod notes;
 mod ownership;
 mod plan;
 mod ports;
-mod selector;
 mod source_ranges;
 mod spec;
 mod sync;

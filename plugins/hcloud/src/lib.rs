@@ -7,7 +7,6 @@ mod describe;
 mod history;
 mod instances;
 mod network;
-mod parse;
 mod project;
 mod provider_id;
 mod robot;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use wasm_ccm_sdk::parse::{self, Parsed};
 use wasm_ccm_sdk::{Family, config, settings};
 
 use crate::balancers;
-use crate::parse::{self, Parsed};
 use crate::robot::Robot;
 
 const GENERAL: [&str; 11] = [

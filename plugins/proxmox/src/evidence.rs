@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
+use wasm_ccm_sdk::system_uuid::SystemUuid;
 use wasm_ccm_sdk::{Failure, Query, Verdict};
 
 use crate::api::Region;
 use crate::config::Config;
 use crate::quorum;
-use crate::smbios::Uuid;
 
 pub const RIGHTS_FIX: &str = "give the credentials VM.Audit and Sys.Audit on `/` (and \
     VM.GuestAgent.Audit for guest addresses); a token with privilege separation needs them itself";
@@ -51,7 +51,7 @@ pub fn id_is_reused(
 }
 
 /// The verdict once every listed VM is known to have another UUID.
-pub fn absence(config: &Config, query: &Query, uuid: Uuid) -> Result<Verdict, Failure> {
+pub fn absence(config: &Config, query: &Query, uuid: SystemUuid) -> Result<Verdict, Failure> {
     let mut doubt = None;
     for region in config.regions() {
         if region.privileges("/vms")?.reaches_below("VM.Audit") {

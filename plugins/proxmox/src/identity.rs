@@ -1,9 +1,9 @@
 //! What a Node says about which VM it is.
 
+use wasm_ccm_sdk::system_uuid::SystemUuid;
 use wasm_ccm_sdk::{Failure, Node};
 
 use crate::describe::{REGION_LABEL, VMID_ANNOTATION};
-use crate::smbios::Uuid;
 
 const SCHEME: &str = "proxmox://";
 
@@ -14,7 +14,7 @@ pub enum ProviderId<'a> {
         vmid: u32,
     },
     /// The form of Cluster API's Proxmox provider.
-    Uuid(Uuid),
+    Uuid(SystemUuid),
     Foreign,
 }
 
@@ -23,7 +23,7 @@ impl<'a> ProviderId<'a> {
         let Some(rest) = text.strip_prefix(SCHEME) else { return Ok(Self::Foreign) };
         let parsed = match rest.split_once('/') {
             Some((region, vmid)) => vmid.parse().ok().map(|vmid| Self::Numbered { region, vmid }),
-            None => Uuid::parse(rest).map(Self::Uuid),
+            None => SystemUuid::parse(rest).map(Self::Uuid),
         };
         parsed.ok_or_else(|| {
             Failure::permanent(format!(
@@ -38,14 +38,14 @@ pub fn numbered_id(region: &str, vmid: u32) -> String {
     format!("{SCHEME}{region}/{vmid}")
 }
 
-pub fn uuid_id(uuid: Uuid) -> String {
+pub fn uuid_id(uuid: SystemUuid) -> String {
     format!("{SCHEME}{uuid}")
 }
 
 /// The UUIDs that a VM may have to count as this Node's: the kubelet's, and the one first seen.
-pub fn uuids(node: &Node) -> Vec<Uuid> {
+pub fn uuids(node: &Node) -> Vec<SystemUuid> {
     let texts = [Some(&node.system_uuid), node.instance_id.as_ref()];
-    texts.into_iter().flatten().filter_map(|text| Uuid::parse(text)).collect()
+    texts.into_iter().flatten().filter_map(|text| SystemUuid::parse(text)).collect()
 }
 
 /// The region and VM ID at which a Node with a UUID for its provider ID was last found.
@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn both_forms_read_back_and_damaged_ones_are_never_foreign() {
         let mut random = fastrand::Rng::with_seed(1);
-        let uuid = Uuid::parse("00112233-4455-6677-8899-aabbccddeeff").unwrap();
+        let uuid = SystemUuid::parse("00112233-4455-6677-8899-aabbccddeeff").unwrap();
         assert_eq!(ProviderId::parse(&uuid_id(uuid)), Ok(ProviderId::Uuid(uuid)));
         assert_eq!(ProviderId::parse("talos://nocloud/10.0.0.5"), Ok(ProviderId::Foreign));
         for _ in 0..500 {

@@ -1,12 +1,13 @@
 //! Decides which VM a Node is, or that there is none.
 
+use wasm_ccm_sdk::system_uuid::SystemUuid;
 use wasm_ccm_sdk::{Failure, Node, Query, Verdict};
 
 use crate::api::{Guest, Region};
 use crate::config::Config;
 use crate::identity::{self, ProviderId};
 use crate::search::{self, Outcome};
-use crate::smbios::{Smbios, Uuid};
+use crate::smbios::Smbios;
 use crate::{describe, evidence};
 
 /// A Node's VM.
@@ -46,7 +47,7 @@ pub fn verdict(config: &Config, query: &Query, node: &Node) -> Result<Verdict, F
             let place = identity::last_place(node);
             lookup.by_uuid(uuid, place.and_then(|(name, vmid)| Some((config.region(name)?, vmid))))
         }
-        None => match Uuid::parse(&node.system_uuid) {
+        None => match SystemUuid::parse(&node.system_uuid) {
             Some(uuid) => lookup.by_uuid(uuid, None),
             None => Ok(Verdict::not_seen(
                 "the Node reports no systemUUID to search for: give its VM a UUID under Options, \
@@ -78,7 +79,11 @@ impl<'a> Lookup<'a> {
         Ok(Verdict::Gone(proof))
     }
 
-    fn by_uuid(&self, uuid: Uuid, place: Option<(Region<'a>, u32)>) -> Result<Verdict, Failure> {
+    fn by_uuid(
+        &self,
+        uuid: SystemUuid,
+        place: Option<(Region<'a>, u32)>,
+    ) -> Result<Verdict, Failure> {
         let slot = match place.map(|(region, vmid)| self.inspect(region, vmid, &[uuid])) {
             Some(Ok(Slot::Own(located))) => return self.found(&located),
             other => other,
@@ -102,7 +107,12 @@ impl<'a> Lookup<'a> {
         }
     }
 
-    fn inspect(&self, region: Region<'a>, vmid: u32, uuids: &[Uuid]) -> Result<Slot<'a>, Failure> {
+    fn inspect(
+        &self,
+        region: Region<'a>,
+        vmid: u32,
+        uuids: &[SystemUuid],
+    ) -> Result<Slot<'a>, Failure> {
         let guests = region.guests(self.query.max_age())?;
         let Some(vm) = guests.into_iter().find(|guest| guest.vmid == vmid) else {
             return Ok(Slot::Unlisted);
@@ -141,7 +151,7 @@ impl<'a> Lookup<'a> {
         keys.into_iter().filter_map(|key| self.node.label(key)).collect()
     }
 
-    fn search(&self, uuid: Uuid) -> Result<Outcome<'a>, Failure> {
+    fn search(&self, uuid: SystemUuid) -> Result<Outcome<'a>, Failure> {
         search::by_uuid(self.config, self.query, self.node, uuid)
     }
 

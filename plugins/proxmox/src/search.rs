@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use wasm_ccm_sdk::cache::{self, notes};
+use wasm_ccm_sdk::system_uuid::SystemUuid;
 use wasm_ccm_sdk::{Failure, Node, Power, Query, clock};
 
 use crate::api::{Guest, Region, TIMEOUT};
 use crate::config::Config;
 use crate::identity::numbered_id;
 use crate::locate::Located;
-use crate::smbios::Uuid;
 
 /// How many VMs are read side by side.
 const ROUND: usize = 16;
@@ -30,11 +30,11 @@ pub enum Outcome<'a> {
 #[derive(Deserialize, Serialize)]
 struct Sighting {
     at_ms: u64,
-    uuid: Option<Uuid>,
+    uuid: Option<SystemUuid>,
 }
 
 struct Search<'a> {
-    uuid: Uuid,
+    uuid: SystemUuid,
     matches: Vec<Located<'a>>,
     gap: Option<Failure>,
     reads: usize,
@@ -45,7 +45,7 @@ pub fn by_uuid<'a>(
     config: &'a Config,
     query: &Query,
     node: &Node,
-    uuid: Uuid,
+    uuid: SystemUuid,
 ) -> Result<Outcome<'a>, Failure> {
     let mut search = Search { uuid, matches: Vec::new(), gap: None, reads: 0 };
     let mut regions: Vec<Region> = config.regions().collect();
@@ -83,7 +83,7 @@ fn is_named_after(vm: &Guest, node_name: &str) -> bool {
 }
 
 /// Those last seen with the UUID, then those never seen, then those that may have changed.
-fn worth_reading(region: Region, vms: Vec<Guest>, node: &Node, uuid: Uuid) -> Vec<Guest> {
+fn worth_reading(region: Region, vms: Vec<Guest>, node: &Node, uuid: SystemUuid) -> Vec<Guest> {
     let rank = |vm: &Guest| match notes::get::<Sighting>(&sighting_key(region, vm)) {
         Some(Sighting { uuid: Some(seen), .. }) if seen.is_same_machine(uuid) => Some(0),
         None => Some(1),

@@ -1,9 +1,9 @@
 //! What the host is told beside the addresses. It takes these warnings out of the list.
 
+use wasm_ccm_sdk::labels::Selector;
 use wasm_ccm_sdk::{Service, Warning, value_of};
 
 use super::model::LoadBalancer;
-use super::selector::Selector;
 use crate::servers::Attachment;
 
 /// What the host keeps on the Service about its balancer, as in `50 7/10.0.0.9`.

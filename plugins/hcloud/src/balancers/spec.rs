@@ -5,11 +5,11 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
+use wasm_ccm_sdk::labels::Selector;
+use wasm_ccm_sdk::parse::{self, Parsed};
 use wasm_ccm_sdk::{Service, Warning, config};
 
-use super::selector::Selector;
 use super::unmet;
-use crate::parse::{self, Parsed};
 use crate::settings::Variables;
 
 pub const PREFIX: &str = "load-balancer.hetzner.cloud/";
@@ -89,7 +89,7 @@ impl Membership {
         let read = Reader::new(service, defaults);
         Self {
             name: read.text("name").ok().flatten(),
-            nodes: read.get("node-selector", Selector::parse).ok().map(Option::unwrap_or_default),
+            nodes: read.get("node-selector", str::parse).ok().map(Option::unwrap_or_default),
             private: read.flag("use-private-ip") == Ok(Some(true)),
         }
     }
@@ -161,7 +161,9 @@ impl<'a> Reader<'a> {
     /// As a cluster default, zero means that none is set.
     fn retries(&self) -> Parsed<Option<u16>> {
         const NAME: &str = "health-check-retries";
-        Ok(self.get(NAME, parse::number)?.filter(|it| *it > 0 || self.annotation(NAME).is_some()))
+        Ok(self
+            .get(NAME, parse::number(0..=u16::MAX))?
+            .filter(|it| *it > 0 || self.annotation(NAME).is_some()))
     }
 
     fn certificates(&self) -> Parsed<Certificates> {
@@ -212,6 +214,10 @@ impl<'a> Reader<'a> {
     }
 }
 
+fn id(text: &str) -> Parsed<u64> {
+    text.parse().ok().filter(|id| *id > 0).ok_or_else(|| format!("{text:?} is not a numeric ID"))
+}
+
 fn ipv4(text: &str) -> Parsed<Ipv4Addr> {
     text.parse().map_err(|_| format!("{text:?} is not an IPv4 address"))
 }
@@ -259,10 +265,7 @@ impl Spec {
             algorithm: read
                 .get("algorithm-type", parse::choice(&["round_robin", "least_connections"]))?,
             public: read.flag("disable-public-network")?.map(|disabled| !disabled),
-            primary_ips: [
-                read.get("public-net-ipv4", parse::id)?,
-                read.get("public-net-ipv6", parse::id)?,
-            ],
+            primary_ips: [read.get("public-net-ipv4", id)?, read.get("public-net-ipv6", id)?],
             private_targets: read.flag("use-private-ip")? == Some(true),
             private_ip: read.get("private-ipv4", ipv4)?,
             private_range: read.get("private-subnet-ip-range", subnet)?,
@@ -270,7 +273,7 @@ impl Spec {
             show_private: read.flag("disable-private-ingress")? != Some(true),
             ipv4_rdns: read.text("ipv4-rdns")?,
             ipv6_rdns: read.text("ipv6-rdns")?,
-            nodes: read.get("node-selector", Selector::parse)?.unwrap_or_default(),
+            nodes: read.get("node-selector", str::parse)?.unwrap_or_default(),
             protocol: read.get("protocol", &protocol)?.unwrap_or("tcp"),
             proxy_protocol: read.flag("uses-proxyprotocol")?,
             http: without_nulls(json!({
@@ -282,7 +285,7 @@ impl Spec {
             })),
             check: without_nulls(json!({
                 "protocol": read.get("health-check-protocol", &protocol)?,
-                "port": read.get("health-check-port", parse::number)?,
+                "port": read.get("health-check-port", parse::number(0..=u16::MAX))?,
                 "interval": read.seconds("health-check-interval")?,
                 "timeout": read.seconds("health-check-timeout")?,
                 "retries": read.retries()?,

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use wasm_ccm_sdk::labels::Selector;
 use wasm_ccm_sdk::{AddressKind, Failure, Node, Warning, value_of};
 
 use super::model::{LoadBalancer, Target};
 use super::notes;
-use super::selector::Selector;
 use crate::api::Api;
 use crate::provider_id::ProviderId;
 use crate::robot::{Robot, RobotServer};
@@ -61,7 +61,7 @@ impl Chooser<'_> {
         let (mut candidates, mut left_out) = (Vec::new(), Vec::new());
         for node in backends {
             let is_selected = match self.selector {
-                Some(selector) => selector.matches(node),
+                Some(selector) => selector.matches(|key| node.label(key)),
                 None => !*has_ready_member || member_of(node).is_some(),
             };
             if !is_selected {
