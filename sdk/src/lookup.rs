@@ -112,12 +112,17 @@ fn decide<L: Lookup + ?Sized>(lookup: &L, node: &Node) -> Result<Verdict, Failur
     }
     match ProviderId::<L::Id>::of(node) {
         ProviderId::Foreign => Ok(Verdict::NotMine),
-        ProviderId::Malformed => Err(Failure::permanent(format!(
-            "the provider ID {:?} is not {}: correct what sets it, then delete the Node so that it \
-             registers again",
-            node.provider_id.as_deref().unwrap_or_default(),
-            L::Id::FORM
-        ))),
+        ProviderId::Malformed => {
+            let id = node.provider_id.as_deref().unwrap_or_default();
+            let wrong = match L::Id::FORM.split_once(" or ") {
+                Some((one, other)) => format!("neither {one} nor {other}"),
+                None => format!("not {}", L::Id::FORM),
+            };
+            Err(Failure::permanent(format!(
+                "the provider ID {id:?} is {wrong}: correct what sets it, then delete the Node so \
+                 that it registers again"
+            )))
+        }
         ProviderId::Unset => Ok(match lookup.without_id(node)? {
             Some(instance) => Verdict::Found(instance),
             None => Verdict::Absent(lookup.absence(node)?),

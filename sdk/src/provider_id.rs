@@ -29,7 +29,7 @@ use crate::Node;
 pub trait MachineId: Sized {
     /// What stands before `://` in this provider's IDs.
     const SCHEMES: &[&str];
-    /// How an ID is written, for people.
+    /// How an ID is written, for people: `example://NUMBER`, or two forms joined by ` or `.
     const FORM: &str;
 
     /// Reads what follows `://`. A kubelet can set any ID, so refuse all that is not of the form.

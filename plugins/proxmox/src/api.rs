@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use wasm_ccm_sdk::cache::{self, notes};
+use wasm_ccm_sdk::breaker::Breaker;
 use wasm_ccm_sdk::http::{self, Request, Response, segment};
-use wasm_ccm_sdk::{Failure, FailureKind, Power, clock};
+use wasm_ccm_sdk::{Failure, FailureKind, Power, cache};
 
 use crate::evidence::RIGHTS_FIX;
 use crate::smbios::Smbios;
@@ -19,8 +19,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(5);
 /// Hosts report their guests every 10 s, so a fresher list would say little more.
 const LIST_MAX_AGE: Duration = Duration::from_secs(5);
 /// How long requests to a silent cluster or host fail at once, so that they do not fill every call.
-const SILENCE_PAUSE_MS: u64 = 10_000;
-const SILENCE_MEMORY: Duration = Duration::from_secs(300);
+const SILENCE_PAUSE: Duration = Duration::from_secs(10);
 
 /// A cluster, by the name of its region and endpoint.
 #[derive(Clone, Copy, PartialEq)]
@@ -134,7 +133,7 @@ impl Region<'_> {
 
     /// Asks the cluster as a whole.
     pub fn send(self, request: &Request) -> Result<Response, Failure> {
-        self.unless_silent("")?;
+        self.silence("").check()?;
         request.send().inspect_err(|failure| self.note_silence("", failure))
     }
 
@@ -219,7 +218,7 @@ impl Region<'_> {
 
     /// Whether the cluster failed to answer in the last minutes.
     pub fn was_silent(self) -> bool {
-        self.silence("").is_some()
+        self.silence("").tripped_lately()
     }
 
     fn check_host(self, vm: &Guest) -> Result<(), Failure> {
@@ -230,27 +229,17 @@ impl Region<'_> {
                 vm.host, vm.vmid
             )));
         }
-        self.unless_silent(&vm.host)
+        self.silence(&vm.host).check()
     }
 
-    /// When and how a host, or with an empty name the cluster, last failed to answer.
-    fn silence(self, host: &str) -> Option<(u64, String)> {
-        notes::get(&format!("silence/{self}/{host}"))
+    /// The breaker of a host, or with an empty name that of the cluster.
+    fn silence(self, host: &str) -> Breaker {
+        Breaker::new(&format!("{self}/{host}"))
     }
 
     fn note_silence(self, host: &str, failure: &Failure) {
         if failure.kind == FailureKind::Retryable {
-            let entry = (clock::now_ms(), &failure.message);
-            notes::set(&format!("silence/{self}/{host}"), &entry, SILENCE_MEMORY);
-        }
-    }
-
-    fn unless_silent(self, host: &str) -> Result<(), Failure> {
-        match self.silence(host) {
-            Some((since, message)) if clock::now_ms() < since + SILENCE_PAUSE_MS => {
-                Err(Failure::retryable(message))
-            }
-            _ => Ok(()),
+            self.silence(host).trip(failure, SILENCE_PAUSE);
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Turns a VM into the instance behind its Node.
 
 use wasm_ccm_sdk::config::{LABEL_VALUE_RULE, is_label_value};
+use wasm_ccm_sdk::provider_id::ProviderId;
 use wasm_ccm_sdk::{Failure, Instance, Node, Purpose, Query, log};
 
 use crate::config::Config;
-use crate::identity::{self, ProviderId};
+use crate::identity::{self, VmId};
 use crate::locate::Located;
 use crate::{addresses, ha};
 
@@ -32,7 +33,7 @@ pub fn instance(
     if query.purpose == Purpose::Lifecycle {
         return Ok(instance);
     }
-    if matches!(ProviderId::parse(&instance.provider_id), Ok(ProviderId::Uuid(_))) {
+    if matches!(ProviderId::parse(&instance.provider_id), ProviderId::Own(VmId::Uuid(_))) {
         instance.annotations.push((VMID_ANNOTATION.into(), vm.vmid.to_string()));
     }
     instance.instance_type = Some(instance_type(node, located));

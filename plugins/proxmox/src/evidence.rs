@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use wasm_ccm_sdk::system_uuid::SystemUuid;
-use wasm_ccm_sdk::{Failure, Query, Verdict};
+use wasm_ccm_sdk::{Absence, Failure, Query};
 
 use crate::api::Region;
 use crate::config::Config;
@@ -50,8 +50,8 @@ pub fn id_is_reused(
     Ok(format!("the VM ID {vmid} in region {region} now belongs to {by}"))
 }
 
-/// The verdict once every listed VM is known to have another UUID.
-pub fn absence(config: &Config, query: &Query, uuid: SystemUuid) -> Result<Verdict, Failure> {
+/// What is known once every listed VM is known to have another UUID.
+pub fn absence(config: &Config, query: &Query, uuid: SystemUuid) -> Result<Absence, Failure> {
     let mut doubt = None;
     for region in config.regions() {
         if region.privileges("/vms")?.reaches_below("VM.Audit") {
@@ -65,8 +65,10 @@ pub fn absence(config: &Config, query: &Query, uuid: SystemUuid) -> Result<Verdi
         }
     }
     Ok(match doubt {
-        None => Verdict::absent(format!("no Proxmox VM has the UUID {uuid}")),
-        Some(doubt) => Verdict::not_seen(format!("no listed VM has the UUID {uuid}, but {doubt}")),
+        None => Absence::complete(format!("no Proxmox VM has the UUID {uuid}")),
+        Some(doubt) => {
+            Absence::incomplete(format!("no listed VM has the UUID {uuid}, but {doubt}"))
+        }
     })
 }
 

@@ -1,45 +1,41 @@
 //! What a Node says about which VM it is.
 
+use wasm_ccm_sdk::Node;
+use wasm_ccm_sdk::provider_id::MachineId;
 use wasm_ccm_sdk::system_uuid::SystemUuid;
-use wasm_ccm_sdk::{Failure, Node};
 
 use crate::describe::{REGION_LABEL, VMID_ANNOTATION};
 
-const SCHEME: &str = "proxmox://";
-
 #[derive(Debug, PartialEq)]
-pub enum ProviderId<'a> {
+pub enum VmId {
     Numbered {
-        region: &'a str,
+        region: String,
         vmid: u32,
     },
     /// The form of Cluster API's Proxmox provider.
     Uuid(SystemUuid),
-    Foreign,
 }
 
-impl<'a> ProviderId<'a> {
-    pub fn parse(text: &'a str) -> Result<Self, Failure> {
-        let Some(rest) = text.strip_prefix(SCHEME) else { return Ok(Self::Foreign) };
-        let parsed = match rest.split_once('/') {
-            Some((region, vmid)) => vmid.parse().ok().map(|vmid| Self::Numbered { region, vmid }),
+impl MachineId for VmId {
+    const SCHEMES: &[&str] = &["proxmox"];
+    const FORM: &str = "proxmox://REGION/VMID or proxmox://UUID";
+
+    fn parse(_scheme: &str, rest: &str) -> Option<Self> {
+        match rest.split_once('/') {
+            Some((region, vmid)) => {
+                Some(Self::Numbered { region: region.into(), vmid: vmid.parse().ok()? })
+            }
             None => SystemUuid::parse(rest).map(Self::Uuid),
-        };
-        parsed.ok_or_else(|| {
-            Failure::permanent(format!(
-                "the provider ID {text:?} is neither {SCHEME}REGION/VMID nor {SCHEME}UUID: correct \
-                 what sets it, then delete the Node so that it registers again"
-            ))
-        })
+        }
     }
 }
 
 pub fn numbered_id(region: &str, vmid: u32) -> String {
-    format!("{SCHEME}{region}/{vmid}")
+    format!("proxmox://{region}/{vmid}")
 }
 
 pub fn uuid_id(uuid: SystemUuid) -> String {
-    format!("{SCHEME}{uuid}")
+    format!("proxmox://{uuid}")
 }
 
 /// The UUIDs that a VM may have to count as this Node's: the kubelet's, and the one first seen.
@@ -57,22 +53,25 @@ pub fn last_place(node: &Node) -> Option<(&str, u32)> {
 
 #[cfg(test)]
 mod tests {
+    use wasm_ccm_sdk::provider_id::ProviderId::{self, Foreign, Malformed, Own};
+
     use super::*;
 
     #[test]
     fn both_forms_read_back_and_damaged_ones_are_never_foreign() {
+        let parse = ProviderId::<VmId>::parse;
         let mut random = fastrand::Rng::with_seed(1);
         let uuid = SystemUuid::parse("00112233-4455-6677-8899-aabbccddeeff").unwrap();
-        assert_eq!(ProviderId::parse(&uuid_id(uuid)), Ok(ProviderId::Uuid(uuid)));
-        assert_eq!(ProviderId::parse("talos://nocloud/10.0.0.5"), Ok(ProviderId::Foreign));
+        assert_eq!(parse(&uuid_id(uuid)), Own(VmId::Uuid(uuid)));
+        assert_eq!(parse("talos://nocloud/10.0.0.5"), Foreign);
         for _ in 0..500 {
             let region: String = (0..random.usize(1..9)).map(|_| random.alphanumeric()).collect();
             let vmid = random.u32(..);
             let id = numbered_id(&region, vmid);
-            assert_eq!(ProviderId::parse(&id), Ok(ProviderId::Numbered { region: &region, vmid }));
+            assert_eq!(parse(&id), Own(VmId::Numbered { region, vmid }));
             let damaged =
                 format!("{id}{}", ["/", "x", " ", "/1", "99999999999"][random.usize(..5)]);
-            assert!(ProviderId::parse(&damaged).is_err(), "{damaged}");
+            assert_eq!(parse(&damaged), Malformed, "{damaged}");
         }
     }
 }

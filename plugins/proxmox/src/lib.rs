@@ -54,7 +54,7 @@ impl Plugin for Proxmox {
 
 impl Instances for Proxmox {
     fn lookup(&self, query: &Query, nodes: &[Node]) -> Result<Vec<Verdict>, Failure> {
-        Ok(nodes.iter().map(|node| locate::verdict(&self.config, query, node).into()).collect())
+        Ok(nodes.iter().map(|node| locate::verdict(&self.config, query, node)).collect())
     }
 }
 
