@@ -188,6 +188,14 @@ impl Query {
     pub fn max_age(&self) -> Duration {
         Duration::from_millis(self.max_age_ms.into())
     }
+
+    /// How old a cached list may be that must answer for these Nodes. One from before a Node
+    /// registered may lack its machine, or hold an earlier one of its name.
+    pub fn max_age_for(&self, nodes: &[Node]) -> Duration {
+        let now_ms = clock::now_ms();
+        let ages = nodes.iter().map(|node| now_ms.saturating_sub(node.created_ms));
+        ages.map(Duration::from_millis).fold(self.max_age(), Duration::min)
+    }
 }
 
 // The generator derives nothing but what every record can have.

@@ -56,6 +56,11 @@ impl<'a, Hop: Ord> NextHops<'a, Hop> {
         self.nodes.iter().flat_map(|(hop, nodes)| nodes.iter().map(move |node| (hop, *node)))
     }
 
+    /// Whether no Node's machine was found, as happens with the credentials of another project.
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
     /// Whether the hop is a Node's machine.
     pub fn contains(&self, hop: &Hop) -> bool {
         self.nodes.contains_key(hop)

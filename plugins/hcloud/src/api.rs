@@ -6,12 +6,16 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use wasm_ccm_sdk::http::{Paging, Request, Response};
-use wasm_ccm_sdk::{Failure, FailureKind, Pending, Progress, Service, clock, value_of};
-
-use crate::budget;
+use wasm_ccm_sdk::budget::Budget;
+use wasm_ccm_sdk::http::{Request, Response};
+use wasm_ccm_sdk::paging::{self, Page};
+use wasm_ccm_sdk::poll::Poll;
+use wasm_ccm_sdk::step::Stop;
+use wasm_ccm_sdk::{Failure, FailureKind, Pending, Service, clock};
 
 pub const ENDPOINT: &str = "hcloud";
+/// The project's, which other tools share.
+pub const BUDGET: Budget = Budget::new(ENDPOINT, 3600, Duration::from_secs(3600));
 pub const PAGE_SIZE: usize = 50;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const LOCKED_TRIES: u32 = 3;
@@ -36,12 +40,13 @@ impl Error {
     pub fn is(&self, wanted: &str) -> bool {
         matches!(self, Error::Refused { code, .. } if code == wanted)
     }
+}
 
-    /// What the host is told: to call again, or why it failed.
-    pub fn into_pending(self) -> Result<Pending, Failure> {
-        match self {
-            Error::Unfinished(pending) => Ok(pending),
-            Error::Refused { failure, .. } | Error::Failed(failure) => Err(failure),
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Unfinished(pending) => Stop::Pending(pending),
+            Error::Refused { failure, .. } | Error::Failed(failure) => Stop::Failed(failure),
         }
     }
 }
@@ -54,12 +59,9 @@ impl From<Failure> for Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        error.into_pending().map_or_else(|failure| failure, |it| Failure::retryable(it.detail))
+        let pending = Stop::from(error).into_pending();
+        pending.map_or_else(|failure| failure, |it| Failure::retryable(it.detail))
     }
-}
-
-pub fn progress(result: Result<(), Error>) -> Result<Progress, Failure> {
-    result.map(|()| Progress::Done).or_else(|error| error.into_pending().map(Progress::Pending))
 }
 
 #[derive(Default, Deserialize)]
@@ -143,7 +145,7 @@ impl Api {
 
     /// For work on a Service's balancer.
     pub fn for_service(service: &Service) -> Self {
-        Self { is_dry_run: value_of(&service.options, "dry-run") == Some("true"), ..Self::urgent() }
+        Self { is_dry_run: service.is_dry_run(), ..Self::urgent() }
     }
 
     pub fn is_short_of_time(&self) -> bool {
@@ -152,13 +154,13 @@ impl Api {
 
     pub fn send(&self, request: Request) -> Result<Value, Error> {
         if self.is_routine && !self.has_sent.get() {
-            budget::admit_routine()?;
+            BUDGET.admit_routine()?;
         }
         self.has_sent.set(true);
         let doing = format!("{} /{}", request.method, request.path);
         let request = request.timeout(REQUEST_TIMEOUT.min(clock::remaining() * 9 / 10));
         let response = request.send().map_err(|failure| failure.context(&doing))?;
-        budget::observe(&response, self.is_routine);
+        BUDGET.observe(&response, self.is_routine);
         if !response.is_success() {
             return Err(refusal(&response, &doing));
         }
@@ -179,27 +181,19 @@ impl Api {
 
     /// Every item of a list whose path is also its key, or a failure: never a part of it.
     pub fn list<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Failure> {
-        let mut items = Vec::new();
-        let (mut total, mut paging) = (None, Paging::default());
-        for page in 1_u64.. {
+        let mut number = 0_u64;
+        paging::all(&request.path, |_| {
+            number += 1;
             let reply =
-                self.send(request.clone().query("page", page).query("per_page", PAGE_SIZE))?;
-            let on_page: Vec<T> = part(&reply, &request.path)?;
+                self.send(request.clone().query("page", number).query("per_page", PAGE_SIZE))?;
+            let items: Vec<T> = part(&reply, &request.path)?;
             let pagination = &reply["meta"]["pagination"];
-            let is_last = pagination["next_page"].is_null() || on_page.is_empty();
-            total = total.or(pagination["total_entries"].as_u64());
-            items.extend(on_page);
-            if is_last {
-                break;
-            }
-            paging.next_page(&reply[&request.path][0]["id"])?;
-        }
-        // A deletion between two pages moves an item onto a page that has been read.
-        if total.is_some_and(|total| (items.len() as u64) < total) {
-            let message = format!("the list of {} changed while it was read", request.path);
-            return Err(Failure::retryable(message));
-        }
-        Ok(items)
+            let is_last = pagination["next_page"].is_null() || items.is_empty();
+            let page =
+                Page::new(items, if is_last { None } else { Some((number + 1).to_string()) });
+            let first_id = &reply[&request.path][0]["id"];
+            Ok(page.total(pagination["total_entries"].as_u64()).first_id(first_id))
+        })
     }
 
     /// The resource of this name, of which a project has at most one.
@@ -213,10 +207,12 @@ impl Api {
     pub fn apply(&self, request: Request) -> Result<Value, Error> {
         let reply = self.start(&request)?;
         let mut action: Option<Action> = part(&reply, "action")?;
-        let mut pause = Duration::from_millis(250);
+        let mut poll =
+            Poll::new(Duration::from_millis(250), Duration::from_secs(4)).reserve(self.margin);
         while let Some(running) = action.as_ref().filter(|action| action.status == "running") {
-            self.wait(pause, &running.command)?;
-            pause = (pause * 2).min(Duration::from_secs(4));
+            if !poll.pause() {
+                return Err(Error::unfinished(format!("waiting for {}", running.command)));
+            }
             action = Some(part(&self.send(get(format!("actions/{}", running.id)))?, "action")?);
         }
         let Some(failed) = action.filter(|action| action.status != "success") else {

@@ -15,7 +15,7 @@ mod targets;
 mod unmet;
 
 use serde_json::{Value, json};
-use wasm_ccm_sdk::{Ensured, Failure, LoadBalancers, Needs, Node, Progress, Service, log};
+use wasm_ccm_sdk::{Ensured, Failure, LoadBalancers, Needs, Node, Progress, Service, log, step};
 
 use crate::Hcloud;
 use crate::api::{self, Api, Error};
@@ -26,20 +26,17 @@ use sync::Pass;
 
 impl LoadBalancers for Hcloud {
     fn needs(&self) -> Needs {
-        let options = ["keeps-backends", "dry-run"].map(|key| (key.to_owned(), "true".to_owned()));
-        Needs { enabled: self.settings.balancers, options: options.into(), ..Needs::default() }
+        let needs = Needs { enabled: self.settings.balancers, ..Needs::default() };
+        needs.promise("keeps-backends").promise("dry-run")
     }
 
     fn ensure(&self, service: &Service, backends: &[Node]) -> Result<Ensured, Failure> {
         let api = &Api::for_service(service);
-        match (Pass { api, settings: &self.settings, service, backends }).run() {
-            Ok(balancer) => Ok(Ensured::Ready(balancer)),
-            Err(error) => error.into_pending().map(Ensured::Pending),
-        }
+        step::ensured(Pass { api, settings: &self.settings, service, backends }.run())
     }
 
     fn delete(&self, service: &Service) -> Result<Progress, Failure> {
-        api::progress(remove(&Api::for_service(service), service))
+        step::progress(remove(&Api::for_service(service), service))
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use wasm_ccm_sdk::AddressKind::{ExternalIp, Hostname, InternalIp};
 use wasm_ccm_sdk::{Address, Family, Instance, Node, PodOffer, Power};
 
-use crate::provider_id::ProviderId;
+use crate::provider_id::ServerId;
 use crate::robot::RobotServer;
 use crate::servers::Server;
 use crate::settings::Settings;
@@ -26,7 +26,7 @@ fn zone(location: &str) -> &str {
 }
 
 pub fn cloud(settings: &Settings, network: Option<u64>, node: &Node, server: &Server) -> Instance {
-    let mut instance = Instance::new(ProviderId::Cloud(server.id).to_string());
+    let mut instance = Instance::new(ServerId::Cloud(server.id).to_string());
     instance.instance_type = Some(server.server_type.name.clone());
     instance.region = Some(server.location.name.clone());
     instance.zone = settings.zone_label.then(|| zone(&server.location.name).to_owned());
@@ -59,7 +59,7 @@ pub fn cloud(settings: &Settings, network: Option<u64>, node: &Node, server: &Se
 }
 
 pub fn robot(settings: &Settings, node: &Node, server: &RobotServer) -> Instance {
-    let mut instance = Instance::new(ProviderId::Robot(server.server_number).to_string());
+    let mut instance = Instance::new(ServerId::Robot(server.server_number).to_string());
     let product = server.product.replace(' ', "-");
     let product = product.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "");
     instance.instance_type = Some(product.trim_matches(['_', '.', '-']).to_owned());

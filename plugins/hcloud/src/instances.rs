@@ -1,16 +1,17 @@
 //! Finds the server behind each Node: by its provider ID, else by its name.
 
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use wasm_ccm_sdk::{Failure, Instances, Node, Purpose, Query, Verdict, clock};
+use wasm_ccm_sdk::lookup::{Lookup, Proof};
+use wasm_ccm_sdk::provider_id::ProviderId::{self, Foreign, Malformed, Own, Unset};
+use wasm_ccm_sdk::{Absence, Failure, Instance, Instances, Node, Purpose, Query, Verdict};
 
 use crate::api::Api;
-use crate::provider_id::ProviderId;
+use crate::provider_id::ServerId::{self, Cloud, Robot};
 use crate::robot::{self, RobotServer};
 use crate::servers::{Inventory, Server};
-use crate::settings::Settings;
 use crate::{Hcloud, describe, history, network, project};
 
 /// What a search found, before a missing server is judged.
@@ -25,22 +26,19 @@ impl Instances for Hcloud {
         let is_joining =
             query.purpose == Purpose::Describe && nodes.iter().any(|it| !it.initialized);
         let api = if is_joining { Api::urgent() } else { Api::routine() };
-        let in_cloud =
-            |node: &&Node| matches!(ProviderId::of(node), ProviderId::Unset | ProviderId::Cloud(_));
-        // A list from before a Node registered may lack its server, or hold an earlier one of its name.
-        let ages = nodes.iter().map(|node| clock::now_ms().saturating_sub(node.created_ms));
-        let max_age = ages.map(Duration::from_millis).fold(query.max_age(), Duration::min);
+        let in_cloud = |node: &&Node| matches!(ProviderId::of(node), Unset | Own(Cloud(_)));
+        let max_age = query.max_age_for(nodes);
         let inventory = Inventory::open(&api, max_age, nodes.iter().filter(in_cloud).count());
-        let robot_servers = LazyCell::new(|| self.robot_servers(query, nodes));
-        let search = Search { settings: &self.settings, query, api: &api, inventory };
+        let search =
+            Search { hcloud: self, query, nodes, api: &api, inventory, robot: OnceCell::new() };
 
-        let findings: Vec<_> = nodes.iter().map(|it| search.find(it, || &robot_servers)).collect();
+        let findings: Vec<_> = nodes.iter().map(|node| search.find(node)).collect();
         let (mut cloud, mut dedicated, mut missing) = (Vec::new(), Vec::new(), Vec::new());
         for (node, finding) in nodes.iter().zip(&findings) {
             match (ProviderId::of(node), finding) {
-                (ProviderId::Cloud(id), Ok(Finding::Cloud(_))) => cloud.push((node, id)),
-                (ProviderId::Robot(id), Ok(Finding::Robot(_))) => dedicated.push((node, id)),
-                (ProviderId::Cloud(id), Ok(Finding::Nothing)) => missing.push(id),
+                (Own(Cloud(id)), Ok(Finding::Cloud(_))) => cloud.push((node, id)),
+                (Own(Robot(id)), Ok(Finding::Robot(_))) => dedicated.push((node, id)),
+                (Own(Cloud(id)), Ok(Finding::Nothing)) => missing.push(id),
                 _ => {}
             }
         }
@@ -49,8 +47,8 @@ impl Instances for Hcloud {
         let deleted = history::SERVERS.deleted(&api, &missing);
         let is_out_of_sight = |(node, finding): (&Node, &Result<Finding, Failure>)| {
             let may_exist = match ProviderId::of(node) {
-                ProviderId::Cloud(id) => deleted.as_ref().is_ok_and(|ids| !ids.contains(&id)),
-                ProviderId::Robot(_) => true,
+                Own(Cloud(id)) => deleted.as_ref().is_ok_and(|ids| !ids.contains(&id)),
+                Own(Robot(_)) => true,
                 _ => false,
             };
             node.ready && may_exist && matches!(finding, Ok(Finding::Nothing))
@@ -58,12 +56,10 @@ impl Instances for Hcloud {
         if nodes.iter().zip(&findings).any(is_out_of_sight) {
             project::note_server_out_of_sight();
         }
-        let verdicts = nodes.iter().zip(findings).map(|(node, finding)| match finding? {
-            Finding::Cloud(server) => search.describe_cloud(node, &server),
-            Finding::Robot(server) => search.describe_robot(node, &server),
-            Finding::Nothing => search.judge_missing(node, &deleted, || &robot_servers),
-        });
-        Ok(verdicts.map(Verdict::from).collect())
+        let verdict = |(node, finding)| {
+            Searched { search: &search, finding, deleted: &deleted }.verdict(node)
+        };
+        Ok(nodes.iter().zip(findings).map(verdict).collect())
     }
 }
 
@@ -79,7 +75,7 @@ impl Hcloud {
         }
         let Some(cached) = robot.servers(Duration::MAX)? else { return Ok(None) };
         let is_missing = |node: &Node| {
-            matches!(ProviderId::of(node), ProviderId::Unset | ProviderId::Robot(_))
+            matches!(ProviderId::of(node), Unset | Own(Robot(_)))
                 && !cached.iter().any(|server| is_server_of(node, server))
         };
         if nodes.iter().any(is_missing) { robot.servers(robot::RECENT) } else { Ok(Some(cached)) }
@@ -88,16 +84,18 @@ impl Hcloud {
 
 fn is_server_of(node: &Node, server: &RobotServer) -> bool {
     match ProviderId::of(node) {
-        ProviderId::Unset => server.server_name.as_ref() == Some(&node.name),
-        id => id == ProviderId::Robot(server.server_number),
+        Unset => server.server_name.as_ref() == Some(&node.name),
+        id => id == Own(Robot(server.server_number)),
     }
 }
 
 struct Search<'a> {
-    settings: &'a Settings,
+    hcloud: &'a Hcloud,
     query: &'a Query,
+    nodes: &'a [Node],
     api: &'a Api,
     inventory: Result<Inventory<'a>, Failure>,
+    robot: OnceCell<RobotList>,
 }
 
 impl Search<'_> {
@@ -105,16 +103,20 @@ impl Search<'_> {
         self.inventory.as_ref().map_err(Failure::clone)
     }
 
-    fn find<'r>(&self, node: &Node, robot: impl Fn() -> &'r RobotList) -> Result<Finding, Failure> {
+    fn robot(&self) -> &RobotList {
+        self.robot.get_or_init(|| self.hcloud.robot_servers(self.query, self.nodes))
+    }
+
+    fn find(&self, node: &Node) -> Result<Finding, Failure> {
         let dedicated = || -> Result<Vec<&RobotServer>, Failure> {
-            let servers = robot().as_ref().map_err(Failure::clone)?.iter().flatten();
+            let servers = self.robot().as_ref().map_err(Failure::clone)?.iter().flatten();
             Ok(servers.filter(|server| is_server_of(node, server)).collect())
         };
         let (cloud, dedicated) = match ProviderId::of(node) {
-            ProviderId::Cloud(id) => (self.inventory()?.by_id(id)?, Vec::new()),
-            ProviderId::Robot(_) => (None, dedicated()?),
-            ProviderId::Unset => (self.inventory()?.by_name(&node.name)?, dedicated()?),
-            ProviderId::Malformed | ProviderId::Foreign => (None, Vec::new()),
+            Own(Cloud(id)) => (self.inventory()?.by_id(id)?, Vec::new()),
+            Own(Robot(_)) => (None, dedicated()?),
+            Unset => (self.inventory()?.by_name(&node.name)?, dedicated()?),
+            Malformed | Foreign => (None, Vec::new()),
         };
         match (cloud, dedicated.as_slice()) {
             (None, []) => Ok(Finding::Nothing),
@@ -128,78 +130,98 @@ impl Search<'_> {
         }
     }
 
-    fn describe_cloud(&self, node: &Node, server: &Server) -> Result<Verdict, Failure> {
-        let name =
-            self.settings.network.as_ref().filter(|_| self.query.purpose == Purpose::Describe);
-        let network =
-            name.map(|it| network::id(self.api, it, |id| server.attachment(id).is_some()));
-        Ok(Verdict::Found(describe::cloud(self.settings, network.transpose()?, node, server)))
-    }
-
-    fn describe_robot(&self, node: &Node, server: &RobotServer) -> Result<Verdict, Failure> {
-        let mut instance = describe::robot(self.settings, node, server);
-        if let (Purpose::Lifecycle, Some(robot)) = (self.query.purpose, &self.settings.robot) {
-            instance.power = robot.power(server.server_number)?;
+    fn describe(&self, node: &Node, finding: &Finding) -> Result<Option<Instance>, Failure> {
+        let (settings, purpose) = (&self.hcloud.settings, self.query.purpose);
+        match finding {
+            Finding::Nothing => Ok(None),
+            Finding::Cloud(server) => {
+                let network = match (purpose, &settings.network) {
+                    (Purpose::Describe, Some(name)) => {
+                        Some(network::id(self.api, name, |id| server.attachment(id).is_some())?)
+                    }
+                    _ => None,
+                };
+                Ok(Some(describe::cloud(settings, network, node, server)))
+            }
+            Finding::Robot(server) => {
+                let mut instance = describe::robot(settings, node, server);
+                if let (Purpose::Lifecycle, Some(robot)) = (purpose, &settings.robot) {
+                    instance.power = robot.power(server.server_number)?;
+                }
+                Ok(Some(instance))
+            }
         }
-        Ok(Verdict::Found(instance))
+    }
+}
+
+/// One Node, after its whole batch was searched: the servers that were found vouch for the token.
+struct Searched<'a> {
+    search: &'a Search<'a>,
+    finding: Result<Finding, Failure>,
+    /// The missing Cloud servers whose deletion the project's actions show.
+    deleted: &'a Result<BTreeSet<u64>, Failure>,
+}
+
+impl Searched<'_> {
+    fn robot_servers(&self) -> Option<&[RobotServer]> {
+        self.search.robot().as_ref().ok()?.as_deref()
+    }
+}
+
+impl Lookup for Searched<'_> {
+    type Id = ServerId;
+
+    fn by_id(&self, node: &Node, _id: &ServerId) -> Result<Option<Instance>, Failure> {
+        self.search.describe(node, self.finding.as_ref().map_err(Failure::clone)?)
     }
 
-    fn judge_missing<'r>(
-        &self,
-        node: &Node,
-        deleted: &Result<BTreeSet<u64>, Failure>,
-        robot: impl Fn() -> &'r RobotList,
-    ) -> Result<Verdict, Failure> {
-        let robot_servers = || robot().as_ref().ok().and_then(Option::as_deref);
-        match ProviderId::of(node) {
-            ProviderId::Foreign => Ok(Verdict::NotMine),
-            ProviderId::Malformed => Err(Failure::permanent(format!(
-                "the provider ID {:?} is neither hcloud://ID nor hrobot://NUMBER: delete the Node \
-                 and let it register again",
-                node.provider_id.as_deref().unwrap_or_default()
-            ))),
-            ProviderId::Cloud(id) if deleted.as_ref().map_err(Failure::clone)?.contains(&id) => Ok(
-                Verdict::Gone(format!("the project's actions show that server {id} was deleted")),
-            ),
-            ProviderId::Cloud(id) if project::has_witness(self.inventory()?)? => {
-                Ok(Verdict::not_seen(format!(
+    fn without_id(&self, node: &Node) -> Result<Option<Instance>, Failure> {
+        self.search.describe(node, self.finding.as_ref().map_err(Failure::clone)?)
+    }
+
+    fn prove_gone(&self, _node: &Node, id: &ServerId) -> Result<Proof, Failure> {
+        match *id {
+            Cloud(id) if self.deleted.as_ref().map_err(Failure::clone)?.contains(&id) => {
+                Ok(Proof::Gone(format!("the project's actions show that server {id} was deleted")))
+            }
+            Cloud(id) if project::has_witness(self.search.inventory()?)? => {
+                Ok(Proof::Unproved(Absence::incomplete(format!(
                     "server {id} is not in the token's project, whose actions do not show its \
                      deletion, so it may have been transferred to another project; if it is gone, \
                      delete the Node"
-                )))
+                ))))
             }
-            ProviderId::Cloud(id) => Err(project::wrong_token().context(format!(
+            Cloud(id) => Err(project::wrong_token().context(format!(
                 "server {id} is neither found nor deleted in the token's project"
             ))),
-            ProviderId::Robot(_) if self.settings.robot.is_none() => {
+            Robot(_) if self.search.hcloud.settings.robot.is_none() => {
                 Err(Failure::permanent("this is a Robot server: set ROBOT_ENABLED to true"))
             }
-            ProviderId::Robot(number) => {
-                if !has_robot_witness(robot_servers().ok_or_else(robot::no_login)?) {
+            Robot(number) => {
+                if !has_robot_witness(self.robot_servers().ok_or_else(robot::no_login)?) {
                     return Err(Failure::unauthorized(format!(
                         "Robot lists neither server {number} nor another of this cluster: check \
                          that ROBOT_USER is for the right account"
                     )));
                 }
-                Ok(Verdict::not_seen(format!(
+                Ok(Proof::Unproved(Absence::incomplete(format!(
                     "Robot does not list server {number}, and does not say whether it was cancelled \
                      or transferred to another account; if it is gone, delete the Node"
-                )))
-            }
-            ProviderId::Unset => {
-                let detail = format!("no Hetzner server is named {:?}", node.name);
-                let saw_robot =
-                    self.settings.robot.is_none() || robot_servers().is_some_and(has_robot_witness);
-                let sees_all = !project::has_server_out_of_sight();
-                Ok(if saw_robot && sees_all && project::has_witness(self.inventory()?)? {
-                    Verdict::absent(detail)
-                } else {
-                    Verdict::not_seen(format!(
-                        "{detail}, if the credentials are for the right project"
-                    ))
-                })
+                ))))
             }
         }
+    }
+
+    fn absence(&self, node: &Node) -> Result<Absence, Failure> {
+        let detail = format!("no Hetzner server is named {:?}", node.name);
+        let saw_robot = self.search.hcloud.settings.robot.is_none()
+            || self.robot_servers().is_some_and(has_robot_witness);
+        let sees_all = !project::has_server_out_of_sight();
+        Ok(if saw_robot && sees_all && project::has_witness(self.search.inventory()?)? {
+            Absence::complete(detail)
+        } else {
+            Absence::incomplete(format!("{detail}, if the credentials are for the right project"))
+        })
     }
 }
 

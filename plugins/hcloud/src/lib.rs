@@ -2,7 +2,6 @@
 
 mod api;
 mod balancers;
-mod budget;
 mod describe;
 mod history;
 mod instances;
@@ -75,7 +74,8 @@ impl Diagnostics for Hcloud {
                 None => "Robot has no login".to_owned(),
             });
         }
-        parts.extend(budget::summary());
+        let budget = api::BUDGET.remaining();
+        parts.extend(budget.map(|(left, limit)| format!("{left} of {limit} requests are left")));
         Ok(parts.join("; "))
     }
 }

@@ -2,49 +2,38 @@
 
 use std::fmt;
 
-use wasm_ccm_sdk::Node;
+use wasm_ccm_sdk::provider_id::{MachineId, ProviderId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ProviderId {
-    Unset,
+pub enum ServerId {
     Cloud(u64),
     Robot(u64),
-    /// A Hetzner scheme without a usable number.
-    Malformed,
-    Foreign,
 }
 
-impl ProviderId {
-    pub fn of(node: &Node) -> Self {
-        Self::parse(node.provider_id.as_deref().unwrap_or_default())
-    }
+impl MachineId for ServerId {
+    const SCHEMES: &[&str] = &["hcloud", "hrobot"];
+    const FORM: &str = "hcloud://ID or hrobot://NUMBER";
 
-    pub fn parse(text: &str) -> Self {
-        let numbered = |digits: &str, kind: fn(u64) -> Self| {
-            digits.parse().ok().filter(|id| *id > 0).map_or(Self::Malformed, kind)
-        };
-        if let Some(digits) = text.strip_prefix("hrobot://").or(text.strip_prefix("hcloud://bm-")) {
-            numbered(digits, Self::Robot)
-        } else if let Some(digits) = text.strip_prefix("hcloud://") {
-            numbered(digits, Self::Cloud)
-        } else if text.is_empty() {
-            Self::Unset
-        } else {
-            Self::Foreign
+    fn parse(scheme: &str, rest: &str) -> Option<Self> {
+        let number = |digits: &str| digits.parse().ok().filter(|id| *id > 0);
+        match (scheme, rest.strip_prefix("bm-")) {
+            ("hrobot", _) => number(rest).map(Self::Robot),
+            (_, Some(digits)) => number(digits).map(Self::Robot),
+            (_, None) => number(rest).map(Self::Cloud),
         }
     }
-
-    pub fn cloud(self) -> Option<u64> {
-        if let Self::Cloud(id) = self { Some(id) } else { None }
-    }
 }
 
-impl fmt::Display for ProviderId {
+/// The ID of the Cloud server that a provider ID names.
+pub fn cloud(id: ProviderId<ServerId>) -> Option<u64> {
+    if let ProviderId::Own(ServerId::Cloud(id)) = id { Some(id) } else { None }
+}
+
+impl fmt::Display for ServerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cloud(id) => write!(f, "hcloud://{id}"),
             Self::Robot(number) => write!(f, "hrobot://{number}"),
-            Self::Unset | Self::Malformed | Self::Foreign => Ok(()),
         }
     }
 }
@@ -52,12 +41,13 @@ impl fmt::Display for ProviderId {
 #[cfg(test)]
 mod tests {
     use super::ProviderId::{self, *};
+    use super::ServerId::*;
 
     #[test]
     fn each_form_is_told_apart() {
         for (text, expected) in [
             ("", Unset),
-            ("hcloud://bm-7", Robot(7)),
+            ("hcloud://bm-7", Own(Robot(7))),
             ("hcloud://", Malformed),
             ("hcloud://0", Malformed),
             ("hcloud://1/../2", Malformed),
@@ -72,7 +62,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..1000 {
             for id in [Cloud(random.u64(1..)), Robot(random.u64(1..))] {
-                assert_eq!(ProviderId::parse(&id.to_string()), id);
+                assert_eq!(ProviderId::parse(&id.to_string()), Own(id));
             }
         }
     }

@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use wasm_ccm_sdk::cache::{self, notes};
+use wasm_ccm_sdk::breaker::Breaker;
 use wasm_ccm_sdk::http::{self, Request};
-use wasm_ccm_sdk::{Failure, FailureKind, Power};
+use wasm_ccm_sdk::{Failure, FailureKind, Power, cache};
 
 use crate::api::part;
 
 pub const ENDPOINT: &str = "robot";
 /// How old an answer may be when much depends on it.
 pub const RECENT: Duration = Duration::from_secs(60);
-const LOGIN_REFUSED: &str = "robot/refused";
 /// Robot blocks an address after three failed logins in ten minutes.
 const LOGIN_PAUSE: Duration = Duration::from_secs(360);
 
@@ -60,11 +59,9 @@ pub fn no_login() -> Failure {
 
 /// Robot allows 200 lists an hour, and each lookup that may use no cached one takes its own.
 pub fn admit_uncached_lookup() -> Result<(), Failure> {
-    const ADMITTED: &str = "robot/uncached";
-    if notes::get::<bool>(ADMITTED).is_some() {
-        return Err(Failure::throttled("Robot is asked afresh only once a minute", RECENT));
-    }
-    notes::set(ADMITTED, &true, RECENT);
+    let breaker = Breaker::new("robot/uncached");
+    breaker.check()?;
+    breaker.trip(&Failure::throttled("Robot is asked afresh only once a minute", RECENT), RECENT);
     Ok(())
 }
 
@@ -106,12 +103,8 @@ impl Robot {
     }
 
     fn get(&self, path: &str) -> Result<Answer, Failure> {
-        let refused = || {
-            Failure::unauthorized("Robot refused the login: check ROBOT_USER and ROBOT_PASSWORD")
-        };
-        if notes::get::<bool>(LOGIN_REFUSED).is_some() {
-            return Err(refused());
-        }
+        let login = Breaker::new("robot/login");
+        login.check()?;
         let doing = format!("Robot GET /{path}");
         let response = match Request::get(ENDPOINT, path).timeout(Duration::from_secs(15)).send() {
             Ok(response) => response,
@@ -126,8 +119,11 @@ impl Robot {
             (200, _) => body.map(Answer::Body),
             (404, Some(code)) => Ok(Answer::NotFound(code.to_owned())),
             (401, _) => {
-                notes::set(LOGIN_REFUSED, &true, LOGIN_PAUSE);
-                Err(refused())
+                let refused = Failure::unauthorized(
+                    "Robot refused the login: check ROBOT_USER and ROBOT_PASSWORD",
+                );
+                login.trip(&refused, LOGIN_PAUSE);
+                Err(refused)
             }
             (_, Some("RATE_LIMIT_EXCEEDED")) => {
                 let pause = self.pause.max(RECENT);

@@ -1,21 +1,21 @@
 //! Pod routes in the private network, changed one at a time because each change locks it.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ipnet::Ipv4Net;
 use serde_json::json;
 use wasm_ccm_sdk::cache::{self, notes};
+use wasm_ccm_sdk::provider_id::ProviderId;
+use wasm_ccm_sdk::routes::NextHops;
 use wasm_ccm_sdk::{
     Failure, FailureKind, Family, Node, Progress, Route, RouteTable, Routes, Target, WantedRoute,
+    step,
 };
 
 use crate::api::{self, Api, Error};
 use crate::network::{self, Network, NetworkRoute};
-use crate::provider_id::ProviderId;
 use crate::servers::{self, Attachment, Inventory};
-use crate::{Hcloud, budget, project};
+use crate::{Hcloud, project, provider_id};
 
 const SERVER_AGE: Duration = Duration::from_secs(10);
 /// The ID of the network that was last listed, which is the one that the host has decided on.
@@ -26,37 +26,29 @@ fn route_id(network: &Network, route: &NetworkRoute) -> String {
     format!("{}-{} in network {}", route.gateway, route.destination, network.id)
 }
 
-/// Whether the route keeps a Node from getting its own: the API takes no two that overlap.
-fn is_in_the_way(route: &NetworkRoute, nodes: &[Node]) -> bool {
-    let Ok(destination) = route.destination.parse::<Ipv4Net>() else { return false };
-    let ranges = nodes.iter().flat_map(|node| &node.pod_cidrs);
-    let mut ranges = ranges.filter_map(|range| range.parse::<Ipv4Net>().ok());
-    ranges.any(|range| range.contains(&destination) || destination.contains(&range))
-}
-
 impl Routes for Hcloud {
     fn list_routes(&self, nodes: &[Node]) -> Result<RouteTable, Failure> {
-        let mut table =
-            RouteTable { routes: vec![], families: vec![], served: vec![], options: vec![] };
-        let Some(name) = self.settings.routed_network() else { return Ok(table) };
+        let Some(name) = self.settings.routed_network() else { return Ok(RouteTable::new(&[])) };
+        let mut table = RouteTable::new(&[Family::Ipv4]);
         let api = Api::urgent();
         let network = network::fetch(&api, name)?;
         let inventory = Inventory::open(&api, SERVER_AGE, nodes.len())?;
 
-        let (mut gateways, mut found, mut unplaced) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let (mut gateways, mut found) = (NextHops::new(nodes), Vec::new());
         for node in nodes {
-            let id = ProviderId::of(node).cloud();
+            let id = provider_id::cloud(ProviderId::of(node));
             table.served.extend(id.map(|_| node.name.clone()));
             let server = id.map(|id| inventory.by_id(id)).transpose()?.flatten();
             found.extend(server.as_ref().map(|it| (node, it.id)));
             match server.as_ref().and_then(|server| server.attachment(network.id)) {
-                Some(it) => gateways.extend(it.addresses().map(|ip| (ip, node))),
-                None => unplaced.push(node),
+                Some(it) => it.addresses().for_each(|ip| gateways.add(ip, node)),
+                None => gateways.add_unplaced(node),
             }
         }
         project::CLOUD.add(&found);
         if found.is_empty() && !table.served.is_empty() {
-            let ids: Vec<u64> = nodes.iter().filter_map(|it| ProviderId::of(it).cloud()).collect();
+            let ids: Vec<u64> =
+                nodes.iter().filter_map(|it| provider_id::cloud(ProviderId::of(it))).collect();
             project::require_any(&api, &ids)?;
         }
         // Another project may well have a network of the same name with the same pod ranges.
@@ -71,27 +63,20 @@ impl Routes for Hcloud {
         };
         for route in &network.routes {
             let id = route_id(&network, route);
-            let is_wanted = |node: &&Node| node.pod_cidrs.contains(&route.destination);
-            let target = match gateways.get(&route.gateway) {
-                Some(node) => Target::Node(node.name.clone()),
-                None if unplaced.iter().any(is_wanted) => Target::Unknown,
-                None if is_ours && (is_in_the_way(route, nodes) || leads_nowhere(route)) => {
-                    Target::Stray
-                }
-                None => Target::Unknown,
+            let target = if is_ours {
+                gateways.target(&route.gateway, &route.destination, || leads_nowhere(route))
+            } else {
+                Target::Unknown
             };
             table.routes.push(Route { id, destination: route.destination.clone(), target });
         }
         notes::set(LISTED_NETWORK, &network.id, REMEMBERED);
 
         let requests = 1 + servers::pages().max(1) as u32;
-        table.families.push(Family::Ipv4);
-        table.options = vec![
-            ("network".to_owned(), network.id.to_string()),
-            ("routes-follow-nodes".to_owned(), "true".to_owned()),
-            ("min-resync-ms".to_owned(), budget::least_period(requests).as_millis().to_string()),
-        ];
-        Ok(table)
+        Ok(table
+            .option("network", network.id)
+            .option("routes-follow-nodes", true)
+            .option("min-resync-ms", api::BUDGET.least_period(requests).as_millis()))
     }
 
     fn create_routes(&self, routes: &[WantedRoute]) -> Vec<Result<Progress, Failure>> {
@@ -131,7 +116,7 @@ impl Hcloud {
             }
             result
         });
-        results.map(api::progress).collect()
+        results.map(step::progress).collect()
     }
 }
 
@@ -162,7 +147,7 @@ fn create(inventory: &Inventory, network: &mut Network, wanted: &WantedRoute) ->
     if wanted.destination.contains(':') {
         return Err(Failure::permanent("a Hetzner network cannot route IPv6").into());
     }
-    let id = ProviderId::of(&wanted.node).cloud();
+    let id = provider_id::cloud(ProviderId::of(&wanted.node));
     let id = id.ok_or(Failure::permanent("only Cloud servers can have routes"))?;
     let server = match inventory.by_id(id)?.filter(|it| it.attachment(network.id).is_some()) {
         Some(server) => server,

@@ -60,7 +60,7 @@ pub struct PublicIp {
 }
 
 /// A target of a kind that this plugin manages.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {
     Server { id: u64, private: bool },
     Ip(String),

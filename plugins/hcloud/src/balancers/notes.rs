@@ -1,7 +1,7 @@
 //! What the host is told beside the addresses. It takes these warnings out of the list.
 
 use wasm_ccm_sdk::labels::Selector;
-use wasm_ccm_sdk::{Service, Warning, value_of};
+use wasm_ccm_sdk::{Service, Warning};
 
 use super::model::LoadBalancer;
 use crate::servers::Attachment;
@@ -15,7 +15,7 @@ pub struct Record {
 
 impl Record {
     pub fn read(service: &Service) -> Option<Self> {
-        let mut parts = value_of(&service.options, "record")?.split(' ');
+        let mut parts = service.option("record")?.split(' ');
         let balancer = parts.next()?.parse().ok()?;
         let attachment = parts.next().and_then(|part| {
             let (network, ip) = part.split_once('/')?;
@@ -34,24 +34,24 @@ pub fn record(balancer: &LoadBalancer) -> Warning {
         Some(Attachment { network, ip, .. }) => format!("{} {network}/{ip}", balancer.id),
         None => balancer.id.to_string(),
     };
-    Warning::new("wasm-ccm.io/record", text)
+    Warning::note("record", text)
 }
 
 /// The targets were kept in step, and the rest is left undone.
 pub fn refused(reason: &str, message: &str) -> Warning {
-    Warning::new("wasm-ccm.io/refused", format!("{reason}: {message}"))
+    Warning::note("refused", format!("{reason}: {message}"))
 }
 
 pub fn node_labels(selector: Option<&Selector>) -> Warning {
     let keys: Vec<&str> = selector.into_iter().flat_map(Selector::keys).collect();
-    Warning::new("wasm-ccm.io/node-labels", keys.join(","))
+    Warning::note("node-labels", keys.join(","))
 }
 
 /// The Node's target stays only because the host has not let it leave.
 pub fn unwanted(node: &str) -> Warning {
-    Warning::new("wasm-ccm.io/unwanted", node)
+    Warning::note("unwanted", node)
 }
 
 pub fn loses_address(ip: &str) -> Warning {
-    Warning::new("wasm-ccm.io/rebuilds", format!("it would lose the address {ip}"))
+    Warning::note("rebuilds", format!("it would lose the address {ip}"))
 }

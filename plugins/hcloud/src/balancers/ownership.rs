@@ -1,13 +1,13 @@
 //! Which balancer is a Service's, and whether one that is not found may be made anew.
 
 use serde_json::{Value, json};
-use wasm_ccm_sdk::{Failure, Service, value_of};
+use wasm_ccm_sdk::provider_id::ProviderId;
+use wasm_ccm_sdk::{Failure, Service};
 
 use super::model::LoadBalancer;
 use super::notes::Record;
 use crate::api::{self, Api};
-use crate::provider_id::ProviderId;
-use crate::{history, project};
+use crate::{history, project, provider_id};
 
 /// Marks a balancer or a managed certificate as a Service's. It alone permits a deletion.
 pub const OWNER_LABEL: &str = "hcloud-ccm/service-uid";
@@ -30,7 +30,8 @@ pub fn owned<T: serde::de::DeserializeOwned>(
 pub fn is_inherited(service: &Service, balancer: &LoadBalancer) -> bool {
     let is_unclaimed = match balancer.labels.get(OWNER_LABEL) {
         None => true,
-        Some(owner) => value_of(&service.options, "service-uids")
+        Some(owner) => service
+            .option("service-uids")
             .is_some_and(|living| living.split(',').all(|uid| uid != owner)),
     };
     // A host name says nothing of the balancer behind it, but a node port is one Service's alone.
@@ -70,8 +71,8 @@ pub fn check_project(api: &Api, service: &Service) -> Result<(), Failure> {
              -n {namespace} {name} wasm-ccm.io/load-balancer-record-`"
         )));
     }
-    let ids = value_of(&service.options, "provider-ids").unwrap_or_default().split(',');
-    let ids: Vec<u64> = ids.filter_map(|id| ProviderId::parse(id).cloud()).collect();
+    let ids = service.option("provider-ids").unwrap_or_default().split(',');
+    let ids: Vec<u64> = ids.filter_map(|id| provider_id::cloud(ProviderId::parse(id))).collect();
     project::require_any(api, &ids)?;
     // Another controller made the balancer, and did not record where.
     if !service.ingress.is_empty()

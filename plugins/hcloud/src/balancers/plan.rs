@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use wasm_ccm_sdk::http::Request;
+use wasm_ccm_sdk::members::Diff;
 use wasm_ccm_sdk::{Failure, Warning};
 
 use super::model::{LoadBalancer, Target};
@@ -121,8 +122,8 @@ fn add_target(target: &Target) -> Step {
 
 /// Takes out the targets that are not wanted as they are.
 pub fn removals(wanted: &[Target], balancer: &LoadBalancer) -> Vec<Step> {
-    let mut steps = Vec::new();
-    for stale in balancer.managed_targets().iter().filter(|target| !wanted.contains(target)) {
+    let (present, mut steps) = (balancer.managed_targets(), Vec::new());
+    for stale in Diff::new(&present, wanted, |_| true).remove {
         steps.push(Step::new("remove_target", stale.key()).optional("TargetNotRemoved"));
         // A server that moves to its other address comes back at once, so the rest keep serving.
         steps.extend(wanted.iter().filter(|target| target.key() == stale.key()).map(add_target));

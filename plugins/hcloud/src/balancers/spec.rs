@@ -5,9 +5,10 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
+use wasm_ccm_sdk::annotations::Annotations;
 use wasm_ccm_sdk::labels::Selector;
 use wasm_ccm_sdk::parse::{self, Parsed};
-use wasm_ccm_sdk::{Service, Warning, config};
+use wasm_ccm_sdk::{Service, Warning};
 
 use super::unmet;
 use crate::settings::Variables;
@@ -98,34 +99,30 @@ impl Membership {
 struct Reader<'a> {
     service: &'a Service,
     defaults: &'a Variables,
-    asked: RefCell<Vec<&'static str>>,
+    annotations: Annotations<'a>,
     warnings: RefCell<Vec<Warning>>,
 }
 
 impl<'a> Reader<'a> {
     fn new(service: &'a Service, defaults: &'a Variables) -> Self {
-        Self { service, defaults, asked: RefCell::default(), warnings: RefCell::default() }
+        let annotations = Annotations::new(service, PREFIX);
+        Self { service, defaults, annotations, warnings: RefCell::default() }
     }
 
-    fn annotation(&self, name: &str) -> Option<&str> {
-        self.service.annotation(&format!("{PREFIX}{name}")).map(str::trim)
+    fn is_annotated(&self, name: &str) -> bool {
+        self.annotations.text(name).is_some()
     }
 
     /// An empty annotation withdraws the cluster's default.
     fn get<T>(&self, name: &'static str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
-        self.asked.borrow_mut().push(name);
-        match (self.annotation(name), DEFAULTS.iter().find(|(known, _)| *known == name)) {
-            (Some(""), _) | (None, None) => Ok(None),
-            (Some(text), _) => {
-                parse(text).map(Some).map_err(|error| format!("annotation {PREFIX}{name}: {error}"))
-            }
-            (None, Some((_, variable))) => self.defaults.get(variable, parse),
+        match DEFAULTS.iter().find(|(known, _)| *known == name) {
+            Some((_, variable)) if !self.is_annotated(name) => self.defaults.get(variable, parse),
+            _ => self.annotations.get(name, parse),
         }
     }
 
     fn flag(&self, name: &'static str) -> Parsed<Option<bool>> {
-        let is_annotated = self.annotation(name).is_some();
-        self.get(name, if is_annotated { parse::boolean } else { parse::yaml_boolean })
+        self.get(name, if self.is_annotated(name) { parse::boolean } else { parse::yaml_boolean })
     }
 
     /// For the flags whose bad values did not stop the Hetzner CCM.
@@ -145,7 +142,7 @@ impl<'a> Reader<'a> {
         let Some(time) = self.get(name, parse::duration)? else { return Ok(None) };
         let warn = |reason, message| self.warnings.borrow_mut().push(Warning::new(reason, message));
         if time.is_zero() {
-            if self.annotation(name).is_some() {
+            if self.is_annotated(name) {
                 warn("AnnotationIgnored", format!("{PREFIX}{name} must be at least 1s"));
             }
             return Ok(None);
@@ -163,7 +160,7 @@ impl<'a> Reader<'a> {
         const NAME: &str = "health-check-retries";
         Ok(self
             .get(NAME, parse::number(0..=u16::MAX))?
-            .filter(|it| *it > 0 || self.annotation(NAME).is_some()))
+            .filter(|it| *it > 0 || self.is_annotated(NAME)))
     }
 
     fn certificates(&self) -> Parsed<Certificates> {
@@ -198,19 +195,6 @@ impl<'a> Reader<'a> {
             Warning::new("AnnotationIgnored", format!("{key} needs the certificate-type {needed}"))
         };
         unused.map(warn).collect()
-    }
-
-    /// Annotations under the prefix that nothing has asked for.
-    fn unknown(&self) -> Vec<Warning> {
-        let asked = self.asked.borrow();
-        let names = self.service.annotations.iter().filter_map(|(key, _)| key.strip_prefix(PREFIX));
-        let unknown = names.filter(|name| !asked.contains(name) && !OUTPUTS.contains(name));
-        let warn = |name| {
-            let hint = config::nearest(name, asked.iter().copied());
-            let hint = hint.map(|known| format!("; did you mean {known}?")).unwrap_or_default();
-            Warning::new("UnknownAnnotation", format!("{PREFIX}{name} is not known{hint}"))
-        };
-        unknown.map(warn).collect()
     }
 }
 
@@ -258,9 +242,9 @@ impl Spec {
             hostname: read.text("hostname")?,
             kind: read.text("type")?,
             location: read.text("location")?,
-            is_location_annotated: read.annotation("location").is_some(),
-            is_zone_annotated: read.annotation("network-zone").is_some(),
-            is_range_annotated: read.annotation("private-subnet-ip-range").is_some(),
+            is_location_annotated: read.is_annotated("location"),
+            is_zone_annotated: read.is_annotated("network-zone"),
+            is_range_annotated: read.is_annotated("private-subnet-ip-range"),
             network_zone: read.text("network-zone")?,
             algorithm: read
                 .get("algorithm-type", parse::choice(&["round_robin", "least_connections"]))?,
@@ -300,8 +284,13 @@ impl Spec {
             warnings: Vec::new(),
         };
         let unused = read.unused(&spec.certificates);
-        spec.warnings =
-            [read.unknown(), unused, read.warnings.take(), unmet::fields(service)].concat();
+        spec.warnings = [
+            read.annotations.unknown(&OUTPUTS),
+            unused,
+            read.warnings.take(),
+            unmet::fields(service),
+        ]
+        .concat();
         Ok(spec)
     }
 

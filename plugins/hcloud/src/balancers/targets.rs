@@ -6,12 +6,14 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use wasm_ccm_sdk::labels::Selector;
-use wasm_ccm_sdk::{AddressKind, Failure, Node, Warning, value_of};
+use wasm_ccm_sdk::names::listed;
+use wasm_ccm_sdk::provider_id::ProviderId;
+use wasm_ccm_sdk::{AddressKind, Failure, Node, Warning};
 
 use super::model::{LoadBalancer, Target};
 use super::notes;
 use crate::api::Api;
-use crate::provider_id::ProviderId;
+use crate::provider_id::ServerId;
 use crate::robot::{Robot, RobotServer};
 use crate::servers::{self, Inventory, Server};
 
@@ -89,7 +91,7 @@ impl Chooser<'_> {
         let mut chosen: Vec<Target> = kept.cloned().collect();
         // Only the host decides that a backend loses its place.
         let mut hold = |node: &Node, chosen: &mut Vec<Target>| {
-            if value_of(&node.facts, "may-leave") != Some("true")
+            if !node.may_leave()
                 && let Some(target) = member_of(node)
                 && !chosen.contains(&target)
             {
@@ -139,7 +141,8 @@ impl Chooser<'_> {
         let names: Vec<&str> = public.map(|(node, _)| node.name.as_str()).collect();
         (self.private && !names.is_empty()).then(|| {
             let why = "use-private-ip needs an InternalIP on a Robot Node";
-            let message = format!("nodes are reached publicly ({}): {why}", listed(&names));
+            let message =
+                format!("nodes are reached publicly ({}): {why}", listed(&names, NAMES_SHOWN));
             Warning::new("InternalIPMissing", message)
         })
     }
@@ -151,10 +154,12 @@ impl Chooser<'_> {
     ) -> Result<Target, Skip> {
         let private = self.private;
         let number = match ProviderId::of(node) {
-            ProviderId::Cloud(id) => return Ok(Target::Server { id, private }),
+            ProviderId::Own(ServerId::Cloud(id)) => return Ok(Target::Server { id, private }),
             ProviderId::Unset => return Err(NO_ID),
             ProviderId::Malformed | ProviderId::Foreign => return Err(FOREIGN),
-            ProviderId::Robot(number) => self.robot.map(|_| number).ok_or(NO_ROBOT)?,
+            ProviderId::Own(ServerId::Robot(number)) => {
+                self.robot.map(|_| number).ok_or(NO_ROBOT)?
+            }
         };
         if let Some(ip) = internal_ipv4(node).filter(|_| private) {
             return Ok(Target::Ip(ip.to_string()));
@@ -191,8 +196,8 @@ fn member(
 ) -> Option<Target> {
     let provider_id = ProviderId::of(node);
     let leads_to_node = |target: &&Target| match (target, provider_id) {
-        (Target::Server { id, .. }, ProviderId::Cloud(own)) => *id == own,
-        (Target::Ip(ip), ProviderId::Robot(_)) => {
+        (Target::Server { id, .. }, ProviderId::Own(ServerId::Cloud(own))) => *id == own,
+        (Target::Ip(ip), ProviderId::Own(ServerId::Robot(_))) => {
             node.addresses.iter().any(|address| address.value == *ip)
                 || target_of(node).as_ref() == Ok(*target)
         }
@@ -207,13 +212,5 @@ fn internal_ipv4(node: &Node) -> Option<IpAddr> {
 }
 
 fn warning((reason, why): Skip, names: &[&str]) -> Warning {
-    Warning::new(reason, format!("nodes are left out ({}): {why}", listed(names)))
-}
-
-fn listed(names: &[&str]) -> String {
-    let mut shown = names.iter().take(NAMES_SHOWN).copied().collect::<Vec<_>>().join(", ");
-    if names.len() > NAMES_SHOWN {
-        shown += &format!(" and {} more", names.len() - NAMES_SHOWN);
-    }
-    shown
+    Warning::new(reason, format!("nodes are left out ({}): {why}", listed(names, NAMES_SHOWN)))
 }
