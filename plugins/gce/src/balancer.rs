@@ -25,7 +25,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use wasm_ccm_sdk::{
     Balancer, ClusterIdSource, Ensured, Failure, Ingress, LoadBalancers, Needs, Node, Progress,
-    Service, Warning, cache, log, value_of,
+    Service, Warning, cache, log, names,
 };
 
 use crate::Gce;
@@ -49,9 +49,10 @@ impl LoadBalancers for Gce {
                 name: "ingress-uid".into(),
                 keys: vec!["provider-uid".into(), "uid".into()],
             }),
-            options: ["dry-run", "keeps-backends"].map(|key| (key.into(), "true".into())).into(),
             ..Needs::default()
         }
+        .promise("dry-run")
+        .promise("keeps-backends")
     }
 
     fn ensure(&self, service: &Service, backends: &[Node]) -> Result<Ensured, Failure> {
@@ -113,7 +114,7 @@ impl<'a> Pass<'a> {
             placement.move_to(project, region);
         }
         let parts = Parts::new(service, &placement, &network)?;
-        let cloud = Cloud::new(value_of(&service.options, "dry-run") == Some("true"));
+        let cloud = Cloud::new(service.is_dry_run());
         cloud.prefetch(&parts.own());
         let (backends, needed, notes, warnings) = Default::default();
         Ok(Self {
@@ -297,7 +298,7 @@ impl<'a> Pass<'a> {
 
     /// Tells the host, which shows nothing of it.
     fn note(&self, name: &str, message: String) {
-        self.notes.borrow_mut().push(Warning::new(format!("wasm-ccm.io/{name}"), message));
+        self.notes.borrow_mut().push(Warning::note(name, message));
     }
 
     fn warn(&self, reason: &str, message: String) {
@@ -310,12 +311,8 @@ impl<'a> Pass<'a> {
     /// One warning for any number of nodes.
     fn warn_about(&self, reason: &str, what: &str, nodes: &[&str]) {
         const SHOWN: usize = 5;
-        match nodes.split_at(nodes.len().min(SHOWN)) {
-            ([], _) => {}
-            (all, []) => self.warn(reason, format!("{what}: {}", all.join(", "))),
-            (first, more) => {
-                self.warn(reason, format!("{what}: {} and {} more", first.join(", "), more.len()));
-            }
+        if !nodes.is_empty() {
+            self.warn(reason, format!("{what}: {}", names::listed(nodes, SHOWN)));
         }
     }
 }

@@ -6,9 +6,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use wasm_ccm_sdk::cache::notes;
-use wasm_ccm_sdk::http::{self, Paging, Request, Response};
-use wasm_ccm_sdk::{Failure, clock};
+use wasm_ccm_sdk::http::{self, Request, Response};
+use wasm_ccm_sdk::{Failure, budget, clock, paging};
 
 use crate::endpoints::COMPUTE;
 use crate::names;
@@ -89,19 +88,8 @@ impl Error {
     }
 }
 
-/// Pauses the endpoint for every call, twice as long as the last time if that was recent.
 fn throttled(message: String) -> Failure {
-    const KEY: &str = "pause";
-    let now = Duration::from_millis(clock::now_ms());
-    let pause = match notes::get::<(Duration, Duration)>(KEY) {
-        // Requests that were already under way say nothing new.
-        Some((until, _)) if now < until => return Failure::throttled(message, until - now),
-        Some((_, last)) => (last * 2).min(LONGEST_PAUSE),
-        None => FIRST_PAUSE,
-    };
-    notes::set(KEY, &(now + pause, pause), pause + LONGEST_PAUSE);
-    http::back_off(COMPUTE, pause);
-    Failure::throttled(message, pause)
+    Failure::throttled(message, budget::slow_down(COMPUTE, FIRST_PAUSE, LONGEST_PAUSE))
 }
 
 pub fn request(method: &str, path: &str) -> Request {
@@ -160,22 +148,19 @@ struct Page<Items> {
     unreachables: Vec<String>,
 }
 
-/// A page may be empty and still have a successor.
-fn each_page<Items: DeserializeOwned + Default>(
+/// What `take` makes of the first page and of all that follow it.
+fn all_pages<Items: DeserializeOwned + Default, T>(
     first: &Request,
-    mut page: Page<Items>,
-    mut take: impl FnMut(Page<Items>),
-) -> Result<(), Error> {
-    let mut paging = Paging::default();
-    loop {
+    page: Page<Items>,
+    mut take: impl FnMut(Page<Items>) -> Vec<T>,
+) -> Result<Vec<T>, Error> {
+    let mut open = |page: Page<Items>| {
         let token = page.next_page_token.clone();
-        take(page);
-        if token.is_empty() {
-            return Ok(());
-        }
-        paging.next_page(&token)?;
-        page = fetch(&first.clone().query("pageToken", token))?;
-    }
+        paging::Page::new(take(page), Some(token))
+    };
+    paging::all_from(&first.path, open(page), |token| {
+        fetch(&first.clone().query("pageToken", token)).map(&mut open)
+    })
 }
 
 fn trimmed(list: Request, fields: &str) -> Request {
@@ -183,9 +168,7 @@ fn trimmed(list: Request, fields: &str) -> Request {
 }
 
 fn whole<T: DeserializeOwned>(first: &Request, page: Page<Vec<T>>) -> Result<Vec<T>, Error> {
-    let mut all = Vec::new();
-    each_page(first, page, |page| all.extend(page.items))?;
-    Ok(all)
+    all_pages(first, page, |page| page.items)
 }
 
 /// Every item of a list, with only the given fields.
@@ -239,17 +222,14 @@ fn aggregate<T: DeserializeOwned>(
     first: &Request,
     page: Page<BTreeMap<String, Scope<T>>>,
 ) -> Result<Aggregate<T>, Error> {
-    let mut all = Aggregate { items: Vec::new(), unreachable: BTreeSet::new() };
-    each_page(first, page, |page| {
-        all.unreachable.extend(page.unreachables.iter().map(|zone| names::last(zone).to_owned()));
-        for (zone, scope) in page.items {
-            if scope.warning["code"] == "UNREACHABLE" {
-                all.unreachable.insert(names::last(&zone).to_owned());
-            }
-            all.items.extend(scope.items);
-        }
+    let mut unreachable = BTreeSet::new();
+    let items = all_pages(first, page, |page| {
+        let warned = page.items.iter().filter(|(_, scope)| scope.warning["code"] == "UNREACHABLE");
+        let zones = page.unreachables.iter().chain(warned.map(|(zone, _)| zone));
+        unreachable.extend(zones.map(|zone| names::last(zone).to_owned()));
+        page.items.into_values().flat_map(|scope| scope.items).collect()
     })?;
-    Ok(all)
+    Ok(Aggregate { items, unreachable })
 }
 
 pub fn name_filter(pattern: &str) -> String {

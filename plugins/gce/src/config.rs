@@ -1,8 +1,8 @@
 //! What `gce.conf` says.
 
 use wasm_ccm_sdk::config::{nearest, refuse_foreign};
+use wasm_ccm_sdk::gcfg::{self, Entry};
 
-use crate::gcfg::{self, Entry};
 use crate::names::{self, is_name, is_project, is_region, is_zone};
 
 const KEYS: [&str; 19] = [
@@ -90,8 +90,8 @@ impl Config {
             }
             "token-url" => self.token_url = text(value, is_url, &format!("nil, or {URL}"))?,
             "token-body" => self.token_body = text(value, |_| true, "text")?,
-            "multizone" => self.multizone = Some(boolean(value)?),
-            "regional" => self.regional = boolean(value)?,
+            "multizone" => self.multizone = Some(entry.boolean()?),
+            "regional" => self.regional = entry.boolean()?,
             "stack-type" => self.set_stack_type(entry.line, text(value, |_| true, "text")?),
             "node-tags" => list(&mut self.node_tags, value, is_name, "a network tag")?,
             "alpha-features" => list(&mut self.alpha_features, value, |_| true, "a name")?,
@@ -142,14 +142,6 @@ fn text(
         Some(text) if valid(text) => Ok(Some(text.to_owned())),
         Some(text) if text.starts_with('\'') => Err("is in single quotes: use double ones".into()),
         Some(_) => Err(format!("must be {form}")),
-    }
-}
-
-fn boolean(value: Option<&str>) -> Result<bool, String> {
-    match value.map(str::to_ascii_lowercase).as_deref() {
-        None | Some("true" | "yes" | "on" | "1") => Ok(true),
-        Some("false" | "no" | "off" | "0") => Ok(false),
-        Some(_) => Err("must be true or false".into()),
     }
 }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
-use wasm_ccm_sdk::{Failure, Instances, Node, Query, Verdict, cache, clock};
+use wasm_ccm_sdk::lookup::{Lookup, Proof};
+use wasm_ccm_sdk::provider_id::ProviderId;
+use wasm_ccm_sdk::{Absence, Failure, Instance, Instances, Node, Query, Verdict, cache, clock};
 
 use crate::inventory::{self, Inventory, Sought};
 use crate::machine::{CREATION_PRECISION_MS, Machine};
@@ -20,8 +22,7 @@ const WITNESS_AGE: Duration = Duration::from_secs(600);
 const UNMANAGED_LABEL: &str = "components.gke.io/gke-unmanaged-node";
 
 fn is_foreign(node: &Node) -> bool {
-    let id = node.provider_id.as_deref().unwrap_or_default();
-    (!id.is_empty() && !id.starts_with(Location::SCHEME))
+    ProviderId::<Location>::of(node) == ProviderId::Foreign
         || node.label(UNMANAGED_LABEL) == Some("true")
 }
 
@@ -45,7 +46,9 @@ impl Instances for Gce {
             // What was seen before the Node registered may be an earlier machine of that name.
             let since_ms = fresh_ms.max(node.created_ms + CREATION_PRECISION_MS);
             match claim {
-                Ok(Claim::None) => Some(Sought::by_name(node).or_seen_since(since_ms)),
+                Ok(Claim::None) if ProviderId::<Location>::of(node) == ProviderId::Unset => {
+                    Some(Sought::by_name(node).or_seen_since(since_ms))
+                }
                 Ok(Claim::Machine(location)) => Some(Sought::at(location).or_seen_since(since_ms)),
                 _ => None,
             }
@@ -58,9 +61,7 @@ impl Instances for Gce {
         let direct = read_directly(unlisted.collect());
         let empty_project = OnceCell::new();
         let search = Search { placement, inventory, direct, alone: query.alone, empty_project };
-        let verdict = |(node, claim): (&Node, Result<Claim, Failure>)| {
-            Verdict::from(claim.and_then(|claim| search.verdict(node, claim)))
-        };
+        let verdict = |(node, claim)| Claimed { search: &search, claim }.verdict(node);
         Ok(claims.into_iter().map(verdict).collect())
     }
 }
@@ -75,28 +76,73 @@ struct Search<'a> {
     empty_project: OnceCell<Result<Option<String>, Failure>>,
 }
 
-impl Search<'_> {
-    fn verdict(&self, node: &Node, claim: Claim) -> Result<Verdict, Failure> {
-        match claim {
-            Claim::None => self.by_name(node),
-            Claim::Machine(location) => self.by_location(node, &location),
-            Claim::Malformed => Err(Failure::permanent(
-                "the provider ID is not gce://PROJECT/ZONE/NAME: register the Node again",
-            )),
-            Claim::OtherProject(project) if self.alone => Err(Failure::permanent(format!(
-                "the provider ID names project {project}: add `projects = {project}` to gce.conf"
-            ))),
-            Claim::OtherProject(_) | Claim::OtherCloud => Ok(Verdict::NotMine),
+/// One Node of a search.
+struct Claimed<'a> {
+    search: &'a Search<'a>,
+    claim: Result<Claim, Failure>,
+}
+
+impl Lookup for Claimed<'_> {
+    type Id = Location;
+
+    fn is_mine(&self, _node: &Node) -> bool {
+        match self.claim {
+            Ok(Claim::OtherCloud) => false,
+            Ok(Claim::OtherProject(_)) => self.search.alone,
+            _ => true,
         }
     }
 
-    fn found(&self, node: &Node, machine: &Machine) -> Verdict {
-        Verdict::Found(machine.instance(node, self.placement.config.ipv6_first))
+    fn by_id(&self, node: &Node, id: &Location) -> Result<Option<Instance>, Failure> {
+        Ok(self.search.by_location(node, self.location(id)?)?.map(|it| self.instance(node, it)))
     }
 
-    fn by_location(&self, node: &Node, location: &Location) -> Result<Verdict, Failure> {
+    fn without_id(&self, node: &Node) -> Result<Option<Instance>, Failure> {
+        Ok(self.search.by_name(node)?.map(|machine| self.instance(node, machine)))
+    }
+
+    /// A zone that does not exist answers 404 too, which says nothing about the machine.
+    fn prove_gone(&self, _node: &Node, id: &Location) -> Result<Proof, Failure> {
+        let Location { project, zone, name } = self.location(id)?;
+        let path = format!("projects/{project}/zones/{zone}/instances");
+        cache::shared(&path, WITNESS_AGE, || {
+            let request = compute::get(&path).query("maxResults", 1).query("fields", "items/name");
+            Ok(compute::fetch::<Value>(&request.timeout(compute::patience())).map(drop)?)
+        })?;
+        Ok(Proof::Gone(format!(
+            "zone {zone} of project {project} answers, but does not list instance {name}, and \
+             reading it gives 404"
+        )))
+    }
+
+    fn absence(&self, node: &Node) -> Result<Absence, Failure> {
+        self.search.absence(node)
+    }
+}
+
+impl Claimed<'_> {
+    /// With the project's ID, where the provider ID may have its number.
+    fn location(&self, id: &Location) -> Result<&Location, Failure> {
+        let project = match self.claim.as_ref().map_err(Failure::clone)? {
+            Claim::Machine(location) => return Ok(location),
+            Claim::OtherProject(project) => project,
+            Claim::None | Claim::OtherCloud => &id.project,
+        };
+        Err(Failure::permanent(format!(
+            "the provider ID names project {project}: add `projects = {project}` to gce.conf"
+        )))
+    }
+
+    fn instance(&self, node: &Node, machine: &Machine) -> Instance {
+        machine.instance(node, self.search.placement.config.ipv6_first)
+    }
+}
+
+impl Search<'_> {
+    /// `None` only if it is not listed, and reading it gives 404.
+    fn by_location(&self, node: &Node, location: &Location) -> Result<Option<&Machine>, Failure> {
         if let Some(machine) = self.inventory.at(location)? {
-            return Ok(self.found(node, machine));
+            return Ok(Some(machine));
         }
         match self.direct.get(&node.name) {
             Some(Ok(Some(machine))) if machine.location.name != location.name => {
@@ -106,41 +152,34 @@ impl Search<'_> {
                     machine.location.name
                 )))
             }
-            Some(Ok(Some(machine))) => Ok(self.found(node, machine)),
-            Some(Ok(None)) => {
-                let Location { project, zone, name } = location;
-                Ok(Verdict::Gone(format!(
-                    "zone {zone} of project {project} answers, but does not list instance {name}, \
-                     and reading it gives 404"
-                )))
-            }
-            Some(Err(failure)) => Err(failure.clone()),
+            Some(read) => read.as_ref().map(Option::as_ref).map_err(Failure::clone),
             None => Err(Failure::retryable(
                 "it is not listed, and many others wait to be confirmed first",
             )),
         }
     }
 
-    fn by_name(&self, node: &Node) -> Result<Verdict, Failure> {
+    /// Whether a machine of the Node's name is in a place where the Node's may be.
+    fn fits(&self, machine: &Machine, node: &Node) -> bool {
+        self.placement.searches(&machine.location.zone) && fits_dns_name(machine, node)
+    }
+
+    fn by_name(&self, node: &Node) -> Result<Option<&Machine>, Failure> {
         // A project that failed may hold the right machine of that name, and an ID is permanent.
         if let Some(failure) =
             self.inventory.failed.values().chain(&self.inventory.unsearched).next()
         {
             return Err(failure.clone());
         }
-        let name = machine_name(node);
-        let (mut fitting, elsewhere): (Vec<&Machine>, Vec<&Machine>) =
-            self.inventory.named(name).iter().partition(|machine| {
-                self.placement.searches(&machine.location.zone) && fits_dns_name(machine, node)
-            });
+        let named = self.inventory.named(machine_name(node));
+        let mut fitting: Vec<&Machine> = named.iter().filter(|it| self.fits(it, node)).collect();
         if fitting.iter().any(|machine| machine.has_ip_of(node)) {
             fitting.retain(|machine| machine.has_ip_of(node));
         } else if self.inventory.unreachable_zone(&self.placement).is_some() {
             fitting.retain(|machine| machine.is_tied_to(node));
         }
         match fitting.as_slice() {
-            [] => self.absence(name, &elsewhere),
-            [machine] => Ok(self.found(node, machine)),
+            [] | [_] => Ok(fitting.pop()),
             several => {
                 let ids: Vec<String> = several.iter().map(|m| m.location.to_string()).collect();
                 Err(Failure::permanent(format!(
@@ -152,29 +191,30 @@ impl Search<'_> {
         }
     }
 
-    fn absence(&self, name: &str, elsewhere: &[&Machine]) -> Result<Verdict, Failure> {
-        let unreachable = &self.inventory.unreachable;
+    fn absence(&self, node: &Node) -> Result<Absence, Failure> {
+        let name = machine_name(node);
         if let Some(zone) = self.inventory.unreachable_zone(&self.placement) {
             return Err(inventory::unreachable(zone));
         }
         let detail = format!("no instance named {name} in {}", self.placement.describe());
-        if let Some(Machine { location, .. }) = elsewhere.first() {
-            return Ok(Verdict::not_seen(format!(
+        let elsewhere = self.inventory.named(name).iter().find(|it| !self.fits(it, node));
+        if let Some(Machine { location, .. }) = elsewhere {
+            return Ok(Absence::incomplete(format!(
                 "{detail}; if it is {location}, add its zone to `zones` or its region to `regions` \
                  in gce.conf"
             )));
         }
         if self.inventory.is_zonal {
-            return Ok(Verdict::not_seen(format!("{detail}; other zones cannot be listed now")));
+            return Ok(Absence::incomplete(format!("{detail}; other zones cannot be listed now")));
         }
         if let Some(project) =
             self.empty_project.get_or_init(|| self.find_empty_project()).clone()?
         {
-            return Ok(Verdict::not_seen(format!(
+            return Ok(Absence::incomplete(format!(
                 "{detail}, nor any other in {project}: check project-id and the credentials"
             )));
         }
-        Ok(if unreachable.is_empty() { Verdict::absent(detail) } else { Verdict::not_seen(detail) })
+        Ok(Absence { detail, complete: self.inventory.unreachable.is_empty() })
     }
 
     /// Never from the cache: that lists showed machines earlier says nothing of this call's.
@@ -198,7 +238,7 @@ fn fits_dns_name(machine: &Machine, node: &Node) -> bool {
     }
 }
 
-/// Reads machines that a list left out. `None` means that the machine provably does not exist.
+/// Reads machines that a list left out. `None` stands for the API's own 404.
 fn read_directly(
     mut all: Vec<(&Node, &Location)>,
 ) -> BTreeMap<String, Result<Option<Machine>, Failure>> {
@@ -220,20 +260,5 @@ fn read_directly(
     });
     let (nodes, by_id): (Vec<_>, Vec<_>) = by_id.unzip();
     machines.extend(nodes.into_iter().zip(inventory::read(by_id, compute::patience())));
-
-    for (node, at) in all {
-        if let Some(reply @ Ok(None)) = machines.get_mut(&node.name) {
-            *reply = confirm_zone(at).map(|()| None);
-        }
-    }
     machines
-}
-
-/// A zone that does not exist answers 404 too, which says nothing about the machine.
-fn confirm_zone(location: &Location) -> Result<(), Failure> {
-    let path = format!("projects/{}/zones/{}/instances", location.project, location.zone);
-    cache::shared(&path, WITNESS_AGE, || {
-        let request = compute::get(&path).query("maxResults", 1).query("fields", "items/name");
-        Ok(compute::fetch::<Value>(&request.timeout(compute::patience())).map(drop)?)
-    })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use wasm_ccm_sdk::http::Paging;
+use wasm_ccm_sdk::paging::{self, Page};
 use wasm_ccm_sdk::{Failure, Node, cache, clock};
 
 use crate::compute;
@@ -229,21 +229,17 @@ pub fn has_machines(project: &str) -> Result<bool, Failure> {
         .query("returnPartialSuccess", true)
         .query("maxResults", 1)
         .query("fields", "items/*/instances/name,nextPageToken");
-    let mut page: Value = compute::fetch(&first)?;
-    let mut paging = Paging::default();
-    loop {
+    let any = paging::all("machines", |token| {
+        let request = token.map_or(first.clone(), |token| first.clone().query("pageToken", token));
+        let page: Value = compute::fetch(&request)?;
         let mut scopes = page["items"].as_object().into_iter().flatten();
-        if scopes.any(|(_, scope)| scope["instances"][0].is_object()) {
-            return Ok(true);
-        }
-        match compute::text(&page["nextPageToken"]) {
-            "" => return Ok(false),
-            token => {
-                paging.next_page(token)?;
-                page = compute::fetch(&first.clone().query("pageToken", token))?;
-            }
-        }
-    }
+        Ok::<_, Failure>(if scopes.any(|(_, scope)| scope["instances"][0].is_object()) {
+            Page::new(vec![()], None)
+        } else {
+            Page::new(vec![], Some(compute::text(&page["nextPageToken"]).to_owned()))
+        })
+    })?;
+    Ok(!any.is_empty())
 }
 
 /// The names themselves if they fit into a filter, else their longest prefixes that do.

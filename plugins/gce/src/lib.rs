@@ -5,7 +5,6 @@ mod compute;
 mod config;
 mod endpoints;
 mod flags;
-mod gcfg;
 mod instances;
 mod inventory;
 mod listing;

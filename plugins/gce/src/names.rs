@@ -3,14 +3,9 @@
 use std::fmt;
 
 use wasm_ccm_sdk::Node;
-
 /// Whether a machine, zone, network or the like can have this name.
-pub fn is_name(text: &str) -> bool {
-    text.len() <= 63
-        && text.starts_with(|first: char| first.is_ascii_lowercase())
-        && !text.ends_with('-')
-        && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
-}
+pub use wasm_ccm_sdk::names::is_dns_label as is_name;
+use wasm_ccm_sdk::provider_id::{MachineId, ProviderId};
 
 /// A project's ID, which may have a domain (`example.com:shop`), or its number.
 pub fn is_project(text: &str) -> bool {
@@ -52,7 +47,7 @@ pub fn machine_name(node: &Node) -> &str {
 
 /// The names that the machine of a Node may have, if its provider ID could not be placed.
 pub fn possible_machines(node: &Node) -> impl Iterator<Item = String> {
-    let claimed = node.provider_id.as_deref().and_then(Location::from_provider_id);
+    let claimed = ProviderId::<Location>::of(node).own();
     claimed.map(|location| location.name).into_iter().chain([machine_name(node).to_owned()])
 }
 
@@ -64,17 +59,20 @@ pub struct Location {
     pub name: String,
 }
 
-impl Location {
-    pub const SCHEME: &str = "gce://";
+impl MachineId for Location {
+    const SCHEMES: &[&str] = &["gce"];
+    const FORM: &str = "gce://PROJECT/ZONE/NAME";
 
-    pub fn from_provider_id(id: &str) -> Option<Self> {
-        match *id.strip_prefix(Self::SCHEME)?.split('/').collect::<Vec<_>>() {
+    fn parse(_scheme: &str, rest: &str) -> Option<Self> {
+        match *rest.split('/').collect::<Vec<_>>() {
             // Some installers put the node's whole DNS name there.
             [project, zone, name] => Self::checked(project, zone, name.split('.').next()?),
             _ => None,
         }
     }
+}
 
+impl Location {
     pub fn from_link(link: &str) -> Option<Self> {
         match *path_of(link).split('/').collect::<Vec<_>>() {
             ["projects", project, "zones", zone, "instances", name] => {
@@ -97,7 +95,7 @@ impl Location {
 /// The provider ID.
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}/{}/{}", Self::SCHEME, self.project, self.zone, self.name)
+        write!(f, "gce://{}/{}/{}", self.project, self.zone, self.name)
     }
 }
 
@@ -112,7 +110,7 @@ mod tests {
         let mut accepted = 0;
         for _ in 0..3000 {
             let id = format!("gce://{}", [(); 3].map(|()| random.choice(parts).unwrap()).join("/"));
-            let Some(location) = Location::from_provider_id(&id) else { continue };
+            let Some(location) = ProviderId::<Location>::parse(&id).own() else { continue };
             let link = format!("https://compute.example/compute/v1/{}", location.path());
             assert!(!location.path().contains(['?', '|']) && !link.contains(".."), "{id}");
             assert_eq!(Location::from_link(&link), Some(location), "{id}");

@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 use wasm_ccm_sdk::http::Request;
+use wasm_ccm_sdk::poll::Poll;
+use wasm_ccm_sdk::step::Stop;
 use wasm_ccm_sdk::{Failure, FailureKind, Pending, cache, clock, log};
 
 use crate::compute::{self, Cause, Error, text};
@@ -113,13 +115,7 @@ pub fn pending(detail: impl Into<String>) -> Pending {
 
 /// Waits out a refusal that another operation has caused, unless it keeps coming back.
 pub fn wait_out(refusal: Failure) -> Result<Pending, Failure> {
-    let key = format!("conflict/{}", refusal.message);
-    let since_ms = cache::get(&key).unwrap_or_else(clock::now_ms);
-    cache::set(&key, &since_ms, REMEMBERED);
-    if Duration::from_millis(clock::now_ms().saturating_sub(since_ms)) > LONGEST_CONFLICT {
-        return Err(refusal);
-    }
-    Ok(pending(refusal.message))
+    Stop::conflict(refusal, SLOWEST_POLL, LONGEST_CONFLICT).into_pending()
 }
 
 /// Starts the writes side by side, and waits for them as long as the call's deadline allows.
@@ -178,14 +174,13 @@ fn may_be_lost(error: &Error) -> bool {
 
 /// Waits for the resource's open operation, if it has one.
 pub fn follow(resource: &str) -> Outcome {
-    let mut pause = FIRST_POLL;
+    // Only the last pause reaches into the reserve.
+    let mut poll = Poll::new(FIRST_POLL, SLOWEST_POLL).reserve(RESERVE - SLOWEST_POLL);
     while let Some(request) = look(resource) {
         let state = seen(resource, compute::fetch(&request))?;
-        if state == State::Done || !has_time() {
+        if state == State::Done || !poll.pause() {
             return Ok(state);
         }
-        clock::sleep(pause);
-        pause = (pause * 2).min(SLOWEST_POLL);
     }
     Ok(State::Done)
 }

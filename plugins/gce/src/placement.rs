@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use wasm_ccm_sdk::provider_id::ProviderId;
 use wasm_ccm_sdk::{Failure, Node, cache};
 
 use crate::compute;
@@ -21,9 +22,9 @@ pub struct Placement<'a> {
 
 /// What a Node's provider ID says.
 pub enum Claim {
+    /// It is unset or malformed.
     None,
     OtherCloud,
-    Malformed,
     OtherProject(String),
     Machine(Location),
 }
@@ -112,12 +113,11 @@ impl<'a> Placement<'a> {
     }
 
     pub fn claim_of(&self, node: &Node) -> Result<Claim, Failure> {
-        let id = match node.provider_id.as_deref() {
-            None | Some("") => return Ok(Claim::None),
-            Some(id) if id.starts_with(Location::SCHEME) => id,
-            Some(_) => return Ok(Claim::OtherCloud),
+        let location: Location = match ProviderId::of(node) {
+            ProviderId::Own(location) => location,
+            ProviderId::Unset | ProviderId::Malformed => return Ok(Claim::None),
+            ProviderId::Foreign => return Ok(Claim::OtherCloud),
         };
-        let Some(location) = Location::from_provider_id(id) else { return Ok(Claim::Malformed) };
         let project = project_id(&location.project)?;
         Ok(if self.projects.contains(&project) {
             Claim::Machine(Location { project, ..location })

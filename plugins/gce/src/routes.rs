@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::json;
+use wasm_ccm_sdk::names::{cut, uid_after};
 use wasm_ccm_sdk::{Failure, Node, Progress, Route, RouteTable, Routes, WantedRoute, settings};
 
 use crate::Gce;
@@ -87,7 +88,7 @@ fn in_part<'a, T>(gce: &'a Gce, all: &[T], work: fn(&Table<'a>, &[T]) -> Vec<Out
 
 impl<'a> Table<'a> {
     fn open(gce: &'a Gce) -> Result<Self, Failure> {
-        let prefix: String = settings::cluster_name().chars().take(LONGEST_PREFIX).collect();
+        let prefix = cut(&settings::cluster_name(), LONGEST_PREFIX).to_owned();
         if !is_name(&format!("{prefix}-0")) {
             return Err(Failure::permanent(
                 "routes are named after --cluster-name, so it must begin with a lower-case letter \
@@ -117,12 +118,11 @@ impl<'a> Table<'a> {
 
     /// The prefix alone would make cluster `prod` the owner of the routes of `prod-eu`.
     fn is_own_name(&self, name: &str) -> bool {
-        let rest = name.strip_prefix(&self.prefix).and_then(|rest| rest.strip_prefix('-'));
-        let groups: Vec<&str> = rest.unwrap_or_default().split('-').collect();
-        let is_hex = |group: &&str| group.bytes().all(|byte| byte.is_ascii_hexdigit());
-        match groups.as_slice() {
-            [uid, "v4" | "v6"] => uid.len() == 32 && is_hex(uid),
-            _ => groups.iter().map(|g| g.len()).eq([8, 4, 4, 4, 12]) && groups.iter().all(is_hex),
+        let prefix = format!("{}-", self.prefix);
+        let is_hex = |uid: &str| uid.len() == 32 && uid.bytes().all(|it| it.is_ascii_hexdigit());
+        match name.strip_prefix(&prefix).and_then(|rest| rest.split_once('-')) {
+            Some((uid, "v4" | "v6")) => is_hex(uid),
+            _ => uid_after(&prefix, name).is_some(),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
+use wasm_ccm_sdk::members::Diff;
 use wasm_ccm_sdk::{Failure, Node};
 
 use super::Pass;
@@ -59,7 +60,7 @@ impl Pass<'_> {
                     placed.insert(at, &node.name);
                     continue;
                 }
-                Ok(Claim::None | Claim::Malformed) | Err(_) => "no usable provider ID yet",
+                Ok(Claim::None) | Err(_) => "no usable provider ID yet",
                 Ok(Claim::OtherCloud) => "the provider ID is not GCE's",
                 _ => "not in the balancer's project and region",
             };
@@ -100,12 +101,10 @@ impl Pass<'_> {
         wanted: &BTreeSet<String>,
         backends: &Backends,
     ) -> Step<usize> {
-        let missing: Vec<&String> = wanted.difference(present).collect();
-        let is_surplus = |path: &&String| !backends.doubtful.contains(names::last(path));
-        let surplus: Vec<&String> = present.difference(wanted).filter(is_surplus).collect();
-        // Removing first makes room, but an empty holder would drop all traffic.
-        let mut changes = [(remove, &surplus), (add, &missing)];
-        if surplus.len() == present.len() {
+        let diff =
+            Diff::new(present, wanted, |path| !backends.doubtful.contains(names::last(path)));
+        let mut changes = [(remove, &diff.remove), (add, &diff.add)];
+        if diff.add_first {
             changes.reverse();
         }
         for (verb, paths) in changes {
@@ -114,6 +113,6 @@ impl Pass<'_> {
                 self.cloud.apply(Write::verb(holder, verb, &json!({"instances": instances})))?;
             }
         }
-        Ok(present.len() + missing.len() - surplus.len())
+        Ok(present.len() + diff.add.len() - diff.remove.len())
     }
 }

@@ -1,7 +1,7 @@
 //! Whether a Service is this plugin's or that of one of GKE's controllers.
 
 use serde_json::Value;
-use wasm_ccm_sdk::{Service, value_of};
+use wasm_ccm_sdk::Service;
 
 use super::wish::{self, RBS};
 use crate::config::Config;
@@ -15,7 +15,7 @@ const GKE_FINALIZERS: [&str; 3] =
     ["gke.networking.io/l4-netlb-v2", "gke.networking.io/l4-netlb-v3", GKE_INTERNAL];
 
 fn has_finalizer(service: &Service, name: &str) -> bool {
-    value_of(&service.options, "finalizers").is_some_and(|all| all.split(',').any(|it| it == name))
+    service.option("finalizers").is_some_and(|all| all.split(',').any(|it| it == name))
 }
 
 fn is_claimed(service: &Service) -> bool {

@@ -4,7 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use serde_json::Value;
-use wasm_ccm_sdk::{Failure, Service, cache, value_of};
+use wasm_ccm_sdk::provider_id::ProviderId;
+use wasm_ccm_sdk::{Failure, Service, cache};
 
 use super::Pass;
 use super::cloud::{Step, Stop, path_in};
@@ -37,7 +38,7 @@ impl Home {
 
     /// What the host has kept on the Service.
     pub fn recorded(service: &Service) -> Option<Self> {
-        Self::parse(value_of(&service.options, "record")?)
+        Self::parse(service.option("record")?)
     }
 
     /// What an earlier pass has found, before there was a record.
@@ -122,9 +123,11 @@ impl Pass<'_> {
 
     /// In a project that holds none of the cluster's machines, finding no balancer proves nothing.
     pub(super) fn check_project_of_nodes(&self) -> Result<(), Failure> {
-        let ids = value_of(&self.service.options, "provider-ids").unwrap_or_default().split(',');
-        let projects: Vec<String> =
-            ids.filter_map(Location::from_provider_id).map(|at| at.project).collect();
+        let ids = self.service.option("provider-ids").unwrap_or_default().split(',');
+        let projects: Vec<String> = ids
+            .filter_map(|id| ProviderId::<Location>::parse(id).own())
+            .map(|at| at.project)
+            .collect();
         let may_be_known =
             |project: &String| is_number(project) || self.placement.projects.contains(project);
         let is_vouched_for =

@@ -1,9 +1,10 @@
 //! The cluster's routes, and where each of them leads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use wasm_ccm_sdk::routes::NextHops;
 use wasm_ccm_sdk::{Failure, FailureKind, Family, Node, Route, RouteTable, Target};
 
 use super::{CloudRoute, DESCRIPTION, Table};
@@ -17,8 +18,6 @@ use crate::placement::Claim;
 /// How old the knowledge of a machine's alias ranges may be.
 const ALIAS_AGE: Duration = Duration::from_secs(300);
 
-type Owners<'a> = BTreeMap<Location, Vec<&'a Node>>;
-
 /// A pod range that has no route to its machine.
 struct Unrouted<'a> {
     node: &'a Node,
@@ -28,19 +27,20 @@ struct Unrouted<'a> {
 
 impl Table<'_> {
     pub(super) fn list(&self, nodes: &[Node]) -> Result<RouteTable, Failure> {
-        let (mut owners, mut unplaced, mut served) = (Owners::new(), BTreeSet::new(), Vec::new());
+        let mut table = RouteTable::new(&[Family::Ipv4, Family::Ipv6]);
+        let (mut owners, mut unplaced) = (NextHops::new(nodes), BTreeSet::new());
         for node in nodes {
             match self.placement.claim_of(node) {
                 Ok(Claim::Machine(location)) => {
-                    served.push(node.name.clone());
-                    owners.entry(location).or_default().push(node);
+                    table.served.push(node.name.clone());
+                    owners.add(location, node);
                 }
                 _ => unplaced.extend(names::possible_machines(node)),
             }
         }
         let listed = self.own_routes()?;
         let is_outsider = |hop: &Location| {
-            !owners.contains_key(hop)
+            !owners.contains(hop)
                 && self.placement.projects.contains(&hop.project)
                 && !unplaced.contains(&hop.name)
         };
@@ -49,18 +49,9 @@ impl Table<'_> {
         let unrouted = unrouted(&owners, &listed);
         let inventory = self.search(&outsiders, &unrouted)?;
 
-        let ranges: Vec<IpNet> = nodes.iter().flat_map(pod_ranges).collect();
         let target = |route: &CloudRoute| {
-            let hop = route.hop()?;
-            let Some(nodes) = owners.get(&hop) else {
-                // Clusters often share a name, so a living machine may be a node of another.
-                let is_stray = outsiders.contains(&hop)
-                    && (matches!(inventory.at(&hop), Ok(None)) || overlaps(route, &ranges));
-                return is_stray.then_some(Target::Stray);
-            };
-            // A renamed machine has two Nodes for a while.
-            let holder = nodes.iter().find(|node| node.pod_cidrs.contains(&route.dest_range));
-            Some(Target::Node(holder.or(nodes.first())?.name.clone()))
+            let hop = route.hop().filter(|hop| owners.contains(hop) || outsiders.contains(hop))?;
+            Some(owners.target(&hop, &route.dest_range, || matches!(inventory.at(&hop), Ok(None))))
         };
         let routes = listed.into_iter().map(|route| Route {
             target: target(&route).unwrap_or(Target::Unknown),
@@ -74,15 +65,8 @@ impl Table<'_> {
             destination: range.to_string(),
             target: Target::Node(node.name.clone()),
         });
-        Ok(RouteTable {
-            routes: routes.chain(aliases).collect(),
-            families: vec![Family::Ipv4, Family::Ipv6],
-            served,
-            options: vec![
-                ("network".into(), self.network.path.clone()),
-                ("routes-follow-nodes".into(), "true".into()),
-            ],
-        })
+        table.routes.extend(routes.chain(aliases));
+        Ok(table.option("network", &self.network.path).option("routes-follow-nodes", true))
     }
 
     fn own_routes(&self) -> Result<Vec<CloudRoute>, Failure> {
@@ -120,24 +104,14 @@ impl Table<'_> {
     }
 }
 
-fn pod_ranges(node: &Node) -> impl Iterator<Item = IpNet> {
-    node.pod_cidrs.iter().filter_map(|range| range.parse().ok())
-}
-
-fn overlaps(route: &CloudRoute, ranges: &[IpNet]) -> bool {
-    let Ok(own) = route.dest_range.parse::<IpNet>() else { return false };
-    ranges.iter().any(|range| range.contains(&own) || own.contains(range))
-}
-
-fn unrouted<'a>(owners: &'a Owners, listed: &[CloudRoute]) -> Vec<Unrouted<'a>> {
+fn unrouted<'a>(owners: &'a NextHops<Location>, listed: &[CloudRoute]) -> Vec<Unrouted<'a>> {
     let routed: BTreeSet<(Location, IpNet)> =
         listed.iter().filter_map(|route| route.hop().zip(route.dest_range.parse().ok())).collect();
     let mut unrouted = Vec::new();
-    for (machine, nodes) in owners {
-        for node in nodes {
-            let ranges = pod_ranges(node).filter(|it| !routed.contains(&(machine.clone(), *it)));
-            unrouted.extend(ranges.map(|range| Unrouted { node, machine, range }));
-        }
+    for (machine, node) in owners.iter() {
+        let ranges = node.pod_cidrs.iter().filter_map(|range| range.parse().ok());
+        let ranges = ranges.filter(|range| !routed.contains(&(machine.clone(), *range)));
+        unrouted.extend(ranges.map(|range| Unrouted { node, machine, range }));
     }
     unrouted
 }

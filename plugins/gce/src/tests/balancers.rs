@@ -333,7 +333,7 @@ fn an_internal_balancer_on_a_legacy_network_has_no_subnet_and_keeps_its_address(
             (json!("10.0.0.0/8"), Value::Null);
     });
     for node in &nodes {
-        let at = crate::names::Location::from_provider_id(node.provider_id.as_ref().unwrap());
+        let at = wasm_ccm_sdk::provider_id::ProviderId::<crate::names::Location>::of(node).own();
         let detach = |vm: &mut Value| vm["networkInterfaces"][0]["subnetwork"] = json!("");
         world.cloud.edit(&at.unwrap().path(), detach);
     }
