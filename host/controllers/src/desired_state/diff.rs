@@ -190,6 +190,9 @@ impl Diff<'_> {
         for (plugin, instance) in &self.desired.instances {
             self.after.plugins.entry(plugin.clone()).or_default().instance = Some(instance.clone());
         }
+        for policy in &self.desired.fact_sources {
+            self.after.plugins.entry(policy.clone()).or_default().facts = true;
+        }
         for (kind, key, value) in self.before.keys_for(&self.after) {
             self.set(kind, &key, value.as_ref());
         }

@@ -27,6 +27,9 @@ pub struct Owned {
     /// As `key:Effect`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub taints: BTreeSet<Text>,
+    /// Whether it is a policy that gave facts, from which later policies may have derived keys.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub facts: bool,
 }
 
 /// The three maps of a Node in which plugins own keys.

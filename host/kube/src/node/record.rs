@@ -41,8 +41,13 @@ fn needs_seal(kind: Kind, key: &str) -> bool {
 
 /// `None` if no entry needs it. It covers the install too, or one could be handed another's record.
 fn seal(managed: &Managed, install: &str) -> Option<Text> {
+    // With a forged mark for facts, a kubelet could keep policies away from its Node. No real
+    // annotation is sealed, so the mark can pose as one.
+    let mark = Text::from("facts");
+    let marked = managed.plugins.iter().filter(|(_, owned)| owned.facts);
+    let marks = marked.map(|(plugin, _)| (plugin, Kind::Annotation, &mark));
     let sealed: Vec<_> =
-        managed.entries().filter(|(_, kind, key)| needs_seal(*kind, key)).collect();
+        managed.entries().filter(|(_, kind, key)| needs_seal(*kind, key)).chain(marks).collect();
     if sealed.is_empty() {
         return None;
     }
@@ -81,6 +86,7 @@ impl Record {
                 !keys::is_the_hosts(kind, key)
                     && (is_sealed || !needs_seal(kind, key) || trusts(plugin, kind, key))
             });
+            managed.plugins.values_mut().for_each(|owned| owned.facts &= is_sealed);
             record.managed.plugins.extend(managed.plugins);
         }
         let owner =

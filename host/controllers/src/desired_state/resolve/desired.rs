@@ -1,6 +1,6 @@
 //! What the plugins together want of a Node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wasm_ccm_base::intern::{Text, TextMap};
 use wasm_ccm_kube::node::managed::{Kind, Owned};
@@ -19,6 +19,8 @@ pub struct Desired {
     pub keys: BTreeMap<(Kind, Text), DesiredValue>,
     /// The instance ID to record, by provider.
     pub instances: BTreeMap<Text, Text>,
+    /// The policies to record as giving facts.
+    pub fact_sources: BTreeSet<Text>,
     /// Whether an existing zone or region may change.
     pub follow_topology: bool,
 }
@@ -67,6 +69,9 @@ impl Desired {
         }
         if let Some(instance) = &owned.instance {
             self.instances.insert(plugin.clone(), instance.clone());
+        }
+        if owned.facts {
+            self.fact_sources.insert(plugin.clone());
         }
     }
 

@@ -21,6 +21,7 @@ use crate::desired_state::disruptions::changes_internal_ip;
 pub(super) struct Chain {
     /// The place of the next one among all plugins.
     next: usize,
+    /// Whether facts are missing, so that the remaining policies only keep their keys.
     partial: bool,
     foreign: Node,
     machine: Arc<Machine>,
@@ -31,6 +32,7 @@ pub(super) struct Chain {
 
 impl Pass<'_> {
     pub(super) fn chain(&mut self, Claim { describer, machine, partial, .. }: Claim) -> Chain {
+        let partial = partial || self.result.orphans.iter().any(|it| self.lacks_facts_of(it));
         let addresses = addresses::arrange(self.node, &machine);
         let foreign = without_own_keys(self.node, &self.result.record);
         let desired = &mut self.result.desired;
@@ -86,12 +88,17 @@ impl Pass<'_> {
         if chain.partial || !selector.matches(|key| desired.label(&chain.foreign, key)) {
             // While no version runs, its keys are kept whatever its selector says.
             if chain.partial || is_paused || policy.running.is_none() {
+                chain.partial |= self.lacks_facts_of(name);
                 self.hold_policy(name, chain);
             }
             return Ok(());
         }
         let view = || desired.view(self.node, &chain.foreign);
-        match results.evaluate(policy, chain.inputs.finish(), view, &chain.machine) {
+        let result = results.evaluate(policy, chain.inputs.finish(), view, &chain.machine);
+        if matches!(result, Cached::Late | Cached::Failed(_)) {
+            chain.partial |= self.lacks_facts_of(name);
+        }
+        match result {
             Cached::Ready(outcome) if is_paused => self.pass_on(name, &outcome, chain),
             Cached::Ready(outcome) => {
                 self.pass_on(name, &outcome, chain);
@@ -116,6 +123,13 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// For a policy without a result. Later policies would drop what they derived from its facts,
+    /// so they keep their keys too. The Node's record tells a new leader that there were any.
+    fn lacks_facts_of(&self, policy: &Text) -> bool {
+        let owned = self.result.record.managed.plugins.get(policy);
+        self.node.is_initialized() && owned.is_some_and(|owned| owned.facts)
+    }
+
     fn hold_policy(&mut self, policy: &Text, chain: &mut Chain) {
         self.hold(policy);
         let owned = self.result.record.managed.plugins.get(policy);
@@ -129,6 +143,9 @@ impl Pass<'_> {
         // A label that it has dropped stays away even while its keys are held.
         for key in outcome.dropped_labels.iter().filter(|key| self.node.label(key).is_none()) {
             self.drop_label(policy, key, chain);
+        }
+        if !outcome.facts.is_empty() {
+            self.result.desired.fact_sources.insert(policy.clone());
         }
         let parts = [&outcome.provider_id, &outcome.zone, &outcome.region, &outcome.instance_type];
         if parts == [&None; 4] && outcome.addresses.is_empty() && outcome.facts.is_empty() {

@@ -16,6 +16,47 @@ pub(super) fn may_taint() -> Grant {
 }
 
 #[test]
+fn what_was_derived_from_a_policys_facts_stays_while_that_policy_has_no_result() {
+    let facts = |text| Cached::Ready(Arc::new(Outcome { facts: map(text), ..Outcome::default() }));
+    let racked = || {
+        let mut world = World::new();
+        world.policy("inventory", facts("rack=r1"));
+        world.policy("rules", labels("rack=r1"));
+        world.step();
+        // What the rules say without the fact.
+        world.policy("rules", labels(""));
+        world
+    };
+    for outage in [Some(failed()), Some(Cached::Late), None] {
+        let mut world = racked();
+        match outage {
+            Some(result) => world.policy("inventory", result),
+            None => world.plugins.retain(|entry| entry.name != "inventory"),
+        }
+        assert!(!world.step());
+        assert_eq!(world.node.label("rack"), Some("r1"));
+    }
+
+    let mut world = racked();
+    world.policy("inventory", facts(""));
+    world.step();
+    assert_eq!(world.node.label("rack"), None);
+
+    // One that gives no facts holds up nothing.
+    world.policy("inventory", failed());
+    world.policy("rules", labels("team=a"));
+    world.step();
+    assert_eq!(world.node.label("team"), Some("a"));
+
+    // A kubelet cannot claim that it did.
+    let forged = r#"{"inventory": {"facts": true}, "rules": {"labels": ["team"]}}"#;
+    world.node.annotations = [(keys::MANAGED, forged)].into_iter().collect();
+    world.policy("rules", labels("team=b"));
+    world.step();
+    assert_eq!(world.node.label("team"), Some("b"));
+}
+
+#[test]
 fn own_keys_are_corrected_and_removed_and_others_are_adopted_only_if_equal() {
     let mut world = World::new();
     world.node.labels = map("same=1 other=theirs mine=theirs");
