@@ -122,7 +122,7 @@ need_release_tools() {
 }
 
 need_test_tools() {
-  need_release_tools cosign
+  need_release_tools cosign oras
   locked unpack_debian_package promtool prometheus
   locked unpack_debian_package docker-registry docker-registry
   need_tools cargo etcd etcdctl kube-apiserver kube-controller-manager kube-scheduler kubectl helm talosctl \
@@ -137,6 +137,6 @@ need_cluster_tools() {
   locked unpack_debian_package "$CNI_PATH/bridge" containernetworking-plugins
   [[ -x $CNI_PATH/bridge ]] || die "set CNI_PATH to the directory of the CNI plugins bridge, host-local and loopback"
   need_release_tools cargo etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl helm \
-    containerd ctr runc buildah docker-registry ip findmnt nsenter setpriv setsid unshare
+    containerd ctr runc buildah cosign oras syft docker-registry ip findmnt nsenter setpriv setsid unshare
   need_python
 }

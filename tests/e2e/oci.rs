@@ -1,5 +1,7 @@
 //! Plugins pushed to a real registry, and pulled from it by the host and by another client.
 
+mod signed;
+
 use std::os::unix::fs::PermissionsExt;
 
 use oci_client::client::{Client, ClientConfig, ClientProtocol, Config, ImageLayer};

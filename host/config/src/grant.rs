@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use wasm_ccm_base::text::glob_matches;
 
 use crate::limits::Limits;
+use crate::signing_key::SigningKey;
 use crate::urls::{LoginPattern, UrlPattern};
 
 /// A job that a plugin can be given.
@@ -66,7 +67,8 @@ impl fmt::Display for Override {
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Grant {
-    /// The code that may use this grant: `builtin:NAME`, `sha256:DIGEST` or `any`.
+    /// The code that may use this grant: `builtin:NAME`, `sha256:DIGEST`, `any`, or whatever a
+    /// cosign public key, in PEM, has signed.
     pub trust: Vec<String>,
     /// Code that stops at once, even as the last good version, and whatever `trust` says.
     pub revoke: Vec<String>,
@@ -171,6 +173,11 @@ impl Grant {
         self.required.unwrap_or(!self.taints.is_empty() && self.roles.contains(&Role::Policy))
     }
 
+    /// The keys among `trust`.
+    pub fn signing_keys(&self) -> Vec<SigningKey> {
+        self.trust.iter().filter_map(|entry| entry.parse().ok()).collect()
+    }
+
     /// The error starts with the field's name.
     pub fn check(&self) -> Result<(), String> {
         let is_digest = |hex: &str| hex.len() == 64 && hex.bytes().all(|b| b.is_ascii_hexdigit());
@@ -179,19 +186,37 @@ impl Grant {
                 || entry.strip_prefix("builtin:").is_some_and(|name| !name.is_empty())
                 || entry.strip_prefix("sha256:").is_some_and(is_digest)
         };
-        for (field, list) in [("trust", &self.trust), ("revoke", &self.revoke)] {
-            if let Some(entry) = list.iter().find(|entry| !is_source(entry)) {
+        // Nothing long is repeated: it may be a private key, perhaps without its first line.
+        let is_key = |entry: &str| entry.contains("-----") || entry.len() > 100;
+        for entry in self.trust.iter().filter(|entry| !is_source(entry)) {
+            if !is_key(entry) {
                 return Err(format!(
-                    "{field} has {entry:?}: write builtin:NAME, sha256:DIGEST or any"
+                    "trust has {entry:?}: write builtin:NAME, sha256:DIGEST, any, or the text of a \
+                     cosign public key"
                 ));
             }
+            entry.parse::<SigningKey>().map_err(|problem| format!("trust has {problem}"))?;
+        }
+        match self.revoke.iter().find(|entry| !is_source(entry)) {
+            Some(entry) if is_key(entry) => {
+                return Err("revoke takes no key: remove it from trust, and revoke the digest of \
+                            the code that still runs"
+                    .to_owned());
+            }
+            Some(entry) => {
+                return Err(format!(
+                    "revoke has {entry:?}: write builtin:NAME, sha256:DIGEST or any"
+                ));
+            }
+            None => {}
         }
         let provides = self.roles.iter().any(|role| *role != Role::Policy);
         let has_credentials = !self.secrets.is_empty()
             || [&self.credentials, &self.logins, &self.files].iter().any(|list| !list.is_empty());
         if self.trust.is_empty() && (provides || has_credentials) {
             return Err("trust is missing: a grant of credentials or of a provider's role must \
-                        name the code that it trusts, as builtin:NAME, sha256:DIGEST or any"
+                        name the code that it trusts, as builtin:NAME, sha256:DIGEST, a cosign \
+                        public key or any"
                 .to_owned());
         }
         for url in &self.urls {

@@ -5,6 +5,7 @@ pub mod grant;
 pub mod lifecycle;
 pub mod limits;
 pub mod secret_fields;
+pub mod signing_key;
 pub mod units;
 pub mod urls;
 pub mod yaml;

@@ -13,6 +13,9 @@ pub enum LoadError {
     /// Its code or config is wrong.
     #[error("{0}")]
     Invalid(String),
+    /// No trusted key has signed its code, which may change without a new version.
+    #[error("{0}")]
+    Unsigned(String),
     /// Another try may work.
     #[error("{0}")]
     Unavailable(String),

@@ -240,8 +240,7 @@ impl Guard {
         }
     }
 
-    /// The digests of last good versions that may keep running although the grant now trusts other
-    /// code.
+    /// The records of the trust on which the plugin's last good versions ran.
     pub fn trusted(&self, plugin: &str) -> Vec<String> {
         let state = self.0.state.lock();
         state

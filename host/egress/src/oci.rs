@@ -7,12 +7,17 @@ mod layout;
 mod login;
 mod reference;
 mod session;
+mod signature;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use wasm_ccm_base::text;
 use wasm_ccm_config::grant::{Denial, Grant};
+use wasm_ccm_config::signing_key::SigningKey;
 use wasm_ccm_contract::LoadError;
 
 use crate::Connector;
@@ -22,6 +27,9 @@ pub use reference::{Destination, Reference, Repository};
 pub use session::Refused;
 use session::Session;
 
+/// For all the requests of one search for a signature.
+const SIGNATURE_DEADLINE: Duration = Duration::from_secs(60);
+
 /// Fetches a component, and checks it against the reference's digest.
 pub async fn pull(
     plugin: &str,
@@ -29,35 +37,76 @@ pub async fn pull(
     grant: &Grant,
     connector: &Connector,
 ) -> Result<Vec<u8>, LoadError> {
-    let repository = reference.repository();
-    let entries: Vec<_> = grant.registries.iter().filter(|it| repository.is_under(it)).collect();
-    if entries.is_empty() {
-        return Err(LoadError::Denied(Denial {
-            plugin: plugin.into(),
-            action: format!("pulling from {repository}"),
-            field: "registries",
-            entry: repository.to_string(),
-        }));
+    let access = Access { plugin, reference, grant };
+    let mut session = access.open(connector).await?;
+    let manifest =
+        session.manifest(reference.digest()).await.map_err(|it| access.unavailable(it))?;
+    let layer =
+        Manifest::component(&manifest).map_err(|why| LoadError::Invalid(access.explain(&why)))?;
+    session.blob(&layer).await.context("its layer").map_err(|it| access.unavailable(it))
+}
+
+/// A key of the grant that has signed the reference's digest.
+pub async fn signer(
+    plugin: &str,
+    reference: &Reference,
+    grant: &Grant,
+    connector: &Connector,
+) -> Result<SigningKey, LoadError> {
+    let (access, keys) = (Access { plugin, reference, grant }, grant.signing_keys());
+    let mut session = access.open(connector).await?;
+    let search = signature::find_signer(&mut session, reference.digest(), &keys);
+    let found = tokio::time::timeout(SIGNATURE_DEADLINE, search)
+        .await
+        .unwrap_or_else(|_| Err(anyhow!("its signatures took more than {SIGNATURE_DEADLINE:?}")))
+        .map_err(|error| access.unavailable(error))?;
+    found.cloned().map_err(|why| {
+        LoadError::Unsigned(format!(
+            "cannot trust {reference}: {why}; run `cosign sign` on it with a key of grants.{plugin}.trust"
+        ))
+    })
+}
+
+/// One plugin's use of a registry, under its grant.
+struct Access<'a> {
+    plugin: &'a str,
+    reference: &'a Reference,
+    grant: &'a Grant,
+}
+
+impl<'a> Access<'a> {
+    async fn open(&self, connector: &Connector) -> Result<Session<'a>, LoadError> {
+        let (repository, registries) = (self.reference.repository(), &self.grant.registries);
+        let entries: Vec<_> = registries.iter().filter(|it| repository.is_under(it)).collect();
+        if entries.is_empty() {
+            return Err(LoadError::Denied(Denial {
+                plugin: self.plugin.into(),
+                action: format!("pulling from {repository}"),
+                field: "registries",
+                entry: repository.to_string(),
+            }));
+        }
+        let plain_http = entries.iter().any(|entry| entry.starts_with("http://"));
+        let login = match &self.grant.pull_secret {
+            Some(name) => Login::from_secret(connector, name, repository).await,
+            None => Ok(None),
+        };
+        let login = login.map_err(|error| self.unavailable(error))?;
+        Ok(Session::new(connector, repository, login, plain_http, "pull"))
     }
-    let plain_http = entries.iter().any(|entry| entry.starts_with("http://"));
-    let explain = |why: String| text::printable(&format!("cannot pull {reference}: {why}"));
-    let unavailable = |error: anyhow::Error| {
-        let fix = match (error.is::<Refused>(), &grant.pull_secret) {
+
+    fn explain(&self, why: &str) -> String {
+        text::printable(&format!("cannot pull {}: {why}", self.reference))
+    }
+
+    fn unavailable(&self, error: anyhow::Error) -> LoadError {
+        let fix = match (error.is::<Refused>(), &self.grant.pull_secret) {
             (false, _) => String::new(),
-            (true, None) => format!("; if it is private, set grants.{plugin}.pullSecret"),
+            (true, None) => format!("; if it is private, set grants.{}.pullSecret", self.plugin),
             (true, Some(name)) => format!("; check the Secret {name}"),
         };
-        LoadError::Unavailable(explain(format!("{error:#}{fix}")))
-    };
-
-    let login = match &grant.pull_secret {
-        Some(name) => Login::from_secret(connector, name, repository).await.map_err(unavailable)?,
-        None => None,
-    };
-    let mut session = Session::new(connector, repository, login, plain_http, "pull");
-    let manifest = session.manifest(reference.digest()).await.map_err(unavailable)?;
-    let layer = Manifest::component(&manifest).map_err(|why| LoadError::Invalid(explain(why)))?;
-    session.blob(&layer).await.map_err(unavailable)
+        LoadError::Unavailable(self.explain(&format!("{error:#}{fix}")))
+    }
 }
 
 /// Uploads a plain component. The same component always gets the same reference.

@@ -6,4 +6,5 @@ pub mod checked;
 pub mod load;
 pub mod manifest;
 pub mod set;
+pub mod trust;
 pub mod version;

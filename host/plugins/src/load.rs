@@ -15,6 +15,7 @@ use wasm_ccm_sandbox::{Exports, Inputs, Plugin, Sandbox};
 use crate::builtin;
 use crate::manifest::{Manifest, Source};
 use crate::set::{Entry, Running};
+use crate::trust::{Precedent, Trust, TrustCheck};
 use crate::version::{CODE_KEY, Version};
 
 #[derive(Clone)]
@@ -33,17 +34,6 @@ pub struct Loaded {
     /// Kept so that a change of grant or config pulls nothing again.
     code: Code,
     pub trust: Trust,
-}
-
-/// Why code may use its grant.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Trust {
-    /// The grant names it.
-    Pinned,
-    /// The grant named it when this version ran, and names other code now.
-    Former,
-    /// The grant takes any code.
-    Any,
 }
 
 impl Loaded {
@@ -96,28 +86,34 @@ impl Loader {
         grant: &Arc<Grant>,
         earlier: Option<&Loaded>,
     ) -> Result<Loaded, LoadError> {
-        self.load_as(version, grant, earlier, false).await
+        self.load_as(version, grant, earlier, Precedent::default()).await
     }
 
-    /// `was_trusted` is for a last good version that ran while the grant named its code.
+    /// For a version that may have run before.
     pub async fn load_as(
         &self,
         version: &Version,
         grant: &Arc<Grant>,
         earlier: Option<&Loaded>,
-        was_trusted: bool,
+        precedent: Precedent,
     ) -> Result<Loaded, LoadError> {
         let name = &version.map.metadata.name;
         let manifest = version.manifest().map_err(LoadError::Invalid)?;
         let config = version.config().map_err(LoadError::Invalid)?;
-        let code = match earlier.filter(|earlier| {
-            earlier.entry.manifest.source == manifest.source
-                && earlier.version.code() == version.code()
-        }) {
+        let (source, connector) = (&manifest.source, &self.connector);
+        let earlier = earlier.filter(|earlier| {
+            earlier.entry.manifest.source == *source && earlier.version.code() == version.code()
+        });
+        let known = earlier.map(|earlier| earlier.trust.clone());
+        let mut check = TrustCheck { plugin: name, source, grant, precedent, known, connector };
+        let code = match earlier {
             Some(earlier) => earlier.code.clone(),
-            None => self.fetch(name, &manifest.source, version, grant).await?,
+            None => {
+                check.before_pull().await?;
+                self.fetch(name, source, version, grant).await?
+            }
         };
-        let trust = check_trust(name, &manifest.source, &code, grant, was_trusted)?;
+        let trust = check.decide(&code).await?;
         let compiled = self.sandbox.compile(&code).await?;
         let roles = roles(name, &manifest, compiled.exports(), grant)?;
 
@@ -162,38 +158,6 @@ impl Loader {
         let code =
             tokio::task::spawn_blocking(|| panics::contained_blocking(|| Code::new(bytes))).await;
         code.map_err(|error| LoadError::Unavailable(format!("cannot read {CODE_KEY}: {error}")))?
-    }
-}
-
-fn check_trust(
-    name: &str,
-    source: &Source,
-    code: &Code,
-    grant: &Grant,
-    was_trusted: bool,
-) -> Result<Trust, LoadError> {
-    let identity = match source {
-        Source::Builtin(_) => source.to_string(),
-        Source::Inline | Source::Oci(_) => code.digest().to_owned(),
-    };
-    let names = |list: &[String]| {
-        list.iter().any(|entry| *entry == identity || entry.eq_ignore_ascii_case(code.digest()))
-    };
-    let has_any = |list: &[String]| list.iter().any(|entry| entry == "any");
-    if names(&grant.revoke) || has_any(&grant.revoke) {
-        return Err(LoadError::Invalid(format!(
-            "the code {identity} is revoked by grants.{name}.revoke in the host config"
-        )));
-    }
-    if names(&grant.trust) {
-        Ok(Trust::Pinned)
-    } else if grant.trust.is_empty() || has_any(&grant.trust) {
-        Ok(Trust::Any)
-    } else if was_trusted {
-        Ok(Trust::Former)
-    } else {
-        let (plugin, action) = (name.to_owned(), format!("running the code {identity}"));
-        Err(Denial { plugin, action, field: "trust", entry: identity }.into())
     }
 }
 

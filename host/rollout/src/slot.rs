@@ -18,9 +18,10 @@ use wasm_ccm_contract::LoadError;
 use wasm_ccm_controllers::guard;
 use wasm_ccm_controllers::leader::Leader;
 use wasm_ccm_kube::ledger::Ledger;
-use wasm_ccm_plugins::load::{Loaded, Loader, Trust};
+use wasm_ccm_plugins::load::{Loaded, Loader};
 use wasm_ccm_plugins::set::Canary;
 use wasm_ccm_plugins::set::{Entry, PluginSet};
+use wasm_ccm_plugins::trust::Precedent;
 use wasm_ccm_plugins::version::Version;
 
 use crate::metrics::{self, Series};
@@ -72,6 +73,8 @@ pub struct Slot {
     /// one.
     led: bool,
     backoff: Backoff,
+    /// Slower, since a version may stay unsigned for good, and registries ration pulls.
+    signature_backoff: Backoff,
     series: Series,
     save_problem: Option<String>,
     /// What the operator has been told, so that each is said once.
@@ -119,6 +122,7 @@ impl Slot {
             held_back: None,
             led: false,
             backoff: Backoff::new(Duration::from_millis(500), Duration::from_secs(30)),
+            signature_backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(600)),
             series: Series::default(),
             save_problem: None,
             reported_hold: None,
@@ -167,6 +171,7 @@ impl Slot {
             blocker.retry_at = Some(Instant::now());
         }
         self.backoff.reset();
+        self.signature_backoff.reset();
         self.wanted = wanted;
     }
 
@@ -258,14 +263,15 @@ impl Slot {
         {
             Some(candidate) => Ok(candidate.clone()),
             None => {
-                let was_trusted = self.trusted().contains(&version.digest.to_string());
+                let is_good = self.good.as_ref().is_some_and(|good| good.digest == version.digest);
+                let precedent = Precedent::find(&self.trusted(), &version.digest, is_good);
                 let (grant, running) = (&self.wanted.grant, self.running.as_ref());
-                self.context.loader.load_as(version, grant, running, was_trusted).await
+                self.context.loader.load_as(version, grant, running, precedent).await
             }
         }
     }
 
-    /// The last good versions that may run although the grant has moved on to other code.
+    /// The records of the trust on which the last good versions ran.
     fn trusted(&self) -> Vec<String> {
         match self.leader() {
             _ if self.by_flag || self.wanted.grant.trust.is_empty() => Vec::new(),
@@ -276,17 +282,22 @@ impl Slot {
 
     fn record_trust(&self) {
         let Some(leader) = self.caught_up_leader() else { return };
-        let (mut trusted, good) = (self.trusted(), self.good.as_ref());
-        let pinned = self.running.as_ref().filter(|running| running.trust == Trust::Pinned);
-        trusted.extend(pinned.map(|running| running.version.digest.to_string()));
-        let kept = self.previous.iter().cloned().chain(good.map(|good| good.digest.to_string()));
-        leader.guard.set_trusted(self.name(), kept.filter(|it| trusted.contains(it)).collect());
+        let running = self.running.as_ref();
+        let newest = running.and_then(|it| it.trust.record(&it.version.digest));
+        let records: Vec<_> = newest.into_iter().chain(self.trusted()).collect();
+        let good = self.good.as_ref().map(|good| &*good.digest);
+        let kept = self.previous.as_deref().into_iter().chain(good);
+        let kept = kept.filter_map(|it| Precedent::find(&records, it, false).record(it));
+        leader.guard.set_trusted(self.name(), kept.collect());
     }
 
     fn blocker(&mut self, version: &Version, error: LoadError) -> Blocker {
         let (state, retry_at) = match error {
             LoadError::Unavailable(_) => {
                 (State::Deferred, Some(Instant::now() + self.backoff.next_delay()))
+            }
+            LoadError::Unsigned(_) => {
+                (State::Refused, Some(Instant::now() + self.signature_backoff.next_delay()))
             }
             LoadError::Denied(_) | LoadError::Invalid(_) => (State::Refused, None),
         };

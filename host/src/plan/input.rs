@@ -16,6 +16,7 @@ use wasm_ccm_kube::config_map::{self, ConfigMap};
 use wasm_ccm_plugins::load::Loaded;
 use wasm_ccm_plugins::set::Canary;
 use wasm_ccm_plugins::set::{Entry, PluginSet};
+use wasm_ccm_plugins::trust::Precedent;
 use wasm_ccm_plugins::version::Version;
 use wasm_ccm_rollout::registry::Registry;
 use wasm_ccm_rollout::trial;
@@ -111,8 +112,11 @@ impl Input {
                            it takes the right to patch the host config's ConfigMap";
                 (PluginOutcome::Deferred, vec![why.to_owned()])
             } else {
-                let was_trusted = leader.guard.trusted(name).contains(&version.digest.to_string());
-                match registry.loader.load_as(&version, &grant, None, was_trusted).await {
+                let is_good =
+                    before.get(name).is_some_and(|it| it.version.as_ref() == Some(&version.digest));
+                let precedent =
+                    Precedent::find(&leader.guard.trusted(name), &version.digest, is_good);
+                match registry.loader.load_as(&version, &grant, None, precedent).await {
                     Ok(loaded) => applied.add(&trying, loaded).await,
                     Err(LoadError::Unavailable(problem)) => {
                         (PluginOutcome::Deferred, vec![problem])

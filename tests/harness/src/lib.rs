@@ -5,6 +5,7 @@
 
 mod audit;
 mod control_plane;
+mod cosign;
 mod disruptions;
 mod history;
 mod host;
@@ -26,6 +27,7 @@ mod wait;
 
 pub use audit::AuditEntry;
 pub use control_plane::{ControlPlane, ControlPlaneBuilder};
+pub use cosign::Cosign;
 pub use disruptions::{Snapshot, crash_loop};
 pub use history::NodeHistory;
 pub use host::{Host, HostBuilder, Reply, plugin_cache};

@@ -34,8 +34,8 @@ pub struct Account {
     pub settled: BTreeMap<Scope, String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
-    /// The last good versions whose code the grant has named. It is kept here because whoever edits
-    /// plugins may be able to forge a status.
+    /// The last good versions whose code, or its signer, the grant has named. It is kept here because
+    /// whoever edits plugins may be able to forge a status.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trusted: Vec<String>,
     #[serde(skip_serializing_if = "Marks::is_empty")]

@@ -17,20 +17,32 @@ pub struct Manifest {
     schema_version: u32,
     media_type: String,
     config: Option<Descriptor>,
-    layers: Vec<Descriptor>,
+    pub layers: Vec<Descriptor>,
+    /// Of an index.
+    #[serde(skip_serializing)]
+    pub manifests: Vec<Descriptor>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Descriptor {
-    media_type: String,
+    pub media_type: String,
     pub digest: String,
     pub size: usize,
+    #[serde(default, skip_serializing)]
+    pub artifact_type: Option<String>,
+    #[serde(default, skip_serializing)]
+    pub annotations: serde_json::Value,
 }
 
 impl Descriptor {
     pub fn of(media_type: &str, blob: &[u8]) -> Self {
-        Self { media_type: media_type.into(), digest: digest_of(blob), size: blob.len() }
+        Self {
+            media_type: media_type.into(),
+            digest: digest_of(blob),
+            size: blob.len(),
+            ..Self::default()
+        }
     }
 }
 
@@ -41,7 +53,13 @@ impl Manifest {
             media_type: MANIFEST.into(),
             config: Some(config),
             layers: vec![layer],
+            manifests: Vec::new(),
         }
+    }
+
+    /// Empty if it is malformed, for what anyone may have attached to a plugin.
+    pub fn lenient(manifest: &[u8]) -> Self {
+        serde_json::from_slice(manifest).unwrap_or_default()
     }
 
     /// The layer that holds the component.

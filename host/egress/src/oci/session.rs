@@ -1,5 +1,6 @@
 //! The distribution protocol for one repository: challenges, tokens, redirects and uploads.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,10 +9,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode, header};
 use serde_json::Value;
-use url::Url;
+use url::{Origin, Url};
 
 use super::layout::{self, Descriptor};
-use super::{Login, Repository, digest_of};
+use super::{Login, Repository, digest_of, is_digest};
 use crate::Connector;
 use crate::dial::{Dialer, ExchangeError, Message, Reply, secret_header};
 use crate::redact::Redactor;
@@ -24,6 +25,7 @@ const SMALL_REPLY: usize = 1 << 20;
 const DEADLINE: Duration = Duration::from_secs(20);
 const SLOWEST_RATE: usize = 256 << 10;
 const MOST_REDIRECTS: usize = 5;
+const MOST_PAGES: usize = 10;
 
 /// Images and indexes are asked for too, so that the error can say what the digest names.
 const ACCEPT: &str = "application/vnd.oci.image.manifest.v1+json, \
@@ -45,7 +47,8 @@ pub struct Session<'a> {
     /// The operator allows HTTP without TLS.
     plain_http: bool,
     scheme: &'static str,
-    authorization: Option<HeaderValue>,
+    /// Each goes only to the host that asked for it.
+    authorizations: HashMap<Origin, HeaderValue>,
     redactor: Redactor,
 }
 
@@ -72,20 +75,59 @@ impl<'a> Session<'a> {
             actions,
             plain_http,
             scheme,
-            authorization: None,
+            authorizations: HashMap::new(),
             redactor,
         }
     }
 
     pub async fn manifest(&mut self, digest: &str) -> anyhow::Result<Vec<u8>> {
-        let mut request = Message::get(self.url(&format!("manifests/{digest}"))?);
-        request.headers.insert(header::ACCEPT, HeaderValue::from_static(ACCEPT));
+        let request = self.manifest_request(digest)?;
         self.verified(request, digest, SMALL_REPLY).await.context("its manifest")
+    }
+
+    /// With HEAD, which registries do not count as a pull.
+    pub async fn expect_manifest(&mut self, digest: &str) -> anyhow::Result<()> {
+        let request = Message { method: Method::HEAD, ..self.manifest_request(digest)? };
+        self.expect_success(request, SMALL_REPLY).await.map(drop).context("its manifest")
+    }
+
+    /// By tag or digest.
+    pub async fn manifest_if_any(&mut self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        let reply = self.send(self.manifest_request(name)?, SMALL_REPLY).await?;
+        match reply.status {
+            StatusCode::NOT_FOUND => Ok(None),
+            status if !status.is_success() => Err(self.refusal(&reply)),
+            _ if is_digest(name) => matching(reply.body, name).map(Some),
+            _ => Ok(Some(reply.body)),
+        }
+    }
+
+    /// The pages of the index of what refers to a manifest. None, if the registry lacks that API.
+    pub async fn referrers(&mut self, digest: &str) -> anyhow::Result<Vec<Vec<u8>>> {
+        let (mut url, mut pages) = (self.url(&format!("referrers/{digest}"))?, Vec::new());
+        while pages.len() < MOST_PAGES {
+            let mut request = Message::get(url.clone());
+            request.headers.insert(header::ACCEPT, HeaderValue::from_static(ACCEPT));
+            let reply = self.send(request, SMALL_REPLY).await?;
+            match reply.status.as_u16() {
+                200 => {}
+                // Registries and their proxies refuse an unknown path in many ways.
+                400..=406 | 501 if pages.is_empty() => return Ok(pages),
+                _ => return Err(self.refusal(&reply)),
+            }
+            let next = next_page(&reply).map(str::to_owned);
+            pages.push(reply.body);
+            let Some(next) = next else { return Ok(pages) };
+            // The first request may have found that the registry speaks no TLS.
+            url = self.url(&format!("referrers/{digest}"))?.join(&next)?;
+            url = self.permitted(url)?;
+        }
+        bail!("its referrers fill more than {MOST_PAGES} pages")
     }
 
     pub async fn blob(&mut self, blob: &Descriptor) -> anyhow::Result<Vec<u8>> {
         let request = Message::get(self.url(&format!("blobs/{}", blob.digest))?);
-        self.verified(request, &blob.digest, blob.size.max(SMALL_REPLY)).await.context("its layer")
+        self.verified(request, &blob.digest, blob.size.max(SMALL_REPLY)).await
     }
 
     pub async fn upload(&mut self, blob: Bytes) -> anyhow::Result<()> {
@@ -118,15 +160,19 @@ impl<'a> Session<'a> {
         Ok(self.repository.url(self.scheme, path)?)
     }
 
+    fn manifest_request(&self, name: &str) -> anyhow::Result<Message> {
+        let mut request = Message::get(self.url(&format!("manifests/{name}"))?);
+        request.headers.insert(header::ACCEPT, HeaderValue::from_static(ACCEPT));
+        Ok(request)
+    }
+
     async fn verified(
         &mut self,
         request: Message,
         digest: &str,
         limit: usize,
     ) -> anyhow::Result<Vec<u8>> {
-        let body = self.expect_success(request, limit).await?.body;
-        ensure!(digest_of(&body) == digest, "the registry sent bytes that do not match {digest}");
-        Ok(body)
+        matching(self.expect_success(request, limit).await?.body, digest)
     }
 
     async fn expect_success(&mut self, request: Message, limit: usize) -> anyhow::Result<Reply> {
@@ -147,15 +193,15 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Answers one challenge, and follows redirects.
+    /// Follows redirects, and answers one challenge of each host.
     async fn send(&mut self, mut request: Message, limit: usize) -> anyhow::Result<Reply> {
-        let (mut challenged, mut redirects) = (false, 0);
+        let (mut challengers, mut redirects) = (Vec::new(), 0);
         loop {
-            // Blobs come from other hosts, which get no credentials and may ask for none.
-            let at_home = request.url.origin() == self.url("")?.origin();
+            let origin = request.url.origin();
+            let at_home = origin == self.url("")?.origin();
             let mut attempt = request.clone();
-            if at_home && let Some(authorization) = self.authorization.clone() {
-                attempt.headers.insert(header::AUTHORIZATION, authorization);
+            if let Some(authorization) = self.authorizations.get(&origin) {
+                attempt.headers.insert(header::AUTHORIZATION, authorization.clone());
             }
             let reply = match self.exchange(attempt, limit).await {
                 Err(error) if at_home && speaks_no_tls(&request.url, &error) => {
@@ -165,9 +211,18 @@ impl<'a> Session<'a> {
                 }
                 other => other?,
             };
-            if reply.status == StatusCode::UNAUTHORIZED && at_home && !challenged {
-                challenged = true;
-                self.authorization = Some(self.answer(&reply).await?);
+            let is_challenge = reply.status == StatusCode::UNAUTHORIZED;
+            if is_challenge && !challengers.contains(&origin) {
+                challengers.push(origin.clone());
+                let authorization = match self.answer(&reply, at_home).await {
+                    Err(error) if !at_home && error.is::<Refused>() => {
+                        return Err(wants_login(&origin));
+                    }
+                    other => other?,
+                };
+                self.authorizations.insert(origin, authorization);
+            } else if is_challenge && !at_home {
+                return Err(wants_login(&origin));
             } else if reply.status.is_redirection() {
                 redirects += 1;
                 ensure!(redirects <= MOST_REDIRECTS, "the registry redirects too often");
@@ -210,14 +265,15 @@ impl<'a> Session<'a> {
         Ok(url)
     }
 
-    /// The `Authorization` that a 401 asks for.
-    async fn answer(&mut self, refusal: &Reply) -> anyhow::Result<HeaderValue> {
+    /// The `Authorization` that a 401 asks for. Only the registry's own challenge gets the login.
+    async fn answer(&mut self, refusal: &Reply, at_home: bool) -> anyhow::Result<HeaderValue> {
         let offers = refusal.headers.get_all(header::WWW_AUTHENTICATE).iter();
         let offers =
             offers.filter_map(|offer| http_auth::parse_challenges(offer.to_str().ok()?).ok());
         let bearer = offers.flatten().find(|offer| offer.scheme.eq_ignore_ascii_case("bearer"));
         let Some(bearer) = bearer else {
-            return self.basic()?.ok_or_else(|| self.refusal(refusal));
+            let basic = if at_home { self.basic()? } else { None };
+            return basic.ok_or_else(|| self.refusal(refusal));
         };
 
         let parameter = |name: &str| {
@@ -225,8 +281,9 @@ impl<'a> Session<'a> {
             found.map(|(_, value)| value.to_unescaped()).unwrap_or_default()
         };
         let realm = parameter("realm").parse().context("the registry names no token service")?;
-        let request = self.token_request(self.permitted(realm)?, &parameter("service"))?;
-        let reply = self.exchange(request, SMALL_REPLY).await?;
+        let (realm, scopes) = (self.permitted(realm)?, parameter("scope"));
+        let request = self.token_request(realm, &parameter("service"), &scopes, at_home)?;
+        let reply = self.ask_token_service(request).await?;
         if !reply.status.is_success() {
             return Err(self.refusal(&reply));
         }
@@ -237,19 +294,45 @@ impl<'a> Session<'a> {
         self.authorization("Bearer", token.context("the token service sent no token")?)
     }
 
-    fn token_request(&mut self, mut realm: Url, service: &str) -> anyhow::Result<Message> {
-        let scope = format!("repository:{}:{}", self.repository.name(), self.actions);
-        let mut fields = vec![("scope", scope.as_str())];
-        fields.extend((!service.is_empty()).then_some(("service", service)));
-        if let Some(Login::RefreshToken(token)) = &self.login {
+    /// For our own scope and the challenge's, since a proxy may know the repository by another name.
+    fn token_request(
+        &mut self,
+        mut realm: Url,
+        service: &str,
+        challenge_scopes: &str,
+        with_login: bool,
+    ) -> anyhow::Result<Message> {
+        let own = format!("repository:{}:{}", self.repository.name(), self.actions);
+        let scopes: BTreeSet<_> = challenge_scopes.split_whitespace().chain([&*own]).collect();
+        let service = (!service.is_empty()).then_some(("service", service));
+        if with_login && let Some(Login::RefreshToken(token)) = &self.login {
+            let scopes = Vec::from_iter(scopes).join(" ");
+            let mut fields = vec![("scope", &*scopes), ("refresh_token", token)];
             fields.extend([("grant_type", "refresh_token"), ("client_id", "wasm-ccm")]);
-            fields.push(("refresh_token", token));
+            fields.extend(service);
             return Ok(Message::form(realm, &fields));
         }
-        realm.query_pairs_mut().extend_pairs(fields);
+        let scopes = scopes.into_iter().map(|scope| ("scope", scope));
+        realm.query_pairs_mut().extend_pairs(scopes.chain(service));
         let mut request = Message::get(realm);
-        request.headers.extend(self.basic()?.map(|value| (header::AUTHORIZATION, value)));
+        if with_login {
+            request.headers.extend(self.basic()?.map(|value| (header::AUTHORIZATION, value)));
+        }
         Ok(request)
+    }
+
+    async fn ask_token_service(&self, mut request: Message) -> anyhow::Result<Reply> {
+        for _ in 0..=MOST_REDIRECTS {
+            let reply = self.exchange(request.clone(), SMALL_REPLY).await?;
+            if !reply.status.is_redirection() {
+                return Ok(reply);
+            }
+            let url = self.location(&request.url, &reply)?;
+            // Another host gets neither the password, nor the form with the refresh token.
+            let is_same_host = url.origin() == request.url.origin();
+            request = if is_same_host { Message { url, ..request } } else { Message::get(url) };
+        }
+        bail!("the token service redirects too often")
     }
 
     fn basic(&mut self) -> anyhow::Result<Option<HeaderValue>> {
@@ -262,6 +345,25 @@ impl<'a> Session<'a> {
         self.redactor.add(secret);
         secret_header(&format!("{scheme} {secret}")).map_err(|why| anyhow!("the token: {why}"))
     }
+}
+
+fn matching(body: Vec<u8>, digest: &str) -> anyhow::Result<Vec<u8>> {
+    ensure!(digest_of(&body) == digest, "the registry sent bytes that do not match {digest}");
+    Ok(body)
+}
+
+/// The target of `Link: <URL>; rel="next"`.
+fn next_page(reply: &Reply) -> Option<&str> {
+    let links = reply.headers.get_all(header::LINK).iter().filter_map(|link| link.to_str().ok());
+    let mut links = links.flat_map(|link| link.split('<')).filter_map(|link| link.split_once('>'));
+    links.find(|(_, parameters)| parameters.contains("next")).map(|(target, _)| target)
+}
+
+fn wants_login(origin: &Origin) -> anyhow::Error {
+    anyhow!(
+        "the registry redirects to {}, which wants a login of its own: name that registry instead",
+        origin.ascii_serialization()
+    )
 }
 
 /// Only a registry on loopback is tried without TLS unasked, and not if it showed a certificate.

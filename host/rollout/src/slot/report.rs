@@ -1,6 +1,6 @@
 //! What a slot tells the operator: log lines, Events and its saved status.
 
-use wasm_ccm_plugins::load::Trust;
+use wasm_ccm_plugins::trust::Trust;
 use wasm_ccm_plugins::version::{Version, short};
 
 use super::{Blocker, Slot};
@@ -92,7 +92,7 @@ impl Slot {
         let mut warnings = running.map(|loaded| loaded.warnings().to_vec()).unwrap_or_default();
         if let Some(loaded) = running.filter(|loaded| loaded.trust == Trust::Former) {
             warnings.push(format!(
-                "its grant names other code now, so the last good version runs only until another \
+                "its grant trusts other code now, so the last good version runs only until another \
                  is accepted; to stop it, add {} to grants.{}.revoke",
                 loaded.code_digest(),
                 self.name()
