@@ -125,7 +125,8 @@ impl<'a> Cluster<'a> {
     /// Follows the provider's section of `docs/install.md`, and waits for every node to be initialized.
     pub async fn install(&self, chart: &str) {
         step(&format!("Following docs/install.md for {}", self.provider.heading()));
-        let with_endpoints = r#"helm() { command helm "$@" --values endpoints.json; }"#;
+        let with_endpoints =
+            r#"helm() { command helm "$@" --values endpoints.json --plain-http; }"#;
         let commands = manual::commands(self.provider.heading());
         let script = [with_endpoints, &self.cloud.user_variables(), &commands].join("\n");
         self.install_by(self.shell(&script).env("CHART", chart)).await;

@@ -2,6 +2,7 @@
 
 mod plugins;
 mod pods;
+mod published;
 mod upgrade;
 
 use std::fmt;
@@ -25,7 +26,7 @@ pub enum Scenario {
     Gce,
     /// From the released chart and back, while nodes join
     Upgrade,
-    /// The install alone
+    /// From a signed release in a registry
     Hetzner,
     /// The control-plane label of k3s and RKE2, and two pods on one node
     Proxmox,
@@ -62,7 +63,7 @@ impl Scenario {
                 tokio::join!(destroyed, pods::commands_work_in_the_pod(&cluster));
             }
             Self::Upgrade => upgrade::and_roll_back_while_nodes_join(artifacts, options).await,
-            Self::Hetzner => drop(from_tainted_nodes_to_a_running_pod(artifacts, options).await),
+            Self::Hetzner => published::install_from_the_registry_alone(artifacts, options).await,
             Self::Proxmox => {
                 let options = Options { label_value: "true", ..options };
                 let cluster = from_tainted_nodes_to_a_running_pod(artifacts, options).await;
