@@ -15,8 +15,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # The upgrade tests read the released chart from the history.
-          fetch-depth: 0
           persist-credentials: false
       # The tests make namespaces and run kubelets. The runner's conda installs the tools.
       - run: sudo env "PATH=$PATH" .ci/run
