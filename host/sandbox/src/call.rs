@@ -5,7 +5,9 @@ pub mod imports;
 pub mod requests;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -23,6 +25,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use self::compiled::{Compiled, Interfaces};
 use self::requests::Egress;
+use crate::clock::Clock;
 use crate::environment::Variables;
 use crate::exceeded::Exceeded;
 use crate::lists::{Pages, Pauses};
@@ -62,6 +65,8 @@ pub struct Version {
     pub limits: Limits,
     pub cache: Mutex<Cache>,
     pub locks: Locks,
+    pub clock: Mutex<Clock>,
+    pub skips_sleep: AtomicBool,
     /// Requests, and replies that have arrived. The endpoints count those still on their way.
     pub buffers: Buffers,
     pub paused_lists: Pauses,
@@ -131,6 +136,8 @@ impl Version {
             variables,
             cache: Mutex::new(Cache::new(limits.cache_size)),
             locks: Locks::default(),
+            clock: Mutex::default(),
+            skips_sleep: AtomicBool::new(false),
             buffers: Buffers::new(limits.memory.saturating_mul(2)),
             paused_lists: Pauses::default(),
             log: PluginLog::new(&inputs.name, limits.log_lines),
@@ -221,6 +228,19 @@ impl Version {
             Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
         });
         store
+    }
+
+    /// Returns how much of the delay it has only pretended to wait.
+    pub async fn sleep(&self, delay: Duration) -> Duration {
+        if let Some(script) = &mut self.clock.lock().script {
+            script.now += delay;
+        }
+        self.cache.lock().pass_time(delay);
+        if self.skips_sleep.load(Ordering::Relaxed) {
+            return delay;
+        }
+        tokio::time::sleep(delay).await;
+        Duration::ZERO
     }
 
     fn output_limit(&self) -> usize {

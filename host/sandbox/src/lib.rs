@@ -4,6 +4,7 @@
 
 mod bindings;
 mod call;
+mod clock;
 pub mod compiler;
 mod disk;
 mod engine;
@@ -23,3 +24,4 @@ pub use call::Inputs;
 pub use call::compiled::{Compiled, Exports};
 pub use engine::Sandbox;
 pub use plugin::Plugin;
+pub use plugin::scripted::Snapshot;

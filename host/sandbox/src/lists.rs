@@ -45,6 +45,10 @@ impl Pages {
 pub struct Pauses(Mutex<HashMap<PathId, (Instant, Duration)>>);
 
 impl Pauses {
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     pub fn remaining(&self, path: PathId) -> Option<Duration> {
         let (until, _) = *self.0.lock().get(&path)?;
         let now = Instant::now();

@@ -1,5 +1,7 @@
 //! One configured version of a plugin, and the questions that the host can ask it.
 
+pub mod scripted;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

@@ -76,6 +76,10 @@ impl Stopwatch {
         self.deadline.saturating_sub(*self.used.lock())
     }
 
+    pub fn charge(&self, time: Duration) {
+        *self.used.lock() += time;
+    }
+
     /// Says that the call is about to give way, and then waits for nothing but a CPU.
     pub fn interrupt(&self) {
         self.interrupted.store(true, Ordering::Relaxed);

@@ -16,13 +16,17 @@ const NOTE_PREFIX: &str = "wasm-ccm.io/note/";
 /// How far the wall clock may fall behind the steady one without having been set back.
 const CLOCK_TOLERANCE: Duration = Duration::from_millis(10);
 
+#[derive(Clone)]
 pub struct Cache {
     limit: usize,
     size: usize,
     entries: HashMap<Arc<str>, Entry>,
     by_expiry: BTreeSet<(Instant, Arc<str>)>,
+    /// Set while the plugin's clock is scripted.
+    scripted_now: Option<Instant>,
 }
 
+#[derive(Clone)]
 struct Entry {
     value: Vec<u8>,
     expiry: Instant,
@@ -61,7 +65,25 @@ impl Caller {
 
 impl Cache {
     pub fn new(limit: usize) -> Self {
-        Self { limit, size: 0, entries: HashMap::new(), by_expiry: BTreeSet::new() }
+        let (entries, by_expiry) = Default::default();
+        Self { limit, size: 0, entries, by_expiry, scripted_now: None }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self { scripted_now: self.scripted_now, ..Self::new(self.limit) };
+    }
+
+    /// From now on, entries age only through [`Self::pass_time`].
+    pub fn stop_time(&mut self) {
+        self.scripted_now = Some(Instant::now());
+    }
+
+    pub fn pass_time(&mut self, delay: Duration) {
+        self.scripted_now = self.scripted_now.map(|now| now + delay);
+    }
+
+    fn now(&self) -> Instant {
+        self.scripted_now.unwrap_or_else(Instant::now)
     }
 
     pub fn get(&mut self, reader: &Caller, key: &str) -> Option<Vec<u8>> {
@@ -81,7 +103,7 @@ impl Cache {
             return false;
         }
         self.make_room(cost);
-        let (key, expiry) = (Arc::<str>::from(key), Instant::now() + lifetime);
+        let (key, expiry) = (Arc::<str>::from(key), self.now() + lifetime);
         self.size += cost;
         self.by_expiry.insert((expiry, key.clone()));
         self.entries.insert(key, Entry { value, expiry, writer: *writer });
@@ -97,7 +119,7 @@ impl Cache {
 
     /// Drops what has expired, then what would expire first.
     fn make_room(&mut self, needed: usize) {
-        let now = Instant::now();
+        let now = self.now();
         while let Some((expiry, key)) = self.by_expiry.first().cloned()
             && (expiry <= now || self.size + needed > self.limit)
         {

@@ -1,11 +1,11 @@
 //! The host's side of the interfaces that a plugin imports.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use wasm_ccm_config::yaml;
 use wasm_ccm_contract::Pairs;
 use wasmtime::component::{HasSelf, Linker};
-use wasmtime::{Engine, Result, ensure, format_err};
+use wasmtime::{Engine, Result, ensure};
 
 use super::Call;
 use crate::bindings::wasm_ccm::plugin::types::Failure;
@@ -13,6 +13,7 @@ use crate::bindings::wasm_ccm::plugin::{
     cache, clock, config_files, config_json, grpc, http, log, service_notes, settings, types,
 };
 use crate::bindings::{Convert, FullPlugin};
+use crate::exceeded::Exceeded;
 use crate::sanitize::DELAY_LIMIT_MS;
 
 const NO_SERVICE: &str = "only `ensure` and `delete` have a Service";
@@ -159,7 +160,7 @@ impl cache::Host for Call {
 
 impl clock::Host for Call {
     async fn now_ms(&mut self) -> Result<u64> {
-        Ok(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().try_into()?)
+        Ok(self.version.clock.lock().now().as_millis().try_into()?)
     }
 
     async fn remaining_ms(&mut self) -> Result<u32> {
@@ -167,15 +168,15 @@ impl clock::Host for Call {
     }
 
     async fn sleep(&mut self, delay_ms: u32) -> Result<()> {
-        tokio::time::sleep(milliseconds(delay_ms)).await;
+        self.stopwatch.charge(self.version.sleep(milliseconds(delay_ms)).await);
+        if self.stopwatch.remaining().is_zero() {
+            return Err(Exceeded::Deadline.into());
+        }
         Ok(())
     }
 
     async fn random(&mut self) -> Result<u64> {
-        // Not `fastrand`: its state would let a plugin predict the numbers of others.
-        let bytes = ring::rand::generate(&ring::rand::SystemRandom::new())
-            .map_err(|_| format_err!("the system has no random numbers"))?;
-        Ok(u64::from_le_bytes(bytes.expose()))
+        self.version.clock.lock().random()
     }
 }
 
