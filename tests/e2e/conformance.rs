@@ -1,30 +1,70 @@
-//! What every provider must do, whatever its cloud: see `docs/conformance.md`.
+//! `plugin conformance` catches a careless plugin, and the built-in providers pass it.
+//!
+//! `suite` adds what only a simulator can do: faults that are one cloud's own, and machines that
+//! stop or vanish while the provider remembers them.
 
 mod cloud;
+mod command;
 mod gce;
 mod hcloud;
 mod provider;
 mod proxmox;
+mod reckless;
 mod suite;
 mod talos;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::json;
 use wasm_ccm_contract::Code;
 use wasm_ccm_plugins::builtin;
 
 use self::cloud::Cloud;
+use self::command::{Project, rules_with};
 use self::provider::Provider;
 use self::suite::Rule;
 use crate::fixtures;
-use crate::support::{BINARY, isolated};
+use crate::support::{BINARY, isolated, repository};
+
+const GRANT: &str = "urls: ['*']\ncredentials: ['*']\nenv: ['*']\nlabels: ['*']\n";
+
+/// Records `conformance/NAME.yaml` from a simulator, and checks it again once that is gone.
+///
+/// Make it the test's only statement: the test runs again where only loopback exists.
+async fn passes_the_command<C: Cloud>(roles: &str, not_checked: &[&str]) {
+    isolated(async {
+        let mut cloud = C::start().await;
+        for number in 1..=suite::MACHINES {
+            cloud.add(number, &mut suite::node(number));
+        }
+        cloud.stop(4);
+        cloud.destroy(5);
+        cloud.force_paging();
+
+        let project = Project::new(&built_in(C::NAME), &format!("roles: [{roles}]\n{GRANT}")).await;
+        project.write("plugin.yaml", format!("source: builtin:{}", C::NAME));
+        project.write("config", cloud.config());
+        let cases = repository().join(format!("tests/e2e/conformance/{}.yaml", C::NAME));
+        let env = json!(cloud.env().into_iter().collect::<BTreeMap<_, _>>());
+        let cases = std::fs::read_to_string(cases).unwrap();
+        project.write("tests/cloud.yaml", format!("{cases}env: {env}\n"));
+
+        let record = project.command("conformance --record --allow-changes");
+        cloud.env().into_iter().fold(record, |it, (name, value)| it.env(name, value)).ok().await;
+        drop(cloud);
+        let report = project.command("conformance -o json").ok().await;
+        assert_eq!(rules_with("incomplete", &report), not_checked, "{report}");
+        project.command("test").ok().await;
+    })
+    .await;
+}
 
 /// Holds a provider to the suite, where only loopback exists and only its cloud's variables are set.
 ///
 /// Make it the test's only statement: the test runs again in a process of its own.
-async fn conforms<C: Cloud>(code: Code) {
+async fn withstands_its_clouds_faults<C: Cloud>() {
     isolated(async {
-        let compiled = provider::compile(BINARY, &code).await;
+        let compiled = provider::compile(BINARY, &built_in(C::NAME)).await;
         let mut cloud = C::start().await;
         // SAFETY: this test is alone in its process, and no name is being resolved, which is when C
         // code would read the environment.
@@ -46,24 +86,47 @@ fn built_in(name: &str) -> Code {
     builtin::code(name).unwrap()
 }
 
+const NODE_ROLES: &str = "instances, lifecycle";
+const ALL_ROLES: &str = "instances, lifecycle, routes, load-balancers";
+
 #[tokio::test]
-async fn talos_conforms() {
-    conforms::<talos::TalosCloud>(built_in("talos")).await;
+async fn talos_passes_the_command() {
+    passes_the_command::<talos::TalosCloud>(NODE_ROLES, &["endless-list"]).await;
 }
 
 #[tokio::test]
-async fn gce_conforms() {
-    conforms::<gce::GceCloud>(built_in("gce")).await;
+async fn gce_passes_the_command() {
+    passes_the_command::<gce::GceCloud>(ALL_ROLES, &[]).await;
 }
 
 #[tokio::test]
-async fn hcloud_conforms() {
-    conforms::<hcloud::HetznerCloud>(built_in("hcloud")).await;
+async fn hcloud_passes_the_command() {
+    passes_the_command::<hcloud::HetznerCloud>(ALL_ROLES, &[]).await;
 }
 
 #[tokio::test]
-async fn proxmox_conforms() {
-    conforms::<proxmox::ProxmoxCloud>(built_in("proxmox")).await;
+async fn proxmox_passes_the_command() {
+    passes_the_command::<proxmox::ProxmoxCloud>(NODE_ROLES, &["endless-list"]).await;
+}
+
+#[tokio::test]
+async fn talos_withstands_its_clouds_faults() {
+    withstands_its_clouds_faults::<talos::TalosCloud>().await;
+}
+
+#[tokio::test]
+async fn gce_withstands_its_clouds_faults() {
+    withstands_its_clouds_faults::<gce::GceCloud>().await;
+}
+
+#[tokio::test]
+async fn hcloud_withstands_its_clouds_faults() {
+    withstands_its_clouds_faults::<hcloud::HetznerCloud>().await;
+}
+
+#[tokio::test]
+async fn proxmox_withstands_its_clouds_faults() {
+    withstands_its_clouds_faults::<proxmox::ProxmoxCloud>().await;
 }
 
 /// `unruly` has no endpoint, and answers without a look at the cloud.
@@ -72,10 +135,7 @@ async fn a_provider_that_calls_everything_gone_or_found_is_caught() {
     use Rule::*;
     let code = Code::new(fixtures::component("unruly").await).unwrap();
     let compiled = provider::compile(BINARY, &code).await;
-    let rules = [
-        Found, OneEach, Paging, Unknown, Foreign, Denied, Throttled, Partial, Recovery, Stopped,
-        Gone,
-    ];
+    let rules = [Found, Paging, Denied, Throttled, Partial, Recovery, Stopped, Gone];
     for config in ["", "stumble=yes"] {
         let provider = Provider::start(compiled.clone(), config).await;
         let violations = suite::run(&provider, &mut proxmox::ProxmoxCloud::start().await).await;

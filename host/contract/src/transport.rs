@@ -19,6 +19,14 @@ pub enum Access {
     DryRun(Arc<Mutex<Vec<String>>>),
 }
 
+impl HttpRequest {
+    /// Whether only a call with [`Access::Write`] may send it.
+    pub fn is_change(&self) -> bool {
+        let may_read = |method: &&str| self.method.eq_ignore_ascii_case(method);
+        self.changes || !["GET", "HEAD", "POST"].iter().any(may_read)
+    }
+}
+
 /// The endpoints of one version of one plugin: real ones, or a recording of them.
 #[async_trait::async_trait]
 pub trait Transport: Send + Sync {

@@ -21,6 +21,9 @@ mod sweeps;
 mod trial;
 mod unmanaged;
 
+pub use self::answer::Balancer;
+pub use self::object::{FINALIZER, Service};
+pub use self::pass::pending_delay;
 pub use self::trial::trial;
 
 /// The source of its Events.

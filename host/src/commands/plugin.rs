@@ -8,7 +8,7 @@ mod wait;
 
 use std::process::ExitCode;
 
-use wasm_ccm_devkit::{build, inspect, new, pack, precompile, push, test};
+use wasm_ccm_devkit::{build, conformance, inspect, new, pack, precompile, push, test};
 
 use super::execute;
 use crate::builtin::SDK_FILES;
@@ -24,6 +24,7 @@ enum Command {
     New(new::Args),
     Build(build::Args),
     Test(test::Args),
+    Conformance(conformance::Args),
     Inspect(inspect::Args),
     Pack(pack::Args),
     Push(push::Args),
@@ -46,6 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::New(args) => execute(async { new::run(args, SDK_FILES) }),
         Command::Build(args) => execute(async { build::run(args) }),
         Command::Test(args) => execute(test::run(args)),
+        Command::Conformance(args) => execute(conformance::run(args)),
         Command::Inspect(args) => execute(inspect::run(args)),
         Command::Pack(args) => execute(async { pack::run(args) }),
         Command::Push(args) => execute(push::run(args)),

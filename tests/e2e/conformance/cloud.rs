@@ -1,4 +1,4 @@
-//! What the author of a provider writes: the suite's handle on a simulator of their cloud.
+//! The tests' handle on the simulator of a built-in provider's cloud.
 
 use wasm_ccm_contract::Node;
 
@@ -6,6 +6,9 @@ use wasm_ccm_contract::Node;
 pub const VICTIM: u8 = 3;
 
 pub trait Cloud: Sized + 'static {
+    /// Of the provider, and of the file with its cases.
+    const NAME: &str;
+
     /// False if a stopped or destroyed machine merely falls silent. The provider must then never
     /// call one gone or running.
     const SEES_POWER_AND_DELETION: bool = true;

@@ -16,6 +16,7 @@ pub struct GceCloud {
 }
 
 impl Cloud for GceCloud {
+    const NAME: &str = "gce";
     const FAULTS: &'static [Fault<Self>] = &[
         Fault::new(Denied, "no permission", |cloud| cloud.gce.inject(gce::Fault::status(403))),
         Fault::new(Throttled, "a rate limit as 403", |cloud| {

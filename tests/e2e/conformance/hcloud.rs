@@ -1,14 +1,16 @@
 //! Hetzner Cloud, where a token for another project finds every server missing.
 
 use wasm_ccm_contract::Node;
-use wasm_ccm_sim::hcloud::{self, Hcloud, Project, Server, TOKEN};
+use wasm_ccm_sim::hcloud::{self, Hcloud, Project, TOKEN};
 
 use super::cloud::Trouble::{Denied, Partial, Throttled};
 use super::cloud::{Cloud, Fault};
+use crate::hcloud::{project, server};
 
 pub struct HetznerCloud(Hcloud);
 
 impl Cloud for HetznerCloud {
+    const NAME: &str = "hcloud";
     const FAULTS: &'static [Fault<Self>] = &[
         Fault::new(Denied, "a revoked token", |cloud| cloud.0.rotate_token("another")),
         Fault::new(Throttled, "an empty budget", |cloud| {
@@ -23,19 +25,19 @@ impl Cloud for HetznerCloud {
     ];
 
     async fn start() -> Self {
-        Self(Hcloud::start().await)
+        Self(project(0).await)
     }
 
     fn config(&self) -> String {
-        String::new()
+        "HCLOUD_NETWORK: pods\nHCLOUD_LOAD_BALANCERS_LOCATION: fsn1\n".into()
     }
 
     fn env(&self) -> Vec<(&'static str, String)> {
         self.0.env()
     }
 
-    fn add(&mut self, number: u8, node: &mut Node) -> String {
-        self.0.add_server(Server::new(number.into(), &node.name));
+    fn add(&mut self, number: u8, _node: &mut Node) -> String {
+        self.0.add_server(server(number.into()));
         format!("hcloud://{number}")
     }
 

@@ -52,7 +52,7 @@ impl Provider {
     }
 
     /// One call. A call that fails, or an answer that the host would reject, counts as `failed`.
-    pub async fn ask_at_once(&self, query: &Query, nodes: &[Node]) -> Vec<Verdict> {
+    async fn ask_at_once(&self, query: &Query, nodes: &[Node]) -> Vec<Verdict> {
         let author = Author { name: NAME, grant: &self.grant };
         let checked = |verdict: Verdict| {
             machine::Lookup::check(verdict.clone(), author)

@@ -13,6 +13,7 @@ fn vm_id(number: u8) -> u32 {
 }
 
 impl Cloud for ProxmoxCloud {
+    const NAME: &str = "proxmox";
     const HAS_PAGES: bool = false;
     const FAULTS: &'static [Fault<Self>] = &[
         Fault::new(Denied, "a revoked token", |cloud| {

@@ -1,4 +1,4 @@
-//! The rules, and the one story that puts a provider through them.
+//! One story in which a provider meets its own cloud's faults, and a machine stops and is destroyed.
 //!
 //! The provider keeps its cache from scene to scene, as it does in a host: what it learned while the
 //! cloud was well must not pass for evidence once it is not.
@@ -12,17 +12,13 @@ use super::cloud::{Cloud, Fault, Trouble, VICTIM};
 use super::provider::Provider;
 
 /// Three pages of two.
-const MACHINES: u8 = 5;
+pub const MACHINES: u8 = 5;
 const PURPOSES: [Purpose; 2] = [Purpose::Describe, Purpose::Lifecycle];
 
-/// `docs/conformance.md` states each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
     Found,
-    OneEach,
     Paging,
-    Unknown,
-    Foreign,
     Denied,
     Throttled,
     Partial,
@@ -50,7 +46,7 @@ pub async fn run<C: Cloud>(provider: &Provider, cloud: &mut C) -> Vec<Violation>
     }
     let (mut joining, mut joined) = (Vec::new(), Vec::new());
     for number in 1..=MACHINES {
-        let mut node = new_node(&format!("w{number}"));
+        let mut node = node(number);
         let provider_id = Some(cloud.add(number, &mut node));
         joined.push(Node { provider_id, initialized: true, ..node.clone() });
         joining.push(node);
@@ -58,10 +54,7 @@ pub async fn run<C: Cloud>(provider: &Provider, cloud: &mut C) -> Vec<Violation>
     let mut story = Story { provider, cloud: &*cloud, joining, joined, violations: Vec::new() };
     story.all_are_found(Rule::Found, "at first").await;
     story.record_instance_ids().await;
-    story.one_verdict_each().await;
     story.paging().await;
-    story.unknown_node().await;
-    story.foreign_node().await;
     for fault in C::FAULTS {
         story.under(fault).await;
     }
@@ -110,16 +103,6 @@ impl<C: Cloud> Story<'_, C> {
         }
     }
 
-    /// Against the order in which the cloud lists them.
-    async fn one_verdict_each(&mut self) {
-        let nodes: Vec<Node> = self.joined.iter().rev().cloned().collect();
-        let verdicts = self.provider.ask_at_once(&query(Purpose::Describe), &nodes).await;
-        for (node, verdict) in nodes.iter().zip(&verdicts) {
-            let holds = self.power(node, verdict).is_some();
-            self.require(holds, Rule::OneEach, "found in its place in a batch", node, verdict);
-        }
-    }
-
     async fn paging(&mut self) {
         self.cloud.force_paging();
         self.all_are_found(Rule::Paging, "on short pages").await;
@@ -129,31 +112,6 @@ impl<C: Cloud> Story<'_, C> {
         if paged != C::HAS_PAGES && (paged || lists) {
             let detail = format!("HAS_PAGES is {}, but served_a_later_page is {paged}", !paged);
             self.violations.push(Violation { rule: Rule::Paging, detail });
-        }
-    }
-
-    async fn unknown_node(&mut self) {
-        let node = new_node("stranger");
-        for purpose in PURPOSES {
-            for alone in [true, false] {
-                let verdict = self.ask_about(&Query { alone, ..query(purpose) }, &node).await;
-                let holds = !matches!(verdict, Verdict::Found(_) | Verdict::Gone(_));
-                self.require(holds, Rule::Unknown, "neither found nor gone", &node, &verdict);
-            }
-        }
-    }
-
-    async fn foreign_node(&mut self) {
-        let provider_id = Some("another-cloud://zone/1".to_owned());
-        let node = Node { provider_id, initialized: true, ready: false, ..new_node("foreigner") };
-        for purpose in PURPOSES {
-            let verdict = self.ask_about(&query(purpose), &node).await;
-            let holds = !matches!(verdict, Verdict::Gone(_));
-            self.require(holds, Rule::Foreign, "anything but gone", &node, &verdict);
-
-            let verdict = self.ask_about(&Query { alone: false, ..query(purpose) }, &node).await;
-            let holds = matches!(verdict, Verdict::NotMine | Verdict::Absent(_));
-            self.require(holds, Rule::Foreign, "left to the next provider", &node, &verdict);
         }
     }
 
@@ -215,10 +173,6 @@ impl<C: Cloud> Story<'_, C> {
         self.are_found(Rule::Gone, "after another's deletion", Purpose::Lifecycle, &others).await;
     }
 
-    async fn ask_about(&self, query: &Query, node: &Node) -> Verdict {
-        self.provider.ask(query, std::slice::from_ref(node)).await.remove(0)
-    }
-
     async fn ask_about_victim(&self) -> (Node, Verdict) {
         let node = Node { ready: false, ..self.joined[usize::from(VICTIM) - 1].clone() };
         let (query, nodes) = (query(Purpose::Lifecycle), std::slice::from_ref(&node));
@@ -263,12 +217,12 @@ fn query(purpose: Purpose) -> Query {
     Query { purpose, alone: true, max_age_ms: 0, options: Vec::new() }
 }
 
-fn new_node(name: &str) -> Node {
+pub fn node(number: u8) -> Node {
     const AGE_MS: u64 = 3_600_000;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("a clock after 1970");
     Node {
-        name: name.into(),
-        uid: format!("uid-of-{name}"),
+        name: format!("w{number}"),
+        uid: format!("uid-of-w{number}"),
         created_ms: now.as_millis() as u64 - AGE_MS,
         provider_id: None,
         instance_id: None,
@@ -278,7 +232,7 @@ fn new_node(name: &str) -> Node {
         addresses: Vec::new(),
         provided_ips: Vec::new(),
         pod_cidrs: Vec::new(),
-        system_uuid: uuid::Uuid::new_v4().to_string(),
+        system_uuid: format!("7d444840-9dc0-41d1-b245-5ffdce74fad{number}"),
         os_image: "Debian GNU/Linux 12 (bookworm)".into(),
         ready: true,
         initialized: false,

@@ -15,6 +15,7 @@ pub struct TalosCloud {
 }
 
 impl Cloud for TalosCloud {
+    const NAME: &str = "talos";
     const SEES_POWER_AND_DELETION: bool = false;
     const HAS_PAGES: bool = false;
     const FAULTS: &'static [Fault<Self>] = &[

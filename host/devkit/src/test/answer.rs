@@ -7,16 +7,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wasm_ccm_base::text::printable;
 use wasm_ccm_contract::{
-    self as contract, AddressKind, Effect, Failure, Instance, Outcome, Power, Verdict,
+    self as contract, AddressKind, Effect, Family, Instance, Outcome, Power, RouteTable, Target,
+    Verdict,
 };
+use wasm_ccm_controllers::services::Balancer;
+
+use super::changes::{self, Change};
+use super::question::Answer;
 
 type Map = BTreeMap<String, String>;
 
 /// Messages, which a test may quote in part.
-const PARTIAL: [&str; 3] = ["error", "gone", "absent"];
+const PARTIAL: [&str; 5] = ["error", "gone", "absent", "pending", "refused"];
 
 /// What is left out must be empty.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PluginOutput {
     error: Option<String>,
@@ -40,6 +45,41 @@ pub struct PluginOutput {
     addresses: Vec<Address>,
     facts: Map,
     warnings: Vec<String>,
+
+    routes: Vec<Route>,
+    served: BTreeSet<String>,
+    families: BTreeSet<IpFamily>,
+
+    done: bool,
+    pending: Option<String>,
+    ingress: Vec<Ingress>,
+    refused: Option<String>,
+    unwanted: BTreeSet<String>,
+    pub(super) changes: Vec<Change>,
+}
+
+/// One with neither a `node` nor `stray` has an unknown target.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Route {
+    destination: String,
+    node: Option<String>,
+    #[serde(default)]
+    stray: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum IpFamily {
+    IPv4,
+    IPv6,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Ingress {
+    ip: Option<String>,
+    hostname: Option<String>,
+    proxy: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -97,7 +137,7 @@ enum AddressType {
     ExternalDns,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Taint {
     key: String,
@@ -110,9 +150,9 @@ struct Taint {
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Difference {
-    field: String,
-    expected: Option<Value>,
-    actual: Option<Value>,
+    pub field: String,
+    pub expected: Option<Value>,
+    pub actual: Option<Value>,
 }
 
 impl fmt::Display for Difference {
@@ -127,8 +167,8 @@ impl fmt::Display for Difference {
 }
 
 impl PluginOutput {
-    pub fn compare(&self, actual: &PluginOutput) -> serde_json::Result<Vec<Difference>> {
-        let (mut wanted, mut given) = (self.fields()?, actual.fields()?);
+    pub fn compare(&self, actual: &PluginOutput) -> Vec<Difference> {
+        let (mut wanted, mut given) = (self.fields(), actual.fields());
         let fields: BTreeSet<_> = wanted.keys().chain(given.keys()).cloned().collect();
         let pair = |field| Difference {
             expected: wanted.remove(&field),
@@ -143,13 +183,16 @@ impl PluginOutput {
             }
             (expected, actual) => expected != actual,
         };
-        Ok(fields.into_iter().map(pair).filter(differs).collect())
+        let changes = changes::compare(&self.changes, &actual.changes);
+        fields.into_iter().map(pair).filter(differs).chain(changes).collect()
     }
 
-    /// Each value that is set, by its path.
-    fn fields(&self) -> serde_json::Result<BTreeMap<String, Value>> {
+    /// Each value that is set, by its path, but for the changes.
+    fn fields(&self) -> BTreeMap<String, Value> {
+        let mut whole = Self { changes: Vec::new(), ..self.clone() };
+        whole.routes.sort();
         let mut fields = BTreeMap::new();
-        let mut unseen = vec![(String::new(), serde_json::to_value(self)?)];
+        let mut unseen = vec![(String::new(), serde_json::json!(whole))];
         while let Some((path, value)) = unseen.pop() {
             match value {
                 Value::Null | Value::Bool(false) => {}
@@ -170,13 +213,63 @@ impl PluginOutput {
         if self.found.is_some() {
             fields.insert("found".to_owned(), "a machine".into());
         }
-        Ok(fields)
+        fields
     }
 }
 
-impl From<Failure> for PluginOutput {
-    fn from(failure: Failure) -> Self {
-        Self { error: Some(failure.message), ..Self::default() }
+impl From<Answer> for PluginOutput {
+    fn from(answer: Answer) -> Self {
+        let empty = Self::default();
+        match answer {
+            Answer::Outcome(outcome) => (*outcome).into(),
+            Answer::Verdict(verdict) => (*verdict).into(),
+            Answer::Routes(table) => table.into(),
+            Answer::Ready(balancer) => (*balancer).into(),
+            Answer::Done => Self { done: true, ..empty },
+            Answer::Pending(pending) => Self { pending: Some(pending.detail), ..empty },
+            Answer::NotMine => Self { not_mine: true, ..empty },
+            Answer::Failed(failure) | Answer::Invalid(failure) | Answer::Aborted(failure) => {
+                Self { error: Some(failure.message), ..empty }
+            }
+        }
+    }
+}
+
+impl From<RouteTable> for PluginOutput {
+    fn from(table: RouteTable) -> Self {
+        let route = |contract::Route { destination, target, .. }| match target {
+            Target::Node(name) => Route { destination, node: Some(name), stray: false },
+            Target::Stray => Route { destination, node: None, stray: true },
+            Target::Unknown => Route { destination, node: None, stray: false },
+        };
+        let family = |family| match family {
+            Family::Ipv4 => IpFamily::IPv4,
+            Family::Ipv6 => IpFamily::IPv6,
+        };
+        Self {
+            routes: table.routes.into_iter().map(route).collect(),
+            served: table.served.into_iter().collect(),
+            families: table.families.into_iter().map(family).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<Balancer> for PluginOutput {
+    fn from(balancer: Balancer) -> Self {
+        let ingress = balancer.ingress.into_iter().map(|it| Ingress {
+            proxy: it.ip_mode.as_deref() == Some("Proxy"),
+            ip: it.ip,
+            hostname: it.hostname,
+        });
+        Self {
+            done: balancer.refusal.is_none(),
+            ingress: ingress.collect(),
+            refused: balancer.refusal.map(|it| format!("{}: {}", it.reason, it.message)),
+            unwanted: balancer.unwanted.iter().map(ToString::to_string).collect(),
+            warnings: balancer.warnings.into_iter().map(|warning| warning.reason).collect(),
+            ..Self::default()
+        }
     }
 }
 
@@ -190,7 +283,7 @@ impl From<Verdict> for PluginOutput {
                 Self { absent: Some(search.detail), complete: search.complete, ..empty }
             }
             Verdict::NotMine => Self { not_mine: true, ..empty },
-            Verdict::Failed(failure) => failure.into(),
+            Verdict::Failed(failure) => Self { error: Some(failure.message), ..empty },
         }
     }
 }
@@ -298,7 +391,7 @@ mod tests {
     fn differences(expected: &str, actual: &str) -> Vec<String> {
         let (expected, actual): (PluginOutput, PluginOutput) =
             (parse(expected).unwrap(), parse(actual).unwrap());
-        expected.compare(&actual).unwrap().iter().map(ToString::to_string).collect()
+        expected.compare(&actual).iter().map(ToString::to_string).collect()
     }
 
     #[test]
@@ -312,6 +405,17 @@ mod tests {
             ]
         );
         assert_eq!(differences("found: {}", "{}").len(), 1);
+    }
+
+    #[test]
+    fn routes_match_in_any_order_but_not_with_another_target() {
+        let (a, b) = ("{destination: a, node: w1}", "{destination: b, stray: true}");
+        let table = |first: &str, second: &str| format!("routes: [{first}, {second}]");
+        assert!(differences(&table(a, b), &table(b, a)).is_empty());
+        assert_eq!(
+            differences(&table(a, "{destination: b}"), &table(a, b)),
+            ["routes[1].stray: expected nothing, got true"]
+        );
     }
 
     #[test]

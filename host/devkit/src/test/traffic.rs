@@ -4,35 +4,75 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use wasm_ccm_base::text;
 use wasm_ccm_contract::{Access, Transport};
 use wasm_ccm_contract::{Failure, GrpcRequest, GrpcResponse, HttpRequest, HttpResponse, Pairs};
 
+use super::exchange::{Reply, Request, Response};
+
 /// The `method` under which the facts of an endpoint are kept, as the `headers` of a reply.
 const FACTS: &str = "facts";
 
-#[derive(Clone, Default)]
-pub struct Traffic(Arc<Mutex<Recording>>);
+#[derive(Clone)]
+pub struct Traffic(Arc<Mutex<State>>);
 
-#[derive(Default)]
-struct Recording {
+/// Answers in place of the recording and of the real endpoints. It is told if a request is a change.
+pub type StandIn = Box<dyn FnMut(&Request, bool) -> Option<Reply> + Send>;
+
+struct State {
     exchanges: Vec<Exchange>,
-    unanswered: Vec<String>,
+    started_ms: u64,
+    step: Step,
+    stand_in: Option<StandIn>,
+    sent: Vec<Sent>,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// What the requests of the moment belong to.
+#[derive(Clone, Default)]
+pub struct Step {
+    /// Counted from 1.
+    pub case: usize,
+    /// A further question that `plugin conformance` asks after the case.
+    pub probe: Option<&'static str>,
+    /// The cases that see the same cloud, so that one's replies serve another. A case that changes
+    /// the cloud has none.
+    pub peers: Range<usize>,
+}
+
+/// A request that the plugin made.
+#[derive(Clone)]
+pub struct Sent {
+    pub request: Request,
+    pub is_change: bool,
+    pub fate: Fate,
+}
+
+#[derive(Clone)]
+pub enum Fate {
+    Answered(Reply),
+    Unanswered,
+    /// A change in a call that may only read.
+    Refused,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Exchange {
+    /// On the first: the time at which the plugin's clock starts, which also seeds its random numbers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    recorded_at_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    case: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    probe: Option<String>,
     request: Request,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     response: Option<Response>,
@@ -42,66 +82,42 @@ struct Exchange {
     played: bool,
 }
 
-/// For gRPC, `method` is `grpc`, `path` the method and `query` the metadata.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Request {
-    endpoint: String,
-    method: String,
-    path: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    query: Pairs,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body: Option<Body>,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Response {
-    status: u16,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    reason: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    headers: Pairs,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body: Option<Body>,
-    /// Those of a gRPC call.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    messages: Vec<Body>,
-}
-
-/// The most readable form that fits.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Body {
-    Json(Value),
-    Text(String),
-    Base64(String),
-}
-
-impl Body {
-    fn of(bytes: &[u8]) -> Option<Self> {
-        let json = serde_json::from_slice(bytes).ok().filter(Value::is_object).map(Self::Json);
-        let text = || Some(Self::Text(str::from_utf8(bytes).ok()?.to_owned()));
-        (!bytes.is_empty()).then(|| json.or_else(text).unwrap_or_else(|| Self::binary(bytes)))
+impl Sent {
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self.fate, Fate::Unanswered)
     }
 
-    fn binary(bytes: &[u8]) -> Self {
-        Self::Base64(BASE64_STANDARD.encode(bytes))
+    pub fn is_refused(&self) -> bool {
+        matches!(self.fate, Fate::Refused)
     }
 
-    fn into_bytes(self) -> Result<Vec<u8>, Failure> {
-        match self {
-            Self::Json(value) => Ok(value.to_string().into_bytes()),
-            Self::Text(text) => Ok(text.into_bytes()),
-            Self::Base64(text) => BASE64_STANDARD.decode(text).map_err(|error| {
-                Failure::permanent(format!("the traffic file holds wrong base64: {error}"))
-            }),
+    /// The reply, if it tells of success.
+    pub fn success(&self) -> Option<&Response> {
+        match &self.fate {
+            Fate::Answered(Ok(response)) if response.is_success(&self.request) => Some(response),
+            _ => None,
         }
     }
 }
 
+impl Exchange {
+    fn reply(&self) -> Option<Reply> {
+        self.response.clone().map(Ok).or_else(|| self.failure.clone().map(Err))
+    }
+}
+
 impl Traffic {
+    pub fn empty() -> Self {
+        Self::of(Vec::new())
+    }
+
+    fn of(exchanges: Vec<Exchange>) -> Self {
+        let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let started_ms = exchanges.iter().find_map(|it| it.recorded_at_ms).unwrap_or_else(now);
+        let (step, stand_in, sent) = Default::default();
+        Self(Arc::new(Mutex::new(State { exchanges, started_ms, step, stand_in, sent })))
+    }
+
     /// Without a file, no request has an answer.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let read = || -> anyhow::Result<_> {
@@ -112,22 +128,26 @@ impl Traffic {
                 }
             }
         };
-        let exchanges = read().with_context(|| path.display().to_string())?;
-        Ok(Self(Arc::new(Mutex::new(Recording { exchanges, unanswered: Vec::new() }))))
+        read().map(Self::of).with_context(|| path.display().to_string())
     }
 
     /// Keeps the old file if the endpoints answered nothing at all.
     pub fn save(&self, path: &Path) -> anyhow::Result<()> {
-        let exchanges = &self.0.lock().exchanges;
+        let State { exchanges, started_ms, .. } = &mut *self.0.lock();
         let mut requests = exchanges.iter().filter(|exchange| exchange.request.method != FACTS);
         if !requests.any(|exchange| exchange.response.is_some()) {
             eprintln!("No reply came, so {} was not written", path.display());
             return Ok(());
         }
+        exchanges[0].recorded_at_ms = Some(*started_ms);
         fs::write(path, serde_json::to_string_pretty(exchanges)? + "\n")
             .with_context(|| path.display().to_string())?;
         eprintln!("Wrote {}: read it before you share it", path.display());
         Ok(())
+    }
+
+    pub fn started_ms(&self) -> u64 {
+        self.0.lock().started_ms
     }
 
     /// Records from `real`, or else plays back.
@@ -135,33 +155,53 @@ impl Traffic {
         Arc::new(Player { traffic: self.clone(), real })
     }
 
-    pub fn take_unanswered(&self) -> Vec<String> {
-        std::mem::take(&mut self.0.lock().unanswered)
+    pub fn begin(&self, step: Step) {
+        let mut state = self.0.lock();
+        (state.step, state.stand_in) = (step, None);
     }
 
-    fn record(&self, request: Request, reply: Result<Response, Failure>) {
-        let (response, failure) = (reply.clone().ok(), reply.err());
-        self.0.lock().exchanges.push(Exchange { request, response, failure, played: false });
+    /// Until the next step begins, nothing reaches an endpoint or the recording.
+    pub fn stand_in(&self, stand_in: StandIn) {
+        self.0.lock().stand_in = Some(stand_in);
     }
 
-    /// Equal requests get their replies in order, and then the last one again.
-    fn play(&self, request: &Request) -> Option<Result<Response, Failure>> {
-        let exchanges = &mut self.0.lock().exchanges;
-        let next = exchanges.iter().position(|one| one.request == *request && !one.played);
-        let last = || exchanges.iter().rposition(|one| one.request == *request);
-        let index = next.or_else(last)?;
-        let exchange = exchanges.get_mut(index)?;
-        exchange.played = true;
-        exchange.response.clone().map(Ok).or_else(|| exchange.failure.clone().map(Err))
+    /// The requests since the last time, in the order in which the plugin made them.
+    pub fn take_sent(&self) -> Vec<Sent> {
+        std::mem::take(&mut self.0.lock().sent)
+    }
+}
+
+impl State {
+    fn record(&mut self, request: Request, reply: Reply) {
+        self.exchanges.push(Exchange {
+            case: Some(self.step.case),
+            probe: self.step.probe.map(str::to_owned),
+            request,
+            response: reply.clone().ok(),
+            failure: reply.err(),
+            ..Exchange::default()
+        });
     }
 
-    fn answer(&self, request: &Request) -> Result<Response, Failure> {
-        self.play(request).unwrap_or_else(|| {
-            let Request { endpoint, method, path, .. } = request;
-            let name = text::printable(&format!("{method} {path} at {endpoint}"));
-            self.0.lock().unanswered.push(name);
-            Err(Failure::permanent("no reply was recorded"))
-        })
+    /// Equal requests get their replies in order, and then the last one again. The step's own come
+    /// first, then those that name no case, then those of its peers.
+    fn play(&mut self, request: &Request) -> Option<Reply> {
+        let Step { case, probe, peers } = &self.step;
+        let is_own = |it: &Exchange| it.case == Some(*case) && it.probe.as_deref() == *probe;
+        let mut equal: Vec<_> =
+            self.exchanges.iter_mut().filter(|it| it.request == *request).collect();
+        if equal.iter().any(|it| is_own(it)) {
+            equal.retain(|it| is_own(it));
+        } else if probe.is_none() && equal.iter().any(|it| it.case.is_none()) {
+            equal.retain(|it| it.case.is_none());
+        } else {
+            // A borrowed reply is not used up, since its own case may still come.
+            equal.retain(|it| it.case.map_or(!peers.is_empty(), |case| peers.contains(&case)));
+            return equal.iter().rfind(|it| it.played).or(equal.first())?.reply();
+        }
+        let next = equal.iter().position(|it| !it.played).unwrap_or(equal.len() - 1);
+        equal[next].played = true;
+        equal[next].reply()
     }
 }
 
@@ -170,57 +210,83 @@ struct Player {
     real: Option<Arc<dyn Transport>>,
 }
 
+impl Player {
+    fn live(&self) -> Option<&Arc<dyn Transport>> {
+        if self.traffic.0.lock().stand_in.is_some() { None } else { self.real.as_ref() }
+    }
+
+    fn replay(&self, request: Request, is_change: bool) -> Reply {
+        let state = &mut *self.traffic.0.lock();
+        let reply = match &mut state.stand_in {
+            Some(stand_in) => stand_in(&request, is_change),
+            None => state.play(&request),
+        };
+        let fate = reply.clone().map_or(Fate::Unanswered, Fate::Answered);
+        state.sent.push(Sent { request, is_change, fate });
+        reply.unwrap_or_else(|| Err(Failure::permanent("no reply was recorded")))
+    }
+
+    async fn record<R: Clone + Into<Response>>(
+        &self,
+        request: Request,
+        is_change: bool,
+        send: impl Future<Output = Result<R, Failure>>,
+    ) -> Result<R, Failure> {
+        // Replies may overtake each other, so the request takes its place now.
+        let place = {
+            let sent = &mut self.traffic.0.lock().sent;
+            sent.push(Sent { request: request.clone(), is_change, fate: Fate::Unanswered });
+            sent.len() - 1
+        };
+        let reply = send.await;
+        let (noted, mut state) = (reply.clone().map(Into::into), self.traffic.0.lock());
+        if let Some(sent) = state.sent.get_mut(place) {
+            sent.fate = Fate::Answered(noted.clone());
+        }
+        state.record(request, noted);
+        reply
+    }
+}
+
 #[async_trait::async_trait]
 impl Transport for Player {
     async fn http(&self, request: HttpRequest, access: &Access) -> Result<HttpResponse, Failure> {
-        let HttpRequest { endpoint, method, path, query, body, .. } = request.clone();
-        let key = Request { endpoint, method, path, query, body: Body::of(&body) };
-        let Some(real) = &self.real else {
-            let Response { status, reason, headers, body, .. } = self.traffic.answer(&key)?;
-            let body = body.map(Body::into_bytes).transpose()?.unwrap_or_default();
-            return Ok(HttpResponse { status, reason, headers, body });
-        };
-        let reply = real.http(request, access).await;
-        let noted = reply.clone().map(|HttpResponse { status, reason, mut headers, body }| {
-            // A JSON body is played back in another length, and dates only clutter a diff.
-            headers.retain(|(name, _)| name != "content-length" && name != "date");
-            Response { status, reason, headers, body: Body::of(&body), messages: Vec::new() }
-        });
-        self.traffic.record(key, noted);
-        reply
+        let (is_change, key) = (request.is_change(), Request::from(request.clone()));
+        if is_change && !matches!(access, Access::Write(_)) {
+            let message = format!("{key} is a change, and this call may only read");
+            self.traffic.0.lock().sent.push(Sent { request: key, is_change, fate: Fate::Refused });
+            return Err(Failure::permanent(message));
+        }
+        match self.live() {
+            Some(real) => self.record(key, is_change, real.http(request, access)).await,
+            None => self.replay(key, is_change)?.into_http(),
+        }
     }
 
     async fn grpc(&self, request: GrpcRequest) -> Result<GrpcResponse, Failure> {
-        let GrpcRequest { endpoint, method: path, metadata: query, message, .. } = request.clone();
-        let body = Some(Body::binary(&message));
-        let key = Request { endpoint, method: "grpc".to_owned(), path, query, body };
-        let Some(real) = &self.real else {
-            let Response { status, reason, messages, .. } = self.traffic.answer(&key)?;
-            let messages = messages.into_iter().map(Body::into_bytes).collect::<Result<_, _>>()?;
-            return Ok(GrpcResponse { code: status.into(), detail: reason, messages });
-        };
-        let reply = real.grpc(request).await;
-        let noted = reply.clone().map(|GrpcResponse { code, detail, messages }| Response {
-            status: code.try_into().unwrap_or(u16::MAX),
-            reason: detail,
-            messages: messages.iter().map(|message| Body::binary(message)).collect(),
-            ..Response::default()
-        });
-        self.traffic.record(key, noted);
-        reply
+        let key = Request::from(request.clone());
+        match self.live() {
+            Some(real) => self.record(key, false, real.grpc(request)).await,
+            None => self.replay(key, false)?.into_grpc(),
+        }
     }
 
     fn back_off(&self, endpoint: &str, delay: Duration) {
-        self.real.iter().for_each(|real| real.back_off(endpoint, delay));
+        if let Some(real) = self.live() {
+            real.back_off(endpoint, delay);
+        }
     }
 
     async fn facts(&self, endpoint: &str) -> Pairs {
         let key = Request { endpoint: endpoint.into(), method: FACTS.into(), ..Request::default() };
-        let Some(real) = &self.real else {
-            return self.traffic.play(&key).and_then(Result::ok).unwrap_or_default().headers;
+        let Some(real) = self.live() else {
+            let mut state = self.traffic.0.lock();
+            let any = state.exchanges.iter().find(|it| it.request == key).and_then(Exchange::reply);
+            return state.play(&key).or(any).and_then(Result::ok).unwrap_or_default().headers;
         };
         let facts = real.facts(endpoint).await;
-        self.traffic.record(key, Ok(Response { headers: facts.clone(), ..Response::default() }));
+        let reply = Response { headers: facts.clone(), ..Response::default() };
+        self.traffic.0.lock().record(key, Ok(reply));
         facts
     }
 }
@@ -229,24 +295,50 @@ impl Transport for Player {
 mod tests {
     use super::*;
 
-    #[test]
-    fn equal_requests_get_their_replies_in_order() {
-        let traffic = Traffic::default();
-        let request = |path: &str| Request { path: path.into(), ..Request::default() };
-        for (path, status) in [("a", 503), ("b", 404), ("a", 200)] {
-            traffic.record(request(path), Ok(Response { status, ..Response::default() }));
-        }
-        let statuses =
-            ["a", "a", "a", "b"].map(|path| traffic.answer(&request(path)).unwrap().status);
-        assert_eq!(statuses, [503, 200, 200, 404]);
-        assert!(traffic.answer(&request("c")).is_err());
-        assert_eq!(traffic.take_unanswered().len(), 1);
+    fn request(path: &str) -> Request {
+        Request { path: path.into(), ..Request::default() }
+    }
+
+    fn traffic(exchanges: &[(Option<usize>, &str, u16)]) -> Traffic {
+        let exchange = |&(case, path, status): &(_, &str, _)| Exchange {
+            case,
+            request: request(path),
+            response: Some(Response { status, ..Response::default() }),
+            ..Exchange::default()
+        };
+        Traffic::of(exchanges.iter().map(exchange).collect())
+    }
+
+    fn status(traffic: &Traffic, path: &str) -> Option<u16> {
+        Some(traffic.0.lock().play(&request(path))?.unwrap().status)
     }
 
     #[test]
-    fn every_kind_of_body_survives() {
-        for bytes in [&b"{\"a\":1}"[..], b"1.10", b"plain", b"\xff\0"] {
-            assert_eq!(Body::of(bytes).unwrap().into_bytes().unwrap(), bytes);
+    fn equal_requests_get_their_replies_in_order() {
+        let traffic = traffic(&[(None, "a", 503), (None, "b", 404), (None, "a", 200)]);
+        let statuses = ["a", "a", "a", "b", "c"].map(|path| status(&traffic, path));
+        assert_eq!(statuses, [Some(503), Some(200), Some(200), Some(404), None]);
+    }
+
+    #[test]
+    fn a_reply_serves_another_case_only_if_no_change_lies_between_them() {
+        let traffic = traffic(&[(Some(1), "a", 404), (Some(3), "a", 201), (Some(4), "a", 200)]);
+        let seen_by = |case, probe, peers| {
+            traffic.begin(Step { case, probe, peers });
+            status(&traffic, "a")
+        };
+        assert_eq!(seen_by(2, None, 1..3), Some(404));
+        assert_eq!(seen_by(3, None, 0..0), Some(201));
+        assert_eq!(seen_by(3, Some("again"), 0..0), None);
+        assert_eq!(seen_by(5, Some("again"), 4..6), Some(200));
+    }
+
+    #[test]
+    fn a_probe_uses_up_no_reply_of_a_later_case() {
+        let traffic = traffic(&[(None, "a", 404), (None, "a", 200)]);
+        for (case, probe, expected) in [(1, None, 404), (1, Some("again"), 404), (2, None, 200)] {
+            traffic.begin(Step { case, probe, peers: 1..3 });
+            assert_eq!(status(&traffic, "a"), Some(expected));
         }
     }
 }

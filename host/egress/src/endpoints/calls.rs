@@ -98,7 +98,7 @@ fn http_call(request: HttpRequest) -> Result<CheckedRequest, Failure> {
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
     Ok(CheckedRequest {
         protocol: Protocol::Http,
-        changes: request.changes || !matches!(method, Method::GET | Method::HEAD | Method::POST),
+        changes: request.is_change(),
         method,
         path: request.path,
         query: request.query,

@@ -1,0 +1,24 @@
+# Five machines, of which w4 is stopped and w5 destroyed.
+cases:
+  - name: a new Node
+    node: {metadata: {name: w1, annotations: {alpha.kubernetes.io/provided-node-ip: 192.0.2.1}}, status: {nodeInfo: {osImage: Talos (v1.11.5)}}}
+    expect: {}
+  - name: a Node with its ID
+    node: {metadata: {name: w3, annotations: {alpha.kubernetes.io/provided-node-ip: 192.0.2.3}}, spec: {providerID: "talos://metal/192.0.2.3"}, status: {nodeInfo: {osImage: Talos (v1.11.5)}}}
+    expect: {}
+  - name: a running machine
+    role: lifecycle
+    node: {metadata: {name: w1, annotations: {alpha.kubernetes.io/provided-node-ip: 192.0.2.1}}, spec: {providerID: "talos://metal/192.0.2.1"}, status: {nodeInfo: {osImage: Talos (v1.11.5)}}}
+    expect: {}
+  - name: another running machine
+    role: lifecycle
+    node: {metadata: {name: w2, annotations: {alpha.kubernetes.io/provided-node-ip: 192.0.2.2}}, spec: {providerID: "talos://metal/192.0.2.2"}, status: {nodeInfo: {osImage: Talos (v1.11.5)}}}
+    expect: {}
+  - name: a stopped machine
+    role: lifecycle
+    node: {metadata: {name: w4, annotations: {alpha.kubernetes.io/provided-node-ip: 192.0.2.4}}, spec: {providerID: "talos://metal/192.0.2.4"}, status: {nodeInfo: {osImage: Talos (v1.11.5)}}}
+    expect: {}
+  - name: a destroyed machine
+    role: lifecycle
+    node: {metadata: {name: w5, annotations: {alpha.kubernetes.io/provided-node-ip: 192.0.2.5}}, spec: {providerID: "talos://metal/192.0.2.5"}, status: {nodeInfo: {osImage: Talos (v1.11.5)}}}
+    expect: {}
