@@ -262,3 +262,70 @@ fn push(list: &mut Value, item: Value) {
         _ => *list = json!([item]),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The host's tests carry out these very logins.
+    fn assert_is_frozen(name: &str, proof: Proof, login: Login) {
+        let frozen: Value = include_str!("../../tests/frozen/logins.json").parse().unwrap();
+        assert_eq!(json!({"proof": proof.0, "login": login.0}), frozen[name]);
+    }
+
+    #[test]
+    fn the_builders_write_the_frozen_format() {
+        let step = Step::post("SERVER/token?api-version=2")
+            .form("grant_type", "client_credentials")
+            .form("client_secret", slot("password"))
+            .take("token", Place::json("/access_token"))
+            .expires_in(Place::json("/expires_in"));
+        let proof = Proof::header("authorization", prefixed("Bearer ", "token"));
+        assert_is_frozen("oauth2", proof, Login::new(step));
+
+        let step = Step::post("SERVER/api/session")
+            .header("authorization", basic("user", "password"))
+            .take("session", Place::json(""))
+            .lifetime(Duration::from_secs(1800));
+        let proof = Proof::header("vmware-api-session-id", slot("session"));
+        assert_is_frozen("vsphere", proof, Login::new(step));
+
+        let step = Step::post("SERVER/sdk")
+            .xml(["<Login><password>".into(), slot("password"), "</password></Login>".into()])
+            .take("session", Place::cookie("vmware_soap_session"))
+            .fails_if(Place::xml("detail/InvalidLoginFault"), "the password is wrong");
+        let proof = Proof::header("cookie", prefixed("vmware_soap_session=", "session"));
+        assert_is_frozen("soap", proof.refused_by(500, "NotAuthenticated"), Login::new(step));
+    }
+
+    #[test]
+    fn the_builders_chain_steps_and_signatures() {
+        let signature = |service, prefix| {
+            AwsSigV4::new("eu-west-1", service, &format!("{prefix}id"), &format!("{prefix}key"))
+                .session_token(&format!("{prefix}token"))
+        };
+        let token = Step::new("PUT", "SERVER/latest/api/token")
+            .header("x-aws-ec2-metadata-token-ttl-seconds", "21600")
+            .take("imds", Place::body());
+        let roles = Step::get("SERVER/latest/meta-data/iam/security-credentials/")
+            .header("x-aws-ec2-metadata-token", slot("imds"));
+        let keys = roles
+            .clone()
+            .append("role")
+            .take("own-id", Place::json("/AccessKeyId"))
+            .take("own-key", Place::json("/SecretAccessKey"))
+            .take("own-token", Place::json("/Token"))
+            .expires_at(Place::json("/Expiration"));
+        let assume = Step::post("SERVER/sts")
+            .form("Action", "AssumeRole")
+            .form("Version", "2011-06-15")
+            .signed(signature("sts", "own-"))
+            .take("id", Place::xml("Credentials/AccessKeyId"))
+            .take("key", Place::xml("Credentials/SecretAccessKey"))
+            .take("token", Place::xml("Credentials/SessionToken"))
+            .expires_at(Place::xml("Credentials/Expiration"));
+        let login =
+            Login::new(token).then(roles.take("role", Place::body())).then(keys).then(assume);
+        assert_is_frozen("aws", Proof::signed(signature("ec2", "")), login.without_lockout());
+    }
+}

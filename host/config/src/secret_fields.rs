@@ -54,6 +54,10 @@ impl SecretKeys {
         self.0.is_empty()
     }
 
+    fn names(&self, key: &str) -> bool {
+        self.0.contains(&fold(key))
+    }
+
     fn covers(&self, key: &str) -> bool {
         let key = fold(key);
         self.0.iter().any(|pattern| glob_matches(pattern, &key))
@@ -61,7 +65,7 @@ impl SecretKeys {
 }
 
 fn fold(key: &str) -> String {
-    key.to_lowercase().replace('-', "_")
+    key.trim().to_lowercase().replace('-', "_")
 }
 
 impl FieldId {

@@ -58,6 +58,9 @@ struct EndpointReport {
     name: String,
     urls: Vec<String>,
     credentials: Vec<String>,
+    /// Where the host would log in, as a grant's `logins` writes it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    logins: Vec<String>,
 }
 
 pub async fn run(Args { project, output }: Args) -> anyhow::Result<ExitCode> {
@@ -102,6 +105,7 @@ fn setup_report(setup: &Setup) -> SetupReport {
                 .flat_map(|secret| &secret.sources)
                 .map(|s| show_source(s))
                 .collect(),
+            logins: logins(endpoint),
         }
     };
     SetupReport {
@@ -110,6 +114,22 @@ fn setup_report(setup: &Setup) -> SetupReport {
         concurrency: setup.concurrency,
         warnings: setup.warnings.clone(),
     }
+}
+
+fn logins(endpoint: &Endpoint) -> Vec<String> {
+    let mut options = endpoint.credential.iter().flat_map(|credential| &credential.options);
+    let login = options.rfind(|(key, _)| key == "login").and_then(|(_, json)| json.parse().ok());
+    let login: serde_json::Value = login.unwrap_or_default();
+    let mut entries = Vec::new();
+    for step in login["steps"].as_array().into_iter().flatten() {
+        let method = step["method"].as_str().filter(|method| *method != "POST").unwrap_or_default();
+        for url in step["urls"].as_array().into_iter().flatten() {
+            let url = url.as_str().and_then(|url| url.split('?').next()).unwrap_or_default();
+            entries.push(printable(format!("{method} {url}").trim_start()));
+        }
+    }
+    entries.dedup();
+    entries
 }
 
 /// A `value:` source is the secret itself.
@@ -139,9 +159,27 @@ fn text(report: &Report) -> String {
         for endpoint in &setup.endpoints {
             rows.push(("Endpoint", format!("{} {}", endpoint.name, endpoint.urls.join(", "))));
             rows.push(("  Credentials", endpoint.credentials.join(", ")));
+            rows.push(("  Logins", endpoint.logins.join(", ")));
         }
         rows.extend(setup.warnings.iter().map(|warning| ("Warning", warning.clone())));
     }
     let rows = rows.into_iter().filter(|(_, value)| !value.is_empty());
     rows.map(|(label, value)| format!("{label:<14} {value}\n")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use wasm_ccm_contract::Credential;
+
+    use super::*;
+
+    #[test]
+    fn logins_are_shown_as_a_grant_names_them() {
+        let login = r#"{"steps": [{"method": "PUT", "urls": ["http://a.test/token"]},
+            {"method": "POST", "urls": ["https://b.test/login?version=2"]}]}"#;
+        let options = vec![("login".to_owned(), login.to_owned())];
+        let credential = Some(Credential { kind: "described".into(), secrets: vec![], options });
+        let endpoint = Endpoint { name: "api".into(), urls: vec![], credential, options: vec![] };
+        assert_eq!(logins(&endpoint), ["PUT http://a.test/token", "https://b.test/login"]);
+    }
 }

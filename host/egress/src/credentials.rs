@@ -235,11 +235,14 @@ fn kind(
             let token_url = option(&wanted.options, "token-url").map(|url| granted.admit(url));
             (Kind::Google { token_url: token_url.transpose()? }, None, &["key"], &["token-body"])
         }
-        // The host wrote this login, so the grant of the endpoint's URLs is enough.
         "proxmox-password" => {
             const NEEDED: [&str; 2] = ["username", "password"];
             let mut slots = SlotNames::new(NEEDED.map(String::from));
-            let admit = |_: &_, url: &str| {
+            // The host wrote this login, so the endpoint's URLs are enough unless logins are named.
+            let admit = |method: &_, url: &str| {
+                if granted.names_logins() {
+                    return granted.admit_login(method, url);
+                }
                 Ok(LoginUrl { url: granted.admit(url)?, reaches_metadata: false })
             };
             let login = Some(Login::parse(&proxmox::login(urls), &mut slots, admit)?);

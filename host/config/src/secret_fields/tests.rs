@@ -4,6 +4,10 @@ use wasm_ccm_testing::seeded;
 
 use super::*;
 
+#[path = "../../../../sdk/src/gcfg.rs"]
+#[allow(dead_code)]
+mod gcfg;
+
 fn hidden(text: &str) -> Result<Hidden, String> {
     hide(text, &SecretKeys::new(["password", "*-secret"]), "")
 }
@@ -20,6 +24,10 @@ fn a_secret_is_taken_however_it_is_written() {
         ("password:\n  hunter\n  2\nuser: me\n", "hunter 2"),
         ("shared: &s hunter2\na: {password: *s}\nuser: me\n", "hunter2"),
         ("shared: &s {password: hunter2}\na: {<<: *s}\nuser: me\n", "hunter2"),
+        ("password: {plain: [hunter2]}\nuser: me\n", "hunter2"),
+        ("a: &s {b: hunter2}\npassword: *s\nuser: me\n", "hunter2"),
+        ("a: &s password:hunter2\npassword: *s\nuser: me\n", "password:hunter2"),
+        ("password\u{a0}: hunter2\nuser: me\n", "hunter2"),
         ("password: [hunter2]\nuser: me\n", "hunter2"),
         ("; hunter1\n[Global]\nPassword = hunter2 ; hunter3\nuser = me\n", "hunter2"),
         ("[Global]\npassword=\"hunter;\\\\\\\"2\"\nflag\nuser=me", "hunter;\\\"2"),
@@ -54,6 +62,8 @@ fn a_text_that_cannot_be_read_is_refused_without_a_quote() {
     for (text, line) in [
         ("hunter2", 1),
         ("auth:\n  password:hunter2\n", 2),
+        ("a: b\npassword: {hunter2}\n", 2),
+        ("a:\n  password:\u{a0}hunter2\n", 2),
         ("auth: {password:hunter2}\n", 1),
         ("a: b\npassword: *hunter2\n", 2),
         ("a: &k password\n*k : hunter2\n", 2),
@@ -84,6 +94,19 @@ fn an_ini_file_becomes_sections_of_texts() {
 
 proptest! {
     #![proptest_config(seeded())]
+
+    #[test]
+    fn the_host_takes_the_secret_that_the_sdk_would_have_read(
+        value in r#"(a|é| |"|\\|n|\\\n|;|#|=){0,8}"#,
+    ) {
+        let text = format!("[Global]\npassword = {value}\nuser = me\n");
+        if let Ok(entries) = gcfg::parse(&text) {
+            let Hidden { text, secrets } = hidden(&text).unwrap();
+            let secret = secrets.into_values().next().unwrap_or_default();
+            prop_assert_eq!(Some(secret), entries[0].value.clone());
+            prop_assert_eq!(&gcfg::parse(&text).unwrap()[1..], &entries[1..]);
+        }
+    }
 
     #[test]
     fn no_reader_finds_a_secret_in_what_is_shown(

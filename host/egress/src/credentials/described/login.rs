@@ -76,6 +76,20 @@ struct Sign {
     message: String,
 }
 
+/// Why a step gave nothing.
+struct Stop {
+    failure: Failure,
+    /// Whether the server may have counted it against an account. A 404 from a proxy, while the
+    /// server restarts, must not cost an hour.
+    is_counted: bool,
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self { failure, is_counted: true }
+    }
+}
+
 impl Login {
     /// Adds the slots that the steps fill to `names`.
     pub fn parse(
@@ -131,11 +145,11 @@ impl Login {
                 rejections.accepted(&attempt);
                 Ok(token)
             }
-            Err(failure) if failure.kind == FailureKind::Unauthorized => {
-                let locks_out = self.locks_out.unwrap_or(!secrets.is_empty());
+            Err(Stop { failure, is_counted }) if failure.kind == FailureKind::Unauthorized => {
+                let locks_out = is_counted && self.locks_out.unwrap_or(!secrets.is_empty());
                 Err(rejections.rejected(attempt, locks_out, failure))
             }
-            Err(failure) => Err(failure),
+            Err(Stop { failure, .. }) => Err(failure),
         }
     }
 
@@ -150,13 +164,13 @@ impl Login {
         attempt
     }
 
-    async fn run(&self, mut slots: Slots, dialer: &Dialer) -> Result<Token, Failure> {
+    async fn run(&self, mut slots: Slots, dialer: &Dialer) -> Result<Token, Stop> {
         let mut lifetimes = Vec::new();
         for step in &self.steps {
-            let mut outcome = Err(Failure::permanent("there is no URL to log in at"));
+            let mut outcome = Err(Failure::permanent("there is no URL to log in at").into());
             for url in &step.admitted {
                 outcome = step.run(url, &mut slots, dialer).await;
-                if !outcome.as_ref().is_err_and(|it| it.kind == FailureKind::Retryable) {
+                if !outcome.as_ref().is_err_and(|it| it.failure.kind == FailureKind::Retryable) {
                     break;
                 }
             }
@@ -189,17 +203,18 @@ impl Step {
         at: &LoginUrl,
         slots: &mut Slots,
         dialer: &Dialer,
-    ) -> Result<Option<Duration>, Failure> {
+    ) -> Result<Option<Duration>, Stop> {
         let failed = |why: &str| printable(&no_token(&at.url, why));
         let reply = dialer.exchange(self.request(at, slots)?, LARGEST_REPLY).await;
         let reply = reply.map_err(|error| Failure::retryable(failed(&error.to_string())))?;
         for Sign { place, message } in &self.fails_if {
             if place.find(&reply).is_ok_and(|it| it.is_some_and(|it| it != "0" && it != "false")) {
-                return Err(unauthorized(failed(message)));
+                return Err(unauthorized(failed(message)).into());
             }
         }
         if !reply.status.is_success() {
-            return Err(refusal(&at.url, &reply));
+            let is_counted = !matches!(reply.status.as_u16(), 404 | 405);
+            return Err(Stop { failure: refusal(&at.url, &reply), is_counted });
         }
         let is_line = |text: &String| {
             (1..=LARGEST_SLOT).contains(&text.len()) && !text.contains(char::is_control)

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, header};
 use serde::Deserialize;
 use serde_json::Value;
 use wasm_ccm_contract::{Failure, LoadError};
@@ -84,7 +84,9 @@ impl Headers {
             return Err(invalid(format!("there may be {MOST_HEADERS} headers")));
         }
         for (name, text) in &self.0 {
-            if !HeaderName::try_from(name).is_ok_and(|name| !steers_request(&name)) {
+            // A range of a reply would fill a slot with a piece of a token, small enough to guess.
+            let is_fit = |name: HeaderName| name != header::RANGE && !steers_request(&name);
+            if !HeaderName::try_from(name).is_ok_and(is_fit) {
                 return Err(invalid(format!("the header {name:?} cannot be set")));
             }
             text.check(names)?;

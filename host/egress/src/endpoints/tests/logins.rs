@@ -233,6 +233,28 @@ async fn a_wrong_password_is_tried_four_times_in_half_an_hour_however_often_the_
 }
 
 #[tokio::test]
+async fn a_login_that_is_not_found_is_tried_again_within_a_minute() {
+    let server = Server::start(|_| reply(404, &[], "")).await;
+    let api = log_in(&server, "keystone");
+    for tries in 1..=5 {
+        assert_fails(get(&api, "").await, FailureKind::Unauthorized, "404");
+        assert_eq!(logins(&server), tries);
+        skip(61).await;
+    }
+}
+
+#[tokio::test]
+async fn a_proxmox_login_passes_a_dead_host_and_names_a_second_factor() {
+    let dead = Server::start(|_| Behavior::HangUp).await;
+    let ticket = r#"{"data": {"ticket": "t", "CSRFPreventionToken": "c", "NeedTFA": 1}}"#;
+    let server = Server::start(move |_| reply(200, &[], ticket)).await;
+    let secrets = [("username", "value:k@pve"), ("password", "value:p")];
+    let wanted = with_credential(&[&dead.url, &server.url], "proxmox-password", &secrets);
+    let api = open(&connector(&[]), wanted);
+    assert_fails(get(&api, "").await, FailureKind::Unauthorized, "use an API token");
+}
+
+#[tokio::test]
 async fn callers_that_give_up_do_not_start_the_login_again() {
     let server = Server::start(|_| Behavior::Hang).await;
     let api = log_in(&server, "keystone");
@@ -295,8 +317,11 @@ async fn a_secret_travels_only_where_the_grant_says() {
     }
     let basic = [("username", "value:me"), ("password", "env:P")];
     let grant = Grant { logins: vec![url("/api/session")], ..Grant::unrestricted() };
-    let wanted = with_credential(&[&server.url], "basic", &basic);
-    assert!(connector(&[]).open("cloud", &[wanted], &grant).is_err());
+    for kind in ["basic", "proxmox-password"] {
+        let wanted = with_credential(&[&server.url], kind, &basic);
+        let error = connector(&[]).open("cloud", &[wanted], &grant).err().unwrap();
+        assert!(error.to_string().contains("grants.cloud.logins"), "{error}");
+    }
 }
 
 #[tokio::test]
@@ -305,6 +330,7 @@ async fn a_faulty_description_is_refused_at_load() {
     for (name, pointer, value, problem) in [
         ("oauth2", "/proof/headers/authorization/$slot", json!("tokn"), "fills the slot \"tokn\""),
         ("oauth2", "/proof/headers", json!({"host": {"$slot": "token"}}), "cannot be set"),
+        ("aws", "/login/steps/2/headers", json!({"Range": "bytes=0-3"}), "cannot be set"),
         ("oauth2", "/proof", json!({"header": {}}), "unknown field `header`"),
         ("oauth2", "/login/steps/0/method", json!("DELETE"), "unknown variant"),
         ("oauth2", "/login/steps/0/take", json!({"password": "body"}), "filled twice"),

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
 use wasm_ccm_contract::{GrpcRequest, GrpcResponse};
 use wasm_ccm_sim::talos::{Account, Fault, ListenerState, Machine, Talos};
 use wasm_ccm_testing::scripted;
@@ -164,4 +165,21 @@ async fn a_service_stands_in_only_for_its_own_name_and_yields_to_dns_when_refuse
     let own = api("http://a.invalid");
     let (response, ()) = tokio::join!(get(&own, ""), async { kubernetes.next().await.fail(403) });
     assert_eq!((response.unwrap().status, proxy.seen().len()), (200, 2));
+}
+
+#[tokio::test]
+async fn an_endpoint_can_have_a_client_certificate_without_a_talosconfig() {
+    let talos = cluster(1).await;
+    let config: Value =
+        serde_saphyr::from_str(&talos.talosconfig(&Account::default()).unwrap()).unwrap();
+    let context = &config["contexts"][config["context"].as_str().unwrap()];
+    let pem = |key: &str| {
+        String::from_utf8(BASE64_STANDARD.decode(context[key].as_str().unwrap()).unwrap()).unwrap()
+    };
+    let connector = connector(&[("CA", &pem("ca")), ("CRT", &pem("crt")), ("KEY", &pem("key"))]);
+    let url = format!("https://{}", context["endpoints"][0].as_str().unwrap());
+    let api = |options| open(&connector, Endpoint { options: pairs(options), ..endpoint(&[&url]) });
+    let options = [("ca", "env:CA"), ("client-cert", "env:CRT"), ("client-key", "env:KEY")];
+    assert_eq!(list_addresses(&api(&options[..])).await.unwrap().code, 0);
+    assert!(list_addresses(&api(&options[..1])).await.is_err());
 }
