@@ -8,6 +8,8 @@ use anyhow::Context;
 use sha2::{Digest, Sha256};
 
 const SDK: [&str; 3] = ["wit", "sdk/Cargo.toml", "sdk/src"];
+/// Code that some built-in plugins share.
+const LIBRARIES: &str = "plugins/lib";
 
 pub fn watch(path: &Path) {
     println!("cargo::rerun-if-changed={}", path.display());
@@ -16,8 +18,12 @@ pub fn watch(path: &Path) {
 /// A digest of the plugin's sources and dependencies. Cargo is told to watch all of them.
 pub fn fingerprint(root: &Path, plugin: &str) -> anyhow::Result<String> {
     let mut hash = Sha256::new();
-    for file in files(root, &SDK)?.into_iter().chain(files(root, &[&format!("plugins/{plugin}")])?)
-    {
+    let own = format!("plugins/{plugin}");
+    let mut parts = [&SDK[..], &[own.as_str()]].concat();
+    if fs::read_to_string(root.join(&own).join("Cargo.toml"))?.contains("\"../lib/") {
+        parts.push(LIBRARIES);
+    }
+    for file in files(root, &parts)? {
         let content = fs::read(root.join(&file)).with_context(|| file.display().to_string())?;
         hash.update(file.as_os_str().as_encoded_bytes());
         hash.update(Sha256::digest(content));

@@ -16,10 +16,10 @@ macro_rules! embed {
     };
 }
 
-/// The Rust templates are the examples, and all languages share the examples' config and tests.
+/// The Rust templates are packages of the workspace. All languages share their config and tests.
 macro_rules! example {
     ($example:literal: $($path:literal),+) => {
-        vec![$(($path, embed!("../../plugins/examples/", $example, "/", $path))),+]
+        vec![$(($path, embed!($example, "/", $path))),+]
     };
 }
 
@@ -108,9 +108,11 @@ fn files(
     sdk: &[(&str, &str)],
 ) -> Vec<(String, String)> {
     let mut files = match role {
-        Role::Policy => example!("capacity": "config.json", "grant.yaml", "tests/labels.yaml"),
+        Role::Policy => {
+            example!("../../plugins/examples/capacity": "config.json", "grant.yaml", "tests/labels.yaml")
+        }
         Role::Provider => {
-            example!("inventory": "config.json", "grant.yaml", "tests/lookup.yaml", "tests/lookup.traffic.json")
+            example!("templates/provider": "config.json", "grant.yaml", "tests/lookup.yaml", "tests/lookup.traffic.json")
         }
     };
     files.extend([
@@ -152,7 +154,7 @@ fn files(
 fn source(role: Role, language: Language) -> &'static str {
     match (role, language) {
         (Role::Policy, Language::Rust) => embed!("../../plugins/examples/capacity/src/lib.rs"),
-        (Role::Provider, Language::Rust) => embed!("../../plugins/examples/inventory/src/lib.rs"),
+        (Role::Provider, Language::Rust) => embed!("templates/provider/src/lib.rs"),
         (Role::Policy, Language::Python) => embed!("templates/python/policy.py"),
         (Role::Provider, Language::Python) => embed!("templates/python/provider.py"),
         (Role::Policy, Language::Js) => embed!("templates/js/policy.js"),

@@ -4,14 +4,15 @@ use std::cell::{LazyCell, OnceCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use wasm_ccm_rule_language::expression::{Library, Scope};
+use wasm_ccm_rule_language::mistake::Mistake;
+use wasm_ccm_rule_language::names;
 use wasm_ccm_sdk::{Address, AddressKind, Instance, Outcome, WantedTaint};
 
 use crate::config::{Metadata, Rule, Setting, Source, Target};
-use crate::expression::{Library, Scope};
 use crate::facts::Facts;
-use crate::mistake::Mistake;
-use crate::names;
 use crate::template::Variables;
+use crate::variables;
 
 const LIFECYCLE_LABEL: &str = "node.cloudprovider.kubernetes.io/lifecycle";
 
@@ -43,7 +44,7 @@ struct Inputs<'a> {
 impl<'a> Inputs<'a> {
     fn scope(&self) -> Result<&Scope<'a>, String> {
         let library: &'a Library = LazyCell::force(self.library).as_ref()?;
-        Ok(self.scope.get_or_init(|| library.scope(&self.facts)))
+        Ok(self.scope.get_or_init(|| variables::scope(library, &self.facts)))
     }
 
     fn selected_by(&self, rule: &Rule) -> Result<bool, Mistake> {

@@ -1,13 +1,14 @@
 //! Reads the config into rules, and refuses every mistake that shows without a node.
 
+use wasm_ccm_rule_language::expression::Expression;
+use wasm_ccm_rule_language::mistake::{Mistake, shorten, unknown};
+use wasm_ccm_rule_language::names;
+use wasm_ccm_rule_language::yaml::{Entry, Value, Yaml};
 use wasm_ccm_sdk::config::nearest;
 
-use crate::expression::Expression;
-use crate::mistake::{Mistake, shorten, unknown};
-use crate::names;
 use crate::selector::Selector;
 use crate::template::Template;
-use crate::yaml::{Entry, Value, Yaml};
+use crate::variables;
 
 const RULES: &str = "transformations";
 /// The sections of the providers that may share the file.
@@ -162,7 +163,7 @@ impl Rule {
 }
 
 fn expression(yaml: &Yaml, name: &str) -> Result<Expression, Mistake> {
-    Expression::parse(yaml.text(name)?).map_err(|message| yaml.mistake(message))
+    variables::parse(yaml.text(name)?).map_err(|message| yaml.mistake(message))
 }
 
 fn metadata_field(entry: &Entry, warnings: &mut Vec<Mistake>) -> Result<Option<Metadata>, Mistake> {

@@ -2,16 +2,12 @@
 
 mod apply;
 mod config;
-mod expression;
 mod facts;
-mod mistake;
-mod names;
-mod pattern;
 mod selector;
 mod template;
 #[cfg(test)]
 mod tests;
-mod yaml;
+mod variables;
 
 use wasm_ccm_sdk::config::refuse_foreign;
 use wasm_ccm_sdk::{Description, Failure, Instance, Node, Outcome, Plugin, Policy, Setup};

@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use regex_lite::Regex;
+use wasm_ccm_rule_language::mistake::{Mistake, shorten, unknown};
+use wasm_ccm_rule_language::pattern;
+use wasm_ccm_rule_language::yaml::Yaml;
 
 use crate::facts::{self, Facts};
-use crate::mistake::{Mistake, shorten, unknown};
-use crate::pattern;
-use crate::yaml::Yaml;
 
 const OPERATORS: [&str; 7] = ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Regexp"];
 

@@ -1,11 +1,12 @@
 //! Finds a template's wrong names, argument counts and patterns before any node meets them.
 
 use gotmpl::parse::{CommandNode, Expr, ListNode, Node, PipeNode, SmolStr};
+use wasm_ccm_rule_language::mistake::unknown;
+use wasm_ccm_rule_language::pattern;
 
 use super::Variables;
 use super::functions::{BUILT_IN, FUNCTIONS};
-use crate::mistake::unknown;
-use crate::{facts, pattern};
+use crate::facts;
 
 pub fn check(body: &ListNode, warnings: &mut Vec<String>) -> Result<(), String> {
     Checker { warnings, dot_is_node: true }.list(body)

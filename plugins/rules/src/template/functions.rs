@@ -5,9 +5,8 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gotmpl::{FuncMap, TemplateError, Value, ValueFunc};
-
-use crate::mistake::shorten;
-use crate::pattern;
+use wasm_ccm_rule_language::mistake::shorten;
+use wasm_ccm_rule_language::pattern;
 
 pub struct Function {
     pub name: &'static str,

@@ -24,9 +24,17 @@ fn values_reach_the_node_and_its_machine() {
         ("instance.tags.?Team", Some("shop")),
         ("node.labels[?'missing']", None),
         ("instance.spot ? 'spot' : null", None),
+        ("labelValue(' Rack 12 (east)/b_1. ')", Some("Rack-12-east-b_1")),
+        ("labelValue(instance.tags.?Team) + labelValue(7)", Some("shop7")),
+        ("labelValue(instance.tags.?missing)", None),
     ] {
         assert_eq!(value(expression), Ok(expected.map(str::to_owned)), "{expression}");
     }
+}
+
+#[test]
+fn a_label_value_loses_no_letter() {
+    assert!(value("labelValue('Zürich')").unwrap_err().contains("letters outside ASCII"));
 }
 
 #[test]

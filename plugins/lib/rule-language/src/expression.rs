@@ -1,4 +1,4 @@
-//! CEL expressions, for conditions and values. Nothing here runs unless a rule uses CEL.
+//! CEL expressions, for conditions and values.
 
 mod check;
 
@@ -6,21 +6,18 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use cel::Value;
 use cel::extractors::This;
 use cel::objects::OptionalValue;
 use cel::parser::PrattParser;
-use cel::{Context, DeclarationError, Env, ExecutionError, IdedExpr, Value};
-use wasm_ccm_sdk::{AddressKind, Pairs};
+use cel::{Context, DeclarationError, Env, ExecutionError, IdedExpr};
 
-use crate::facts::{self, Facts};
-use crate::{names, pattern};
+use crate::mistake::shorten;
+use crate::pattern;
 
 const MAX_LENGTH: usize = 4096;
 const MAX_DEPTH: u16 = 32;
 const MAX_LOOP_STEPS: usize = 100_000;
-const NODE_FIELDS: [&str; 6] = ["name", "osImage", "labels", "annotations", "taints", "addresses"];
-/// Beside those in [`facts::NAMES`].
-const INSTANCE_MAPS: [&str; 2] = ["tags", "facts"];
 /// Gives a macro the keys of a map in a fixed order. No expression can spell this name.
 const IN_ORDER: &str = "@in_order";
 
@@ -29,10 +26,18 @@ thread_local! {
     static LOOP_STEPS: Cell<usize> = const { Cell::new(0) };
 }
 
+/// A name that an expression may read.
+#[derive(Clone, Copy)]
+pub struct Variable<'a> {
+    pub name: &'a str,
+    /// `None` if its fields are not known in advance.
+    pub fields: Option<&'a [&'a str]>,
+}
+
 pub struct Expression(IdedExpr);
 
 impl Expression {
-    pub fn parse(source: &str) -> Result<Self, String> {
+    pub fn parse(source: &str, variables: &[Variable]) -> Result<Self, String> {
         if source.trim().is_empty() {
             return Err("the CEL expression is empty".to_owned());
         }
@@ -47,7 +52,7 @@ impl Expression {
             }
             None => "this is not CEL".to_owned(),
         })?;
-        check::prepare(&mut tree)?;
+        check::prepare(&mut tree, variables)?;
         Ok(Self(tree))
     }
 
@@ -63,6 +68,16 @@ impl Expression {
         as_text(&self.resolve(scope)?)
     }
 
+    /// Like [`Expression::text`], but it may also give a list.
+    pub fn texts(&self, scope: &Scope) -> Result<Vec<String>, String> {
+        let value = self.resolve(scope)?;
+        let items = match unwrapped(&value) {
+            Value::List(items) => items.as_slice(),
+            one => std::slice::from_ref(one),
+        };
+        items.iter().filter_map(|item| as_text(item).transpose()).collect()
+    }
+
     fn resolve(&self, scope: &Scope) -> Result<Value, String> {
         LOOP_STEPS.set(0);
         let value = scope.resolve(&self.0);
@@ -74,20 +89,26 @@ impl Expression {
     }
 }
 
+/// The value inside an optional. An empty one is null.
+fn unwrapped(value: &Value) -> &Value {
+    let Value::Opaque(opaque) = value else { return value };
+    match opaque.downcast_ref::<OptionalValue>() {
+        Some(optional) => optional.value().map_or(&Value::Null, unwrapped),
+        None => value,
+    }
+}
+
 fn as_text(value: &Value) -> Result<Option<String>, String> {
-    let wrong = || format!("it gives a {}, not text, a number or a boolean", value.type_of());
-    Ok(Some(match value {
+    Ok(Some(match unwrapped(value) {
         Value::Null => return Ok(None),
         Value::String(text) => text.to_string(),
         Value::Bool(flag) => flag.to_string(),
         Value::Int(number) => number.to_string(),
         Value::UInt(number) => number.to_string(),
         Value::Float(number) => number.to_string(),
-        Value::Opaque(opaque) => {
-            let optional = opaque.downcast_ref::<OptionalValue>().ok_or_else(wrong)?;
-            return optional.value().map_or(Ok(None), as_text);
+        other => {
+            return Err(format!("it gives a {}, not text, a number or a boolean", other.type_of()));
         }
-        _ => return Err(wrong()),
     }))
 }
 
@@ -96,14 +117,20 @@ fn describe(error: ExecutionError) -> String {
         ExecutionError::NoSuchKey(key) => format!(
             "there is no key `{key}`; test for it with `'{key}' in MAP`, or write `MAP[?'{key}']`"
         ),
+        ExecutionError::NoSuchOverload(call)
+            if call.argument_types().first().is_some_and(|kind| kind == "null_type")
+                && call.function() == "_._" =>
+        {
+            "it reads a field of null; write `.?FIELD` where a value may be null".to_owned()
+        }
         other => other.to_string(),
     }
 }
 
-/// The functions and one node's variables.
+/// The functions, and the variables for one node or record.
 pub type Scope<'a> = Context<'a, 'static>;
 
-/// The functions, which all nodes of a call share.
+/// The functions, which all scopes of a call share.
 pub struct Library(Scope<'static>);
 
 impl Library {
@@ -120,16 +147,31 @@ impl Library {
         context.add_function("find", |This(text): This<Arc<String>>, pattern: Arc<String>| {
             find(&text, &pattern).map(|found| Arc::new(found.unwrap_or_default().to_owned()))
         })?;
+        context.add_function("labelValue", label_value)?;
         context.add_function(IN_ORDER, in_order)?;
         Ok(Self(context))
     }
 
-    pub fn scope(&self, facts: &Facts) -> Scope<'_> {
+    pub fn scope<const N: usize>(&self, variables: [(&str, Value); N]) -> Scope<'_> {
         let mut scope = self.0.new_inner_scope();
-        scope.add_variable_from_value("node", node(facts));
-        scope.add_variable_from_value("instance", instance(facts));
+        for (name, value) in variables {
+            scope.add_variable_from_value(name, value);
+        }
         scope
     }
+}
+
+/// Turns a name for people, such as `Rack 12 (east)`, into `Rack-12-east`.
+fn label_value(value: Value) -> Result<Value, ExecutionError> {
+    let error = |message| ExecutionError::function_error("labelValue", message);
+    let Some(text) = as_text(&value).map_err(error)? else { return Ok(Value::Null) };
+    // Dropping a letter could give two names one value.
+    if text.chars().any(|letter| letter.is_alphanumeric() && !letter.is_ascii()) {
+        return Err(error(format!("`{}` has letters outside ASCII: replace them", shorten(&text))));
+    }
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    let joined = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    Ok(joined.trim_matches(['-', '_', '.']).into())
 }
 
 fn find<'a>(text: &'a str, pattern: &str) -> Result<Option<&'a str>, ExecutionError> {
@@ -157,43 +199,7 @@ fn in_order(range: Value) -> Result<Value, ExecutionError> {
     Ok(keys.into())
 }
 
-fn map<'a>(entries: impl IntoIterator<Item = (&'a str, impl Into<Value>)>) -> Value {
+pub fn map<'a>(entries: impl IntoIterator<Item = (&'a str, impl Into<Value>)>) -> Value {
     let entries = entries.into_iter().map(|(key, value)| (key, value.into()));
     entries.collect::<HashMap<&str, Value>>().into()
-}
-
-fn node(facts: &Facts) -> Value {
-    let node = facts.node;
-    let pairs = |pairs: &Pairs| map(pairs.iter().map(|(key, value)| (&**key, &**value)));
-    let taints = node.taints.iter().map(|taint| {
-        let effect = names::effect_name(taint.effect);
-        map([("key", &*taint.key), ("value", &*taint.value), ("effect", effect)])
-    });
-    let addresses = node.addresses.iter().map(|address| {
-        let kind = match address.kind {
-            AddressKind::Hostname => "Hostname",
-            AddressKind::InternalIp => "InternalIP",
-            AddressKind::ExternalIp => "ExternalIP",
-            AddressKind::InternalDns => "InternalDNS",
-            AddressKind::ExternalDns => "ExternalDNS",
-        };
-        map([("type", kind), ("address", &*address.value)])
-    });
-    map(NODE_FIELDS.into_iter().zip([
-        node.name.as_str().into(),
-        node.os_image.as_str().into(),
-        pairs(&node.labels),
-        pairs(&node.annotations),
-        taints.collect::<Vec<_>>().into(),
-        addresses.collect::<Vec<_>>().into(),
-    ]))
-}
-
-fn instance(facts: &Facts) -> Value {
-    let plain = facts::NAMES.map(|(_, name)| match name {
-        facts::SPOT => (name, Value::Bool(facts.instance.spot)),
-        _ => (name, facts.get(name).into()),
-    });
-    let maps = INSTANCE_MAPS.into_iter().zip([map(facts.tags()), map(facts.all())]);
-    map(plain.into_iter().chain(maps))
 }

@@ -3,36 +3,40 @@
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue};
 
-use super::{IN_ORDER, INSTANCE_MAPS, NODE_FIELDS};
+use super::{IN_ORDER, Variable};
 use crate::mistake::unknown;
-use crate::{facts, pattern};
+use crate::pattern;
 
 /// A long chain such as `a + b + ...` is deep without being nested, and evaluation recurses.
 const MAX_TREE_DEPTH: usize = 100;
-const VARIABLES: [&str; 2] = ["node", "instance"];
 const TYPES_AND_NAMESPACES: &str =
     "bool bytes double int list map null_type string type uint optional optional_type strings";
 const FUNCTIONS: &str = "size contains startsWith endsWith matches find charAt indexOf lastIndexOf \
     join lowerAscii upperAscii trim replace split substring format quote reverse or orValue value \
-    hasValue of ofNonZeroValue none bool bytes double dyn int string type uint";
+    hasValue of ofNonZeroValue none bool bytes double dyn int string type uint labelValue";
 
 /// Checks the tree, and makes its macros go through maps in a fixed order.
-pub fn prepare(tree: &mut IdedExpr) -> Result<(), String> {
-    visit(tree, &[], 0)
+pub fn prepare(tree: &mut IdedExpr, variables: &[Variable]) -> Result<(), String> {
+    visit(tree, variables, &[], 0)
 }
 
-fn visit(tree: &mut IdedExpr, locals: &[&str], depth: usize) -> Result<(), String> {
+fn visit(
+    tree: &mut IdedExpr,
+    variables: &[Variable],
+    locals: &[&str],
+    depth: usize,
+) -> Result<(), String> {
     if depth > MAX_TREE_DEPTH {
         return Err(format!("the expression chains more than {MAX_TREE_DEPTH} operations"));
     }
-    let child = |tree: &mut IdedExpr| visit(tree, locals, depth + 1);
+    let child = |tree: &mut IdedExpr| visit(tree, variables, locals, depth + 1);
     match &mut tree.expr {
-        Expr::Ident(name) => check_variable(name, locals),
+        Expr::Ident(name) => check_variable(name, variables, locals),
         Expr::Select(select) => {
             if let Expr::Ident(variable) = &select.operand.expr
                 && !locals.contains(&variable.as_str())
             {
-                check_field(variable, &select.field)?;
+                check_field(variables, variable, &select.field)?;
             }
             child(&mut select.operand)
         }
@@ -50,7 +54,7 @@ fn visit(tree: &mut IdedExpr, locals: &[&str], depth: usize) -> Result<(), Strin
             child(&mut each.accu_init)?;
             let locals = [locals, &[&each.iter_var, &each.accu_var]].concat();
             for part in [&mut each.loop_cond, &mut each.loop_step, &mut each.result] {
-                visit(part, &locals, depth + 1)?;
+                visit(part, variables, &locals, depth + 1)?;
             }
             let args = vec![std::mem::take(&mut each.iter_range)];
             each.iter_range.expr =
@@ -62,25 +66,26 @@ fn visit(tree: &mut IdedExpr, locals: &[&str], depth: usize) -> Result<(), Strin
     }
 }
 
-fn check_variable(name: &str, locals: &[&str]) -> Result<(), String> {
-    let mut known = VARIABLES.into_iter().chain(TYPES_AND_NAMESPACES.split(' '));
-    if locals.contains(&name) || known.any(|known| known == name) {
+fn check_variable(name: &str, variables: &[Variable], locals: &[&str]) -> Result<(), String> {
+    let names: Vec<&str> = variables.iter().map(|variable| variable.name).collect();
+    let is_built_in = TYPES_AND_NAMESPACES.split(' ').any(|known| known == name);
+    if is_built_in || locals.contains(&name) || names.contains(&name) {
         return Ok(());
     }
-    Err(match VARIABLES.iter().find(|variable| check_field(variable, name).is_ok()) {
-        Some(variable) => format!("unknown variable `{name}`; did you mean `{variable}.{name}`?"),
-        None => unknown("variable", name, &VARIABLES),
+    let has_it = |variable: &&Variable| variable.fields.is_some_and(|all| all.contains(&name));
+    Err(match variables.iter().find(has_it) {
+        Some(owner) => format!("unknown variable `{name}`; did you mean `{}.{name}`?", owner.name),
+        None => unknown("variable", name, &names),
     })
 }
 
-fn check_field(variable: &str, field: &str) -> Result<(), String> {
-    let known = match variable {
-        "node" => NODE_FIELDS.to_vec(),
-        "instance" => facts::NAMES.iter().map(|(_, name)| *name).chain(INSTANCE_MAPS).collect(),
-        _ => return Ok(()),
-    };
-    let wrong = || unknown(&format!("`{variable}` field"), field, &known);
-    known.contains(&field).then_some(()).ok_or_else(wrong)
+fn check_field(variables: &[Variable], variable: &str, field: &str) -> Result<(), String> {
+    match variables.iter().find(|known| known.name == variable).and_then(|known| known.fields) {
+        Some(fields) if !fields.contains(&field) => {
+            Err(unknown(&format!("`{variable}` field"), field, fields))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_call(call: &CallExpr) -> Result<(), String> {

@@ -1,4 +1,4 @@
-//! Mistakes in the rules, each with its line and, where one is near, the name that was meant.
+//! Mistakes in a config, each with its line and, where one is near, the name that was meant.
 
 use std::fmt;
 
