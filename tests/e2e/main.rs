@@ -14,6 +14,7 @@ mod guard;
 mod harness;
 pub mod hcloud;
 mod hcloud_simulator;
+mod inventory;
 mod ipam;
 mod lifecycle;
 mod migrate;

@@ -2,5 +2,6 @@
 
 pub mod gce;
 pub mod hcloud;
+pub mod netbox;
 pub mod proxmox;
 pub mod talos;
