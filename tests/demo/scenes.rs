@@ -1,5 +1,6 @@
 //! The story, one file for each scene. A scene finds the cluster as the one before left it.
 
+mod inventory;
 mod ipam;
 mod join;
 mod second_cloud;
@@ -12,4 +13,5 @@ pub async fn play(stage: &mut Stage) {
     swap::play(stage).await;
     second_cloud::play(stage).await;
     ipam::play(stage).await;
+    inventory::play(stage).await;
 }

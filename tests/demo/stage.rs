@@ -4,11 +4,14 @@ use std::path::PathBuf;
 
 use wasm_ccm_harness::{Cmd, ControlPlane, Host, TestNode, plugin_cache};
 use wasm_ccm_sim::gce::Gce;
+use wasm_ccm_sim::netbox::Netbox;
 use wasm_ccm_sim::talos::{Machine, Talos};
 
 use crate::view;
 
 const PROVIDER_FLAG: &str = "--cloud-provider=talos";
+/// Nobody would watch for the default five minutes until a change in the inventory shows.
+const QUICK_REFRESH: &str = "--node-status-update-frequency=2s";
 
 pub struct Stage {
     host: Option<Host>,
@@ -16,11 +19,12 @@ pub struct Stage {
     pub plane: ControlPlane,
     pub talos: Talos,
     pub gce: Gce,
+    pub netbox: Netbox,
 }
 
 impl Stage {
     pub async fn start() -> Self {
-        view::heading("Starting etcd, kube-apiserver and simulated Talos and GCE APIs");
+        view::heading("Starting etcd, kube-apiserver and simulated Talos, GCE and NetBox APIs");
         let talos = Talos::start().await.expect("start the Talos simulator");
         let stage = Self {
             host: None,
@@ -28,6 +32,7 @@ impl Stage {
             plane: ControlPlane::start().await,
             talos,
             gce: Gce::start().await,
+            netbox: Netbox::start().await,
         };
         stage.talos.write_talosconfig(stage.talosconfig()).expect("write a talosconfig");
         stage.plane.set_host_config("grants: {}").await;
@@ -53,12 +58,12 @@ impl Stage {
         if let Some(host) = self.host.take() {
             host.terminate().await;
         }
-        view::command(&[&["wasm-ccm", PROVIDER_FLAG], flags].concat());
+        view::command(&[&["wasm-ccm", PROVIDER_FLAG, QUICK_REFRESH], flags].concat());
         if !plugin_cache(binary()).exists() {
             view::say("(A debug build compiles each plugin slowly, but only the first time.)");
         }
-        let host =
-            Host::builder(binary(), &self.plane).arg(PROVIDER_FLAG).args(flags).host_config_map();
+        let host = Host::builder(binary(), &self.plane).args([PROVIDER_FLAG, QUICK_REFRESH]);
+        let host = host.args(flags).host_config_map();
         let host = host.env("GCE_METADATA_HOST", self.gce.metadata_host());
         let host = host.env("TALOSCONFIG", self.talosconfig()).start();
         host.wait_ready().await;
