@@ -1,4 +1,4 @@
-# The built-in plugin that describes nodes: talos, gce, hcloud, proxmox, or none to bring your own.
+# The built-in plugin that describes nodes: talos, gce, hcloud, proxmox, inventory, or none to bring your own.
 provider: talos
 
 # A second built-in plugin that supplies provider IDs and says whether machines still exist:
