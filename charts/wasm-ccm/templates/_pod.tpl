@@ -137,11 +137,14 @@ resources:
   {{- toYaml .Values.resources | nindent 2 }}
 {{- end -}}
 
-{{/* On the host's network, whoever has the port would answer a probe over HTTP. */}}
+{{/*
+On the host's network, whoever has the port would answer a probe over HTTP. The limits are generous, since an
+overloaded node is slow to start a process, and a standby takes over from a hung leader anyway.
+*/}}
 {{- define "wasm-ccm.probe" -}}
 exec:
   command: [/wasm-ccm, probe, {{ . }}, /run/wasm-ccm/probes]
-timeoutSeconds: 5
+timeoutSeconds: 15
 {{- end -}}
 
 {{- define "wasm-ccm.pod" -}}
@@ -183,10 +186,11 @@ spec:
         failureThreshold: 60
       livenessProbe:
         {{- include "wasm-ccm.probe" "live" | nindent 8 }}
-        periodSeconds: 20
+        periodSeconds: 30
+        failureThreshold: 6
       readinessProbe:
         {{- include "wasm-ccm.probe" "ready" | nindent 8 }}
-        periodSeconds: 5
+        periodSeconds: 10
       volumeMounts:
         {{- range $volumes }}
         - {name: {{ .name }}, mountPath: {{ .mountPath }}, readOnly: {{ not .emptyDir }}}

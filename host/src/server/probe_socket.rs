@@ -16,7 +16,7 @@ use wasm_ccm_base::health::Health;
 /// The whole reply of a host that is ready. Any other lists the reasons why it is not.
 const READY: &str = "ok";
 /// Below the chart's `timeoutSeconds`, so that the pod's Event has a reason.
-const DEADLINE: Duration = Duration::from_secs(4);
+const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Answers each connection with the host's state, until the handle is dropped.
 pub fn serve(path: &Path, health: Health) -> anyhow::Result<AbortOnDropHandle<()>> {
