@@ -11,7 +11,7 @@ use wasm_ccm_sim::gce::{Gce, Vm};
 use wasm_ccm_sim::talos::{Account, Machine, Talos};
 use wasm_ccm_sim::{hcloud, proxmox};
 
-use self::takeover::{Migration, forget_the_host, wait_balanced, wait_routed};
+use self::takeover::{Migration, forget_the_host, wait_routed};
 use self::upstream::PLATFORM;
 use crate::chart::release::Cluster;
 use crate::hcloud::{NETWORK, project, server};

@@ -221,7 +221,7 @@ pub async fn wait_routed(plane: &ControlPlane, name: &str) {
     plane.wait_node(name, "its route", is_routed).await;
 }
 
-pub async fn wait_balanced(plane: &ControlPlane) {
+async fn wait_balanced(plane: &ControlPlane) {
     eventually("the balancer to be ready", async || {
         let status = json!(plane.api::<Service>().get("web").await.unwrap().status);
         if status["conditions"][0]["reason"] == "Ready" { Ok(()) } else { Err(status) }
