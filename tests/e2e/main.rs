@@ -20,6 +20,7 @@ mod lifecycle;
 mod migrate;
 mod nodes;
 mod oci;
+mod openstack;
 mod package;
 mod politeness;
 mod proxmox;

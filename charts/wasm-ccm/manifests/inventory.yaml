@@ -470,19 +470,20 @@ spec:
           startupProbe:
             exec:
               command: [/wasm-ccm, probe, live, /run/wasm-ccm/probes]
-            timeoutSeconds: 5
+            timeoutSeconds: 15
             periodSeconds: 2
             failureThreshold: 60
           livenessProbe:
             exec:
               command: [/wasm-ccm, probe, live, /run/wasm-ccm/probes]
-            timeoutSeconds: 5
-            periodSeconds: 20
+            timeoutSeconds: 15
+            periodSeconds: 30
+            failureThreshold: 6
           readinessProbe:
             exec:
               command: [/wasm-ccm, probe, ready, /run/wasm-ccm/probes]
-            timeoutSeconds: 5
-            periodSeconds: 5
+            timeoutSeconds: 15
+            periodSeconds: 10
           volumeMounts:
             - {name: compiled-plugins, mountPath: /var/cache/wasm-ccm, readOnly: false}
             - {name: probes, mountPath: /run/wasm-ccm, readOnly: false}
