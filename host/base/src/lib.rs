@@ -9,8 +9,11 @@ pub mod metrics;
 pub mod names;
 pub mod output;
 pub mod progress;
+#[path = "../../../sdk/src/labels/selector.rs"]
 pub mod selector;
 pub mod settings;
+#[path = "../../../sdk/src/labels/syntax.rs"]
+mod syntax;
 pub mod text;
 pub mod text_file;
 pub mod tls;

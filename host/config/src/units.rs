@@ -1,42 +1,13 @@
 //! Durations in Go's spelling and sizes in Kubernetes's, for flags and config files.
 
+#[path = "../../../sdk/src/parse/duration.rs"]
+mod go;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de::Error};
 
-/// Reads `10s`, `1m30s`, `1.5h` or `0`, as Go's `time.ParseDuration` does, up to ten years.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    const LONGEST_SECONDS: f64 = 10.0 * 365.0 * 86_400.0;
-    let wrong = || format!("{text:?} is not a duration: write it like 500ms, 10s or 1m30s");
-    let mut rest = text.strip_prefix('+').unwrap_or(text);
-    if rest == "0" {
-        return Ok(Duration::ZERO);
-    }
-    let is_number = |c: char| c.is_ascii_digit() || c == '.';
-    let mut seconds = 0.0;
-    loop {
-        let (number, after) = rest.split_at(rest.find(|c| !is_number(c)).ok_or_else(wrong)?);
-        let (unit, after) = after.split_at(after.find(is_number).unwrap_or(after.len()));
-        let scale = match unit {
-            "ns" => 1e-9,
-            "us" | "µs" | "μs" => 1e-6,
-            "ms" => 1e-3,
-            "s" => 1.0,
-            "m" => 60.0,
-            "h" => 3600.0,
-            _ => return Err(wrong()),
-        };
-        seconds += number.parse::<f64>().map_err(|_| wrong())? * scale;
-        rest = after;
-        if rest.is_empty() {
-            break;
-        }
-    }
-    if seconds > LONGEST_SECONDS {
-        return Err(format!("{text} is longer than ten years"));
-    }
-    Ok(Duration::from_nanos((seconds * 1e9).round() as u64))
-}
+pub use go::duration as parse_duration;
 
 /// Reads `64Mi`, `512Ki`, `1Gi` or a plain number of bytes. `MiB` and the like work too.
 pub(crate) fn parse_size(text: &str) -> Result<usize, String> {
@@ -78,18 +49,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    #[test]
-    fn durations_follow_go() {
-        for (text, millis) in
-            [("0", 0), ("1m30s", 90_000), ("1.5h", 5_400_000), (".5s", 500), ("300ms", 300)]
-        {
-            assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)));
-        }
-        for text in ["", "10", "s", "-1s", "1d", "1m30", "1..2s", "99999999999999999999h"] {
-            assert!(parse_duration(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn sizes_follow_kubernetes() {
