@@ -45,8 +45,10 @@ fn main() -> anyhow::Result<()> {
         let component = builder.component(name).with_context(|| format!("plugins/{name}"))?;
         let (path, digest) = (out.join(format!("{name}.wasm")), Sha256::digest(&component));
         fs::write(&path, component)?;
+        let marks = builder.root.join(format!("plugins/{name}/config-marks"));
+        let marks = if marks.exists() { fs::read_to_string(marks)? } else { String::new() };
         components += &format!(
-            "Builtin {{ name: {name:?}, component: include_bytes!({path:?}), digest: \"sha256:{digest:x}\" }},"
+            "Builtin {{ name: {name:?}, component: include_bytes!({path:?}), digest: \"sha256:{digest:x}\", config_marks: {marks:?} }},"
         );
     }
     Ok(fs::write(out.join("builtin.rs"), format!("&[{components}]"))?)

@@ -64,17 +64,20 @@ pub fn unknown_keys(parent: &str, unknown: &UnknownKeys, known: &[&str]) -> Vec<
 pub const LABEL_VALUE_RULE: &str =
     "use at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
 
-/// Refuses a file that is plainly meant for another product. `own` lists the built-in plugins
-/// (`talos`, `rules`, `proxmox`, `gce`) whose format the caller does read.
+/// Refuses a file that is plainly meant for another product. `own` lists the built-in plugins whose
+/// format the caller does read.
+///
+/// The host's setting `config-marks` says how to tell their files: each of its lines is
+/// `LINE START | PLUGIN | WHAT THE FILE IS`, with no plugin for a file that none reads.
 pub fn refuse_foreign(text: &str, own: &[&str]) -> Result<(), String> {
-    const MARKS: [(&str, &str, &str); 5] = [
-        ("kind: config", "", "a kubeconfig"),
-        ("contexts:", "", "a talosconfig or kubeconfig"),
-        ("clusters:", "proxmox", "the config of the Proxmox CCM"),
-        ("[global]", "gce", "a gce.conf"),
-        ("transformations:", "rules", "the config of the Talos CCM"),
-    ];
-    for (mark, plugin, product) in MARKS.iter().filter(|(_, plugin, _)| !own.contains(plugin)) {
+    let from_host = crate::settings::option("config-marks").unwrap_or_default();
+    let mut marks = vec![["kind: config", "", "a kubeconfig"]];
+    for line in from_host.lines().filter(|line| !line.starts_with('#')) {
+        marks.extend(<[&str; 3]>::try_from(line.split('|').map(str::trim).collect::<Vec<_>>()));
+    }
+    // A kubeconfig has sections whose names plugins use too.
+    marks.sort_by_key(|[_, plugin, _]| !plugin.is_empty());
+    for [mark, plugin, product] in marks.iter().filter(|[_, plugin, _]| !own.contains(plugin)) {
         let starts_with_mark = |line: &str| {
             line.get(..mark.len()).is_some_and(|start| start.eq_ignore_ascii_case(mark))
         };
@@ -177,9 +180,14 @@ mod tests {
 
     #[test]
     fn another_products_config_is_named() {
-        let error =
-            refuse_foreign("# pve\nclusters:\n- url: x\n", &["talos", "rules"]).unwrap_err();
-        assert!(error.starts_with("line 2") && error.contains("`proxmox` plugin"), "{error}");
-        assert_eq!(refuse_foreign("[Global]\n", &["gce"]), Ok(()));
+        let marks = "# a | b | c\r\nclusters: | acme | an Acme config\r\ncontexts: | | a login\r\n";
+        crate::testing::FakeHost::install().option("config-marks", marks);
+        assert_eq!(
+            refuse_foreign("# a\nClusters:\n- url: x\n", &["other"]).unwrap_err(),
+            "line 2: this looks like an Acme config: give it to the `acme` plugin instead"
+        );
+        assert_eq!(refuse_foreign("clusters:\n", &["acme"]), Ok(()));
+        assert!(refuse_foreign("clusters:\ncontexts:\n", &[]).unwrap_err().contains("a login"));
+        assert!(refuse_foreign("kind: Config\n", &["acme"]).unwrap_err().contains("a kubeconfig"));
     }
 }

@@ -112,6 +112,8 @@ async fn rules_in_a_config_map_reach_existing_nodes_and_a_mistake_changes_nothin
     apply(&RULES.replace("operator: Regexp\n", "operator: Regex\n")).await;
     let refusal = "line 9: unknown operator `Regex`; did you mean `Regexp`?";
     cluster.wait_event("team", "PluginRefused", refusal).await;
+    apply("[Global]\nmultizone = true\n").await;
+    cluster.wait_event("team", "PluginRefused", "this looks like a gce.conf").await;
     assert_eq!(cluster.node("web-1").await.label("example.com/release"), Some("1.10"));
 
     apply(r#"{"transformations": [{"labels": {"example.com/release": 1.20}}]}"#).await;

@@ -70,7 +70,7 @@ pub async fn run(Args { project, output }: Args) -> anyhow::Result<ExitCode> {
     let inputs = Inputs {
         name: project.name.clone(),
         config: project.config.clone().unwrap_or_default(),
-        options: Vec::new(),
+        options: vec![wasm_ccm_plugins::builtin::config_marks()],
         grant: Arc::new(Grant { limits: project.grant()?.limits, ..Grant::default() }),
         files: Connector::new(None, String::new()).config_files(&project.name, &Grant::default()),
     };

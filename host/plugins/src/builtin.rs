@@ -9,6 +9,8 @@ pub struct Builtin {
     pub component: &'static [u8],
     /// `sha256:HEX` of the component.
     pub digest: &'static str,
+    /// Its file `config-marks`, by which other plugins know a config that is not theirs.
+    pub config_marks: &'static str,
 }
 
 /// Only the binary embeds them, so that editing a plugin recompiles no other crate of the host.
@@ -29,11 +31,17 @@ pub fn code(name: &str) -> Option<Code> {
     Some(Code::embedded(builtin.component, builtin.digest))
 }
 
+/// The setting that the SDK's `refuse_foreign` reads.
+pub fn config_marks() -> (String, String) {
+    let files: Vec<&str> = all().iter().map(|builtin| builtin.config_marks).collect();
+    ("config-marks".to_owned(), files.join("\n"))
+}
+
 fn all() -> &'static [Builtin] {
     #[cfg(test)]
     register(&[
-        Builtin { name: "rules", component: &[], digest: "" },
-        Builtin { name: "talos", component: &[], digest: "" },
+        Builtin { name: "rules", component: &[], digest: "", config_marks: "" },
+        Builtin { name: "talos", component: &[], digest: "", config_marks: "" },
     ]);
     BUILTINS.get().copied().unwrap_or_default()
 }

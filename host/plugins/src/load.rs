@@ -53,6 +53,7 @@ impl Loaded {
 impl Loader {
     pub fn new(settings: &Settings, client: &kube::Client) -> anyhow::Result<Self> {
         let mut options = vec![("cluster-name".to_owned(), settings.cluster_name.clone())];
+        options.push(builtin::config_marks());
         options.extend(settings.provider_options.iter().cloned());
         for (key, cidrs) in [
             ("cluster-cidr", &settings.cluster_cidrs),

@@ -202,6 +202,8 @@ mod tests {
 
     #[test]
     fn a_bad_value_names_its_line_key_and_fix() {
+        let marks = include_str!("../../proxmox/config-marks");
+        wasm_ccm_sdk::testing::FakeHost::install().option("config-marks", marks);
         for (text, expected) in [
             ("[global]\nmultizone = maybe", "line 2: multizone must be true or false"),
             ("[global]\nproject-id", "line 2: project-id needs `=`"),

@@ -87,7 +87,7 @@ fn the_config_text_wins_over_the_environment() {
 
 #[test]
 fn a_wrong_setting_is_refused_with_its_name_and_the_fix() {
-    FakeHost::install();
+    FakeHost::install().option("config-marks", include_str!("../../proxmox/config-marks"));
     for (config, expected) in [
         ("network: a", "did you mean `HCLOUD_NETWORK`?"),
         ("HCLOUD_TOKEN: hunter2", "HCLOUD_TOKEN: credentials do not belong"),

@@ -113,6 +113,12 @@ mod tests {
 
     #[test]
     fn bad_files_are_refused_with_the_reason() {
+        let marks = concat!(
+            include_str!("../../gce/config-marks"),
+            include_str!("../../proxmox/config-marks"),
+            include_str!("../../talos/config-marks")
+        );
+        wasm_ccm_sdk::testing::FakeHost::install().option("config-marks", marks);
         for (text, expected) in [
             ("clusters:\n- url: https://pve:8006/api2/json\n", "Proxmox CCM"),
             ("[Global]\nmultizone = true\n", "gce.conf"),

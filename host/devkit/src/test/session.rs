@@ -140,6 +140,7 @@ impl Suite {
         let roles: Vec<_> = self.grant.roles.iter().map(Role::to_string).collect();
         let defaults = [("cluster-name", "kubernetes".to_owned()), ("roles", roles.join(","))];
         let mut options = BTreeMap::from(defaults.map(|(key, value)| (key.to_owned(), value)));
+        options.extend([wasm_ccm_plugins::builtin::config_marks()]);
         options.extend(file.options.clone());
         let connector = Connector::new(None, String::new());
         let inputs = Inputs {

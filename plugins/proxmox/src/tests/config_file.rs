@@ -39,6 +39,8 @@ features: {force_update_labels: true}
 fn a_wrong_file_is_refused_by_field_without_quoting_secrets() {
     let cluster = |fields: &str| format!("clusters: [{{token_secret: hunter2, {fields}}}]");
     let valid = "region: a, url: 'https://a', token_id: t";
+    let marks = include_str!("../../../gce/config-marks");
+    wasm_ccm_sdk::testing::FakeHost::install().option("config-marks", marks);
     for (text, expected) in [
         (String::new(), "`clusters` is missing"),
         ("global: {clusterName: a}".into(), "`clusters` is missing"),

@@ -61,6 +61,11 @@ fn a_mistake_is_refused_at_load_with_its_line_and_the_fix() {
 
 #[test]
 fn a_file_of_the_wrong_kind_is_named_and_never_quoted() {
+    let marks = concat!(
+        include_str!("../../../gce/config-marks"),
+        include_str!("../../../talos/config-marks")
+    );
+    wasm_ccm_sdk::testing::FakeHost::install().option("config-marks", marks);
     for (config, expected) in [
         ("clusters:\n- token_secret: hunter2\n", "the Proxmox CCM"),
         (r#"{"clusters": [{"token_secret": "hunter2"}]}"#, "the Proxmox CCM"),
