@@ -143,3 +143,19 @@ async fn a_provider_that_calls_everything_gone_or_found_is_caught() {
         assert_eq!(broken, BTreeSet::from(rules), "with {config:?}");
     }
 }
+
+#[tokio::test]
+async fn the_provider_of_the_guide_passes_the_command() {
+    let read = |name: &str| {
+        std::fs::read_to_string(repository().join("plugins/examples/acme").join(name)).unwrap()
+    };
+    let component = fixtures::component("acme").await;
+    let project = Project::new(&Code::new(component.clone()).unwrap(), &read("grant.yaml")).await;
+    project.write("plugin.wasm", component);
+    project.write("config.json", read("config.json"));
+    for file in ["nodes.yaml", "nodes.traffic.json", "routes.yaml", "routes.traffic.json"] {
+        let path = format!("tests/{file}");
+        project.write(&path, read(&path));
+    }
+    project.command("conformance").ok().await;
+}
