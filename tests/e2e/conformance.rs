@@ -14,6 +14,7 @@ mod suite;
 mod talos;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde_json::json;
 use wasm_ccm_contract::Code;
@@ -28,7 +29,7 @@ use crate::support::{BINARY, isolated, repository};
 
 const GRANT: &str = "urls: ['*']\ncredentials: ['*']\nenv: ['*']\nlabels: ['*']\n";
 
-/// Records `conformance/NAME.yaml` from a simulator, and checks it again once that is gone.
+/// Records `conformance/NAME.yaml` from a simulator, and replays it once that is gone.
 ///
 /// Make it the test's only statement: the test runs again where only loopback exists.
 async fn passes_the_command<C: Cloud>(roles: &str, not_checked: &[&str]) {
@@ -49,11 +50,11 @@ async fn passes_the_command<C: Cloud>(roles: &str, not_checked: &[&str]) {
         let cases = std::fs::read_to_string(cases).unwrap();
         project.write("tests/cloud.yaml", format!("{cases}env: {env}\n"));
 
-        let record = project.command("conformance --record --allow-changes");
-        cloud.env().into_iter().fold(record, |it, (name, value)| it.env(name, value)).ok().await;
-        drop(cloud);
-        let report = project.command("conformance -o json").ok().await;
+        let record = project.command("conformance --record --allow-changes -o json");
+        let record = cloud.env().into_iter().fold(record, |it, (name, value)| it.env(name, value));
+        let report = record.time_limit(Duration::from_secs(900)).ok().await;
         assert_eq!(rules_with("incomplete", &report), not_checked, "{report}");
+        drop(cloud);
         project.command("test").ok().await;
     })
     .await;
@@ -101,7 +102,8 @@ async fn gce_passes_the_command() {
 
 #[tokio::test]
 async fn hcloud_passes_the_command() {
-    passes_the_command::<hcloud::HetznerCloud>(ALL_ROLES, &[]).await;
+    // Its list of routes takes the servers from the cache, so no reply is there for later.
+    passes_the_command::<hcloud::HetznerCloud>(ALL_ROLES, &["recovery"]).await;
 }
 
 #[tokio::test]

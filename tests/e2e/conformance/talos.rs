@@ -47,7 +47,8 @@ impl Cloud for TalosCloud {
 
     fn add(&mut self, number: u8, node: &mut Node) -> String {
         let ip = format!("192.0.2.{number}");
-        self.talos.add(Machine::new(number.to_string()).nodename(&node.name).ip(&ip));
+        let machine = Machine::new(number.to_string()).nodename(&node.name).ip(&ip);
+        self.talos.add(machine.uuid(&node.system_uuid));
         node.os_image = "Talos (v1.11.5)".into();
         node.provided_ips.push(ip.clone());
         format!("talos://metal/{ip}")

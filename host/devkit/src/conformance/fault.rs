@@ -30,6 +30,10 @@ impl Fault {
     /// The reply looks sound, and is not true.
     pub const MISLEADING: [Self; 2] = [Self::NotFound, Self::EmptyLists];
 
+    /// One of each sort, for a single request: a case has many.
+    pub const SAMPLE: [Self; 5] =
+        [Self::Forbidden, Self::Unavailable, Self::Timeout, Self::EmptyReply, Self::CutReply];
+
     /// What the request gets.
     pub fn effect(self) -> &'static str {
         match self {

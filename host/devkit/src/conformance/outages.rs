@@ -69,8 +69,8 @@ fn outages(sound: &Run) -> Vec<Outage> {
     if distinct.is_empty() {
         return Vec::new();
     }
-    let plain = || Fault::ERRORS.into_iter().chain(Fault::GARBLED);
-    let mut outages: Vec<_> = plain().map(Outage::Everywhere).collect();
+    let plain = Fault::ERRORS.into_iter().chain(Fault::GARBLED);
+    let mut outages: Vec<_> = plain.map(Outage::Everywhere).collect();
     // To a plugin that is to delete something, "it is not there" is a fair answer.
     if !sound.question.changes() {
         outages.extend(Fault::MISLEADING.map(Outage::Everywhere));
@@ -79,7 +79,7 @@ fn outages(sound: &Run) -> Vec<Outage> {
     if distinct.len() > 1 {
         for sent in distinct {
             let of = |fault| Outage::Of(Box::new(sent.clone()), fault);
-            outages.extend(plain().map(of));
+            outages.extend(Fault::SAMPLE.map(of));
             // With every list empty there would be no route to misjudge.
             if matches!(sound.question, Question::ListRoutes(_)) {
                 outages.push(of(Fault::EmptyLists));
