@@ -61,6 +61,10 @@ pub fn under(
         }
         _ => {}
     }
+    // For lifecycle the host reads no more than that, and any doubt has the same effect.
+    if matches!(&sound.question, Question::Lookup(it, _) if it.purpose == Purpose::Lifecycle) {
+        return;
+    }
     // A right that is missing stays so, and a plugin may do without what it would have read.
     let may_do_without = is_misleading || fault == Fault::Forbidden;
     if !may_do_without && (is_positive(sound.answer()) || is_ready(sound.answer())) {
@@ -71,10 +75,7 @@ pub fn under(
         Outage::Everywhere(Fault::Throttled) => FailureKind::Throttled,
         _ => return,
     };
-    // For lifecycle, any doubt has the same effect.
-    if !matches!(&sound.question, Question::Lookup(it, _) if it.purpose == Purpose::Lifecycle) {
-        check(Rule::FailureKinds, wrong_kind(kind, answer));
-    }
+    check(Rule::FailureKinds, wrong_kind(kind, answer));
 }
 
 /// Whether a call that only reads has found what it was asked for.

@@ -47,6 +47,10 @@ fn is_same_kind(a: &Run, b: &Run) -> bool {
     }
 }
 
+fn company(query: &Query) -> &'static str {
+    if query.alone { "" } else { ", beside other providers" }
+}
+
 impl Probes<'_> {
     /// `name` marks the probe's requests in the traffic file.
     fn begin(&self, name: &'static str, when: &str) -> Place {
@@ -137,7 +141,8 @@ impl Probes<'_> {
     }
 
     async fn unknown(&mut self, query: Query, node: Node) {
-        let place = self.begin("unknown", &format!("for a Node named {}", node.name));
+        let place =
+            self.begin("unknown", &format!("for a Node named {}{}", node.name, company(&query)));
         let question = Question::Lookup(query, vec![node]);
         let Some(run) = self.ask(question, Rule::UnknownNode, &place).await else { return };
         let is_wrong = matches!(verdict(run.answer()), Some(Verdict::Found(_) | Verdict::Gone(_)));
@@ -146,7 +151,7 @@ impl Probes<'_> {
 
     async fn foreign(&mut self, query: Query, node: Node) {
         const ID: &str = "another-cloud://zone/1";
-        let place = self.begin("foreign", &format!("for the provider ID {ID}"));
+        let place = self.begin("foreign", &format!("for the provider ID {ID}{}", company(&query)));
         let (alone, provider_id) = (query.alone, Some(ID.to_owned()));
         let question =
             Question::Lookup(query, vec![Node { provider_id, initialized: true, ..node }]);
