@@ -3,7 +3,10 @@
 use super::*;
 
 fn setup(config: &str, roles: &str) -> Result<Setup, String> {
-    FakeHost::install().option("roles", roles);
+    let marks = include_str!("../../../rules/config-marks");
+    let host = FakeHost::install();
+    host.option("roles", roles);
+    host.option("config-marks", marks);
     Inventory::new(config)?.setup()
 }
 
