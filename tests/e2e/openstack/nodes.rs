@@ -158,7 +158,12 @@ async fn a_thousand_nodes_cost_at_most_twenty_requests() {
             return;
         };
         let kind = kind.split(['/', '?']).next().unwrap();
-        let real = || serde_json::from_str::<Value>(reply.body()).unwrap()[kind][0].to_string();
+        let real = || {
+            let list: Value = serde_json::from_str(reply.body()).unwrap();
+            // The project's ports include its router's.
+            let mut items = list[kind].as_array().unwrap().iter().map(Value::to_string);
+            items.find(|item| item.contains(&real_id)).unwrap()
+        };
         let original = originals.lock().entry(kind).or_insert_with(real).clone();
         let number = |key| {
             Some(
@@ -195,7 +200,9 @@ async fn a_thousand_nodes_cost_at_most_twenty_requests() {
         .for_each_concurrent(8, async |node| drop(cluster.register(node).await))
         .await;
 
-    let host = cluster.host(&project.login().await).start();
+    // A lookup that a busy machine cuts short would be repeated, and counted twice.
+    let patient = "grants: {openstack: {limits: {deadline: 5m}}}";
+    let host = cluster.host(&project.login().await).host_config(patient).start();
     eventually_within(project::SLOW, "every Node to open", async || {
         tokio::time::sleep(std::time::Duration::from_secs(2)).await;
         let selector =
