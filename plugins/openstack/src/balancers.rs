@@ -239,6 +239,7 @@ impl Pass<'_> {
             self.keep_record(&balancer.id)?;
             return self.remove(claim);
         }
+        self.hand_over_floating_ip(balancer)?;
         for listener in self.listeners(balancer)?.iter().filter(|it| claim.has(it)) {
             self.remove_listener(balancer, listener)?;
         }

@@ -63,10 +63,11 @@ impl Routes for OpenStack {
             own.into_iter().for_each(|hop| hops.add(hop, node));
         }
         let is_ours = !hops.is_empty();
-        let sees_all = !router.routes.is_empty() && router.sees_every_port()?;
+        let seen = if router.routes.is_empty() { Vec::new() } else { router.ranges_in_sight()? };
         for route @ RouterRoute { destination, nexthop } in &router.routes {
             let port = router.port_at(*nexthop);
-            let mut target = hops.target(nexthop, destination, || sees_all && port.is_none());
+            let is_vacant = || port.is_none() && seen.iter().any(|range| range.contains(nexthop));
+            let mut target = hops.target(nexthop, destination, is_vacant);
             if !is_ours {
                 target = Target::Unknown;
             }
@@ -156,13 +157,20 @@ impl Router {
         [Family::Ipv4, Family::Ipv6].into_iter().filter(has).collect()
     }
 
-    /// A project sees all ports of its own networks, and only its own on a shared one.
-    fn sees_every_port(&self) -> Result<bool, Failure> {
+    /// The subnets whose every port is listed. A project sees only its own ports on a shared
+    /// network, and a next hop can also lie on the external one.
+    fn ranges_in_sight(&self) -> Result<Vec<IpNet>, Failure> {
         let ids = networks(&self.interfaces);
         let request =
             self.cloud.neutron("GET", "networks")?.query("project_id", &self.cloud.project);
         let own: Vec<Value> = cloud::list(ids.iter().fold(request, |it, id| it.query("id", id)))?;
-        Ok(own.len() == ids.len())
+        if ids.is_empty() || own.len() != ids.len() {
+            return Ok(Vec::new());
+        }
+        let request = self.cloud.neutron("GET", "subnets")?;
+        let subnets: Vec<Value> =
+            cloud::list(ids.iter().fold(request, |it, id| it.query("network_id", id)))?;
+        Ok(subnets.iter().filter_map(|subnet| subnet["cidr"].as_str()?.parse().ok()).collect())
     }
 
     fn port_at(&self, ip: IpAddr) -> Option<&Port> {

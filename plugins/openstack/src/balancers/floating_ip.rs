@@ -53,13 +53,34 @@ impl Pass<'_> {
         cloud::fetch::<Value>(request.json(&json!({"floatingip": {"port_id": port}}))).map(drop)
     }
 
+    /// One that was allocated for another Service has been brought here, and is the user's.
+    fn is_allocated_for(&self, ip: &FloatingIp, balancer: &LoadBalancer) -> bool {
+        let description = ip.description.as_deref().unwrap_or_default();
+        let service = description.strip_prefix(ALLOCATED).and_then(|it| it.split(' ').nth(1));
+        // A shared balancer keeps the name of its first Service.
+        let is_named_after =
+            |key: &str| balancer.name.ends_with(&format!("_{}", key.replace('/', "_")));
+        description == self.description() || service.is_some_and(is_named_after)
+    }
+
+    /// For a Service that leaves a shared balancer, whose last user will not see its annotations.
+    pub(super) fn hand_over_floating_ip(&self, balancer: &LoadBalancer) -> Result<(), Failure> {
+        if self.wanted.keeps_floating_ip
+            && let Some(ip) = self.floating_ip(balancer)?
+            && self.is_allocated_for(&ip, balancer)
+        {
+            let description = cut(format!("Kept {}", ip.description.unwrap_or_default()));
+            let fields = json!({"floatingip": {"port_id": ip.port_id, "description": description}});
+            let request = self.cloud.neutron("PUT", &path("floatingips", &ip.id))?;
+            cloud::fetch::<Value>(request.json(&fields))?;
+        }
+        Ok(())
+    }
+
     /// Gives the address back to the cloud if it was allocated for this balancer, else detaches it.
     pub(super) fn release_floating_ip(&self, balancer: &LoadBalancer) -> Result<(), Failure> {
         let Some(ip) = self.floating_ip(balancer)? else { return Ok(()) };
-        let description = ip.description.as_deref().unwrap_or_default();
-        let is_brought =
-            self.requested() == Some(ip.floating_ip_address) && description != self.description();
-        if self.wanted.keeps_floating_ip || is_brought || !description.starts_with(ALLOCATED) {
+        if self.wanted.keeps_floating_ip || !self.is_allocated_for(&ip, balancer) {
             return self.attach(&ip, &None);
         }
         cloud::send_if_found(&self.cloud.neutron("DELETE", &path("floatingips", &ip.id))?).map(drop)

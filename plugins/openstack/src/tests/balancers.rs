@@ -164,6 +164,23 @@ fn only_an_address_that_was_allocated_for_the_balancer_is_released() {
     assert_eq!(first_write(None, service(&[("keep-floatingip", "True")])), "PUT floatingips/f");
     assert_eq!(first_write(Some("ours for good"), service(&[])), "PUT floatingips/f");
     assert_eq!(first_write(Some(anothers), brought), "PUT floatingips/f");
+    assert_eq!(first_write(Some(anothers), service(&[])), "PUT floatingips/f");
+}
+
+#[test]
+fn an_address_that_one_service_keeps_outlives_the_last_user_of_a_shared_balancer() {
+    let mut replies = inherited();
+    replies["loadbalancers/lb"]["tags"] = json!([NAME, "kube_service_kubernetes_shop_second"]);
+    let host = cloud(replies);
+    plugin("").delete(&service(&[("keep-floatingip", "true")])).unwrap();
+    let (request, body) = writes(&host).remove(0);
+    assert_eq!((&*request, &body["floatingip"]["port_id"]), ("PUT floatingips/f", &json!("vip")));
+
+    let mut replies = inherited();
+    replies["floatingips"][0]["description"] = body["floatingip"]["description"].clone();
+    let host = cloud(replies);
+    plugin("").delete(&service(&[])).unwrap();
+    assert_eq!(requests(&host).remove(0), "PUT floatingips/f");
 }
 
 #[test]
