@@ -5,17 +5,8 @@ pub const MESSAGE_LIMIT: usize = 1024;
 
 /// A file's text without a byte-order mark, with `\n` line ends. UTF-16 is read if it has a mark.
 pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        if rest.is_empty() { String::from_utf16(&units).ok() } else { None }
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).ok(),
-    };
-    text.map(|text| normalize(&text)).ok_or("it is not text: save it as UTF-8")
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed { Err("it is not text: save it as UTF-8") } else { Ok(normalize(&text)) }
 }
 
 /// Drops a byte-order mark and turns every line end into `\n`.
