@@ -3,7 +3,7 @@
 mod canary;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -279,13 +279,10 @@ impl Running {
         };
         let outcomes =
             self.plugin.evaluate(&subjects.iter().map(subject).collect::<Vec<_>>()).await?;
-        // Most Nodes get one of a few outcomes, and each is kept for as long as its Node.
-        let mut distinct = HashMap::new();
-        let check = |outcome: Result<contract::Outcome, Failure>| {
-            let outcome = Arc::new(Outcome::check(&outcome?, self.author())?);
-            Ok(distinct.entry(outcome.clone()).or_insert(outcome).clone())
-        };
-        Ok(outcomes.into_iter().map(check).collect())
+        Ok(outcomes
+            .into_iter()
+            .map(|outcome| Outcome::check(&outcome?, self.author()).map(Arc::new))
+            .collect())
     }
 
     /// Notes how the latest call went, for the plugin's state.
