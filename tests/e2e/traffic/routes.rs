@@ -71,6 +71,23 @@ async fn the_route_of_a_node_that_no_host_saw_go_is_deleted_although_its_server_
 }
 
 #[tokio::test]
+async fn another_clusters_route_outlives_a_node_that_only_wanted_its_range() {
+    let site = Site::start(2).await;
+    site.cloud.add_server(server(9));
+    site.cloud.add_network(Network::new(NETWORK, "pods").route(&range(2), "10.0.1.9"));
+    site.cloud.edit_server(2, |server| server.private.clear());
+    site.apply("", CONFIG).await;
+    let _host = site.host(&ROUTES);
+    site.plane.wait_event("w2", "FailedToCreateRoute", "not attached").await;
+
+    site.plane.delete_node("w2").await;
+    // A pass deletes before it creates.
+    site.join(3).await;
+    site.wait_routed([3]).await;
+    assert_eq!(site.cloud.routes(NETWORK).get(&range(2)).map(String::as_str), Some("10.0.1.9"));
+}
+
+#[tokio::test]
 async fn routes_that_cannot_be_matched_close_only_a_quarter_of_the_nodes() {
     let site = Site::start(8).await;
     site.apply("", CONFIG).await;

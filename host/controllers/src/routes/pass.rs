@@ -16,7 +16,7 @@ use wasm_ccm_plugins::set::{Entry, Running};
 
 use super::SOURCE;
 use super::decide::{self, CREATED, Changes, NOT_CREATED};
-use super::record::NETWORK;
+use super::record::{NETWORK, Ranges};
 use super::survey::{self, Survey};
 use super::unmanaged::Reporter;
 use crate::guard::Disruption;
@@ -114,10 +114,8 @@ impl Router {
             end.is_held = true;
             return Ok(());
         }
-        if let Err(error) = survey.ranges.record(&self.leader, &self.entry.name).await {
-            tracing::warn!(plugin = %self.entry.name, "cannot record the ranges that it routes: {error:#}");
-        }
-        let mut changes = survey.changes;
+        let Survey { mut changes, mut ranges, follows_nodes, .. } = survey;
+        self.record(&ranges).await;
         if let Some((_, range)) = changes.skipped.first()
             && !std::mem::replace(&mut self.noticed_skip, true)
         {
@@ -138,7 +136,12 @@ impl Router {
         let mut in_the_way = self.delete(&changes, end).await;
         let is_complete = in_the_way.is_empty();
         in_the_way.extend(&held);
-        let mut missing = self.create(&changes, &in_the_way, end).await;
+        let (made, mut missing) = self.create(&changes, &in_the_way, end).await;
+        // Only now: where no route could be made, the one that is there may be another cluster's.
+        if follows_nodes && !made.is_empty() {
+            made.iter().for_each(|range| ranges.insert(range));
+            self.record(&ranges).await;
+        }
         if !end.failed {
             self.running.report(None);
         }
@@ -160,6 +163,12 @@ impl Router {
         }
         self.set_conditions(&changes.routed, &missing, end).await;
         Ok(())
+    }
+
+    async fn record(&self, ranges: &Ranges) {
+        if let Err(error) = ranges.record(&self.leader, &self.entry.name).await {
+            tracing::warn!(plugin = %self.entry.name, "cannot record the ranges that it routes: {error:#}");
+        }
     }
 
     /// Returns the names of the Nodes that the guard spares.
@@ -263,13 +272,15 @@ impl Router {
         remaining
     }
 
-    /// Returns the Nodes that still lack a route, each with the failure if there was one.
+    /// Returns the ranges that got their route, and the Nodes that still lack one, each with the
+    /// failure if there was one.
     async fn create(
         &self,
         changes: &Changes,
         in_the_way: &BTreeSet<IpNet>,
         end: &mut PassResult,
-    ) -> BTreeMap<Text, Option<String>> {
+    ) -> (Vec<IpNet>, BTreeMap<Text, Option<String>>) {
+        let mut made = Vec::new();
         let (blocked, possible): (Vec<_>, Vec<_>) =
             changes.create.iter().partition(|(_, range)| in_the_way.contains(range));
         let mut missing: BTreeMap<_, _> =
@@ -285,7 +296,7 @@ impl Router {
                 batch.iter().zip(results.unwrap_or_else(|failure| vec![Err(failure); batch.len()]))
             {
                 match self.settle("create", range, result, end) {
-                    Ok(true) => {}
+                    Ok(true) => made.push(*range),
                     Ok(false) => {
                         missing.entry(node.name.clone()).or_insert(None);
                     }
@@ -299,7 +310,7 @@ impl Router {
                 }
             }
         }
-        missing
+        (made, missing)
     }
 
     async fn set_conditions(

@@ -25,7 +25,9 @@ pub struct Survey {
     /// What the provider calls the place where it found the routes.
     pub network: Option<String>,
     pub least_resync: Duration,
-    /// What to record: the ranges of the provider's Nodes, and of former ones that still have a route.
+    /// Whether a route is to go with its Node, for which its range must be recorded.
+    pub follows_nodes: bool,
+    /// What to record: the ranges whose routes lead to their Nodes, or once did.
     pub ranges: Ranges,
 }
 
@@ -63,11 +65,12 @@ pub async fn take(leader: &Leader, entry: &Entry) -> Result<Survey, Failure> {
     let cluster = &leader.settings.cluster_cidrs;
     let changes = decide::changes(&table, &nodes, cluster, |node| entry.selects(node));
     if follows_nodes {
-        changes.present.iter().chain(&changes.create).for_each(|(_, range)| ranges.insert(range));
+        changes.present.iter().for_each(|(_, range)| ranges.insert(range));
     }
     Ok(Survey {
         has_routes: true,
         changes,
+        follows_nodes,
         ranges,
         targets: targets.collect(),
         network,
