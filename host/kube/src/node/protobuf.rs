@@ -161,13 +161,9 @@ pub(super) fn read(bytes: Bytes) -> Option<super::Node> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use wasm_ccm_testing::protobuf_field as field;
 
-    fn field(number: u32, content: &[u8]) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        prost::encoding::bytes::encode(number, &content.to_vec(), &mut bytes);
-        bytes
-    }
+    use super::*;
 
     #[test]
     fn a_string_that_is_not_utf8_does_not_hide_its_node() {

@@ -1,10 +1,6 @@
-use super::*;
+use wasm_ccm_testing::protobuf_field as field;
 
-fn field(number: u8, content: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    prost::encoding::bytes::encode(number.into(), &content.to_vec(), &mut bytes);
-    bytes
-}
+use super::*;
 
 fn enveloped(object: &[u8]) -> Vec<u8> {
     [MAGIC, &field(1, &field(2, b"Node")), &field(2, object)].concat()
