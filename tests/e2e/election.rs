@@ -150,6 +150,21 @@ async fn a_restarted_leader_takes_its_lease_back_only_from_a_process_that_has_en
 }
 
 #[tokio::test]
+async fn a_full_disk_under_the_identity_file_does_not_stop_the_host() {
+    const ON_FULL_DISK: &str = r#"mount -t tmpfs -o nr_inodes=1 full "$0" && exec "$@""#;
+    let (plane, disk) = (ControlPlane::start().await, Scratch::create());
+    let host = plane
+        .command(tool("unshare"))
+        .args(["--map-root-user", "--mount", "sh", "-c", ON_FULL_DISK])
+        .arg(disk.path())
+        .args([BINARY, "--secure-port=0", &format!("--plugin-namespace={NAMESPACE}")])
+        .arg(format!("--leader-elect-identity-file={}/identity", disk.path().display()))
+        .spawn();
+    host.wait_log("cannot write the identity file").await;
+    host.wait_log("became the leader").await;
+}
+
+#[tokio::test]
 async fn a_lease_is_shared_with_client_go_in_both_directions() {
     let plane = TalosCluster::start().await;
     let go = || plane.controller_manager_on_lease(LEASE).args(SHORT_LEASE).spawn();

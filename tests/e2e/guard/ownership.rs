@@ -1,5 +1,6 @@
 //! Whose keys are whose: beside a kubelet, another install, another controller and a restart.
 
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Api, Patch};
 
 use super::*;
@@ -55,6 +56,32 @@ async fn a_kubelet_cannot_have_a_taint_removed_and_a_removed_rule_strands_none()
         .cloud("talos", &rules)
         .arg(format!("--plugin-namespace={NAMESPACE}"))
         .start();
+    let node = cluster.wait_node("w1", "the record to be mended", is_mended).await;
+    assert!(node.taint("dedicated").is_some() && node.label(RESTRICTED).is_some(), "{node:?}");
+
+    host.terminate().await;
+
+    // Nor if the file gains its rules after the start, while the host stands by.
+    let set_holder = async |holder: &str| {
+        let spec = json!({"spec": {"holderIdentity": holder, "leaseDurationSeconds": 3600}});
+        let (leases, spec) = (cluster.api::<Lease>(), Patch::Merge(spec));
+        leases.patch("cloud-controller-manager", &Default::default(), &spec).await.unwrap();
+    };
+    set_holder("another").await;
+    own.patch("w1", &Default::default(), &patch).await.unwrap();
+    let file = cluster.write_file("cloud-config", "");
+    let flags =
+        [format!("--cloud-config={}", file.display()), format!("--plugin-namespace={NAMESPACE}")];
+    let host = cluster.host().cloud("talos", "").args(flags).start();
+    host.wait_log("standing by").await;
+    cluster.write_file("cloud-config", &rules);
+    eventually("the file's rules to displace the ConfigMap's", async || {
+        let edited = format!("{rules}# {}", fastrand::u64(..));
+        cluster.apply_plugin("transformations", RULES, &edited, None).await;
+        host.logs().contains("the ConfigMap transformations is ignored")
+    })
+    .await;
+    set_holder("").await;
     let node = cluster.wait_node("w1", "the record to be mended", is_mended).await;
     assert!(node.taint("dedicated").is_some() && node.label(RESTRICTED).is_some(), "{node:?}");
 
