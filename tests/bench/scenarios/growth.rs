@@ -14,6 +14,7 @@ use crate::Bench;
 use crate::arena::{Arena, Cloud, WRITERS, node_ip, node_name};
 use crate::contender;
 use crate::report::Report;
+use crate::targets::Bound;
 
 const NODES: usize = 50;
 const REQUESTS_PER_NODE: usize = 10;
@@ -57,6 +58,7 @@ async fn plugins(bench: &Bench, count: usize, report: &mut Report) -> Duration {
     let ((), joined) = tokio::join!(apply(count / 2..count), join);
     let title = "growth: a Node joins while so many plugins load, s";
     report.add(title, &count.to_string(), joined.as_secs_f64());
+    report.target(title, &count.to_string(), Bound::AtMost(2.0));
     for index in 0..=NODES {
         eventually("all labels", async || {
             let node = arena.plane.node(&node_name(index)).await;

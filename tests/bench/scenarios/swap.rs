@@ -42,21 +42,23 @@ pub async fn run(bench: &Bench, report: &mut Report) {
 
     // The first version of each is loaded; the second replaces one that runs, and is timed.
     for (version, is_timed) in [("one", false), ("two", true)] {
-        let mut record = |what: &str, seconds: [f64; 2]| {
+        let mut record = |what: &str, most: f64, seconds: [f64; 2]| {
             for (reach, value) in ["the first Node", "every Node"].into_iter().zip(seconds) {
                 if is_timed {
-                    report.add(&format!("swap: {what} shows on {reach}, s"), OURS, value);
+                    let title = format!("swap: {what} shows on {reach}, s");
+                    report.add(&title, OURS, value);
+                    report.target(&title, OURS, Bound::AtMost(most));
                 }
             }
         };
         let config = format!("transformations: [{{name: all, labels: {{{version}: x}}}}]");
         let apply = arena.plane.apply_plugin("rules", RULES, &config, None);
-        record("a new config", time_until_shown(&arena, nodes, version, apply).await);
+        record("a new config", 1.0, time_until_shown(&arena, nodes, version, apply).await);
 
         let (config, code) = (format!(r#"{{"domain": "{version}.example"}}"#), never_seen(&policy));
         let apply = arena.plane.apply_plugin("capacity", "", &config, Some(&code));
         let label = format!("{version}.example/capacity");
-        record("new Rust code", time_until_shown(&arena, nodes, &label, apply).await);
+        record("new Rust code", 3.0, time_until_shown(&arena, nodes, &label, apply).await);
     }
 
     let swaps = bench.args.swaps;

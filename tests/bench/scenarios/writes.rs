@@ -7,6 +7,7 @@ use crate::Bench;
 use crate::arena::{Arena, Cloud, node_name};
 use crate::contender::{self, OURS};
 use crate::report::Report;
+use crate::targets::Bound;
 
 const POLICY: &str = "transformations: [{name: all, labels: {team: bench}}]";
 const FLAGS: [&str; 3] =
@@ -30,10 +31,14 @@ pub async fn run(bench: &Bench, report: &mut Report) {
         let writes = arena.plane.audit().iter().filter(is_counted).count() as f64;
         [writes, host.metrics().await.sum("wasm_ccm_plugin_calls_total", &[])]
     };
-    let mut record = |cause: &str, before: [f64; 2], after: [f64; 2]| {
+    let mut record = |cause: &str, before: [f64; 2], after: [f64; 2], most: &[f64]| {
         for (index, what) in ["Node writes", "plugin calls"].into_iter().enumerate() {
             let each = (after[index] - before[index]) / nodes as f64;
-            report.add(&format!("talos: {what} per {cause}"), OURS, each);
+            let title = format!("talos: {what} per {cause}");
+            report.add(&title, OURS, each);
+            if let Some(most) = most.get(index) {
+                report.target(&title, OURS, Bound::AtMost(*most));
+            }
         }
     };
 
@@ -42,11 +47,11 @@ pub async fn run(bench: &Bench, report: &mut Report) {
     openings.nth(nodes).await;
     let joined = counts().await;
     assert!(joined[0] > idle[0], "the audit log does not show the host's writes");
-    record("joining Node, with IPAM and a policy", idle, joined);
+    record("joining Node, with IPAM and a policy", idle, joined, &[2.0]);
 
     for index in 0..nodes {
         let node = arena.plane.heartbeat(&node_name(index)).await;
         assert!(node.label("team").is_some() && !node.pod_cidrs().is_empty(), "{node:?}");
     }
-    record("heartbeat", joined, counts().await);
+    record("heartbeat", joined, counts().await, &[0.0, 0.0]);
 }
