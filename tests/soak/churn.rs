@@ -148,7 +148,9 @@ impl<'a> Churn<'a> {
             let nodes = history.nodes();
             let taken = history.members.iter().filter(|(serial, member)| {
                 let ended = member.destroyed_at.or(member.removed_at);
-                nodes.contains_key(serial) || ended.is_none_or(|at| now() < at + BOOT_TIME)
+                // The steps that a dying Node has left go by its name, and would hit its successor.
+                let is_in_play = nodes.contains_key(serial) || self.dying.contains(serial);
+                is_in_play || ended.is_none_or(|at| now() < at + BOOT_TIME)
             });
             let taken: Vec<&String> = taken.map(|(_, member)| &member.name).collect();
             let mut names = (1..).map(|number| format!("{}-{number}", pool.name()));
