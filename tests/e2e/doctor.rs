@@ -159,9 +159,12 @@ async fn a_release_that_never_starts_is_explained_without_a_leader() {
     let as_user = |identity: Identity| {
         wasm_ccm().arg("doctor").path_flag("--kubeconfig", identity.kubeconfig())
     };
-    Report::of(as_user(plane.bearer("expired")).arg("--timeout=60s"))
-        .await
-        .says("failure api", &["401", "log in again"]);
+    // The API server closes the connection with its 401, which may cut off any other request.
+    for _ in 0..20 {
+        Report::of(as_user(plane.bearer("expired")).arg("--timeout=60s"))
+            .await
+            .says("failure api", &["401", "log in again"]);
+    }
     let proxy = Proxy::start(plane.address()).await;
     proxy.fail(Fault::Freeze).await;
     let text = as_user(plane.admin().via(proxy.address())).arg("--timeout=1s").fails().await;

@@ -33,11 +33,12 @@ const QUERY_OVERHEAD: Duration = Duration::from_secs(15);
 
 /// Fails only if the API server does not answer, or does not know the caller.
 pub async fn facts(client: &Client, namespace: &str, options: &Options) -> kube::Result<Facts> {
-    let (now, user) = tokio::join!(server_time(client), rights::own_name(client));
-    let (now, user) = match user {
-        Err(error) if status_code(&error) == Some(401) => return Err(error),
-        user => (now?, user.unwrap_or_default()),
+    // Alone, since a 401 to any other request would close the connection under this one.
+    let user = match rights::own_name(client).await {
+        Err(error) if matches!(status_code(&error), None | Some(401)) => return Err(error),
+        user => user.unwrap_or_default(),
     };
+    let now = server_time(client).await?;
 
     let account_namespace = options.service_account.as_ref().map(|it| &*it.namespace);
     let namespaces = distinct([Some(namespace), Some(SYSTEM), account_namespace]);
