@@ -305,14 +305,12 @@ async fn an_edit_that_fails_for_one_node_does_not_unguard_the_others_under_the_n
     cluster.wait_count("the racks", NODES, |it| it.label("rack").is_some()).await;
     let one_invalid = |index| json!({"rack": if index == 0 { "no label" } else { "r1" }});
     cluster.serve("racks", machines(one_invalid));
-    host.wait_log("the policy racks failed").await;
+    // The trial excuses a failure that the running version has too.
+    host.wait_log("it returned \"no label\"").await;
 
     cluster.apply_racks("racks", "order: 11", "racks").await;
-    cluster.force("racks").await;
-    eventually("the forced version", async || {
-        cluster.run("plugin wait").run().await.status.success()
-    })
-    .await;
+    let has_run_both = || host.logs().matches("is running plugin=\"racks\"").count() == 2;
+    eventually("the edit to run", async || has_run_both()).await;
     cluster.wait_refreshes(&host).await;
     host.terminate().await;
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use regex::Regex;
+use wasm_ccm_sim::talos::Kind;
 
 use super::*;
 use crate::talos_cluster::TalosCluster;
@@ -69,6 +70,7 @@ async fn the_manual_s_change_in_production_works_as_printed() {
             if is_as_printed { Ok(printed) } else { Err(printed) }
         };
         if command.ends_with("plugin list") {
+            wait_until_promotion_is_over(&cluster, &names).await;
             names
                 .iter()
                 .for_each(|name| cluster.talos.update(name, |it| it.metadata_mut().tags.clear()));
@@ -83,4 +85,18 @@ async fn the_manual_s_change_in_production_works_as_printed() {
     }
     assert_eq!(commands, 10);
     wait_tainted(0).await;
+}
+
+/// A fact that changes while an edit is on its way to a Node counts as part of the edit.
+async fn wait_until_promotion_is_over(cluster: &TalosCluster, nodes: &[String]) {
+    for node in nodes {
+        cluster.wait_label(node, "example.com/placed", "true").await;
+    }
+    cluster.talos.clear_requests();
+    let refreshes = |node: &String| {
+        let requests = cluster.talos.requests().into_iter();
+        let of_node = requests.filter(|it| it.machine.as_ref() == Some(node));
+        of_node.filter(|it| it.kind == Some(Kind::PlatformMetadata)).count()
+    };
+    eventually("three refreshes", async || nodes.iter().all(|node| refreshes(node) >= 3)).await;
 }
