@@ -78,10 +78,8 @@ pub async fn nodes(client: &Client) -> kube::Result<Vec<Arc<Node>>> {
 
 /// The Deployments, then the DaemonSets.
 pub async fn workloads(client: &Client, namespace: Option<&str>) -> kube::Result<Vec<Workload>> {
-    let (deployments, sets) = tokio::try_join!(
-        list::<Deployment>(client, namespace, ListParams::default()),
-        list::<DaemonSet>(client, namespace, ListParams::default()),
-    )?;
+    let deployments = list::<Deployment>(client, namespace, ListParams::default()).await?;
+    let sets = list::<DaemonSet>(client, namespace, ListParams::default()).await?;
     Ok(deployments.into_iter().map(Into::into).chain(sets.into_iter().map(Into::into)).collect())
 }
 

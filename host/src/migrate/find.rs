@@ -33,12 +33,14 @@ pub struct Found {
 }
 
 pub async fn in_cluster(client: &Client, names: &[Name]) -> anyhow::Result<Found> {
-    let (workloads, pods, nodes) = tokio::try_join!(
-        objects::workloads(client, None),
+    let failed = |error| anyhow!("cannot list the workloads and Nodes: {}", describe(&error));
+    // Alone, since a 401 closes the connection under any other request.
+    let workloads = objects::workloads(client, None).await.map_err(failed)?;
+    let (pods, nodes) = tokio::try_join!(
         objects::list(client, Some("kube-system"), ListParams::default()),
         objects::nodes(client),
     )
-    .map_err(|error| anyhow!("cannot list the workloads and Nodes: {}", describe(&error)))?;
+    .map_err(failed)?;
     let all = workloads.into_iter().filter_map(recognize).chain(static_pods(pods));
     let (mut chosen, left_out) = choose(all.collect(), names)?;
     for old in &mut chosen {

@@ -41,10 +41,9 @@ impl Statuses {
                 .with_context(|| format!("cannot list the ConfigMaps in {namespace}"))
                 .map(|()| maps)
         };
-        let (recorded, plugins) = tokio::try_join!(
-            list(&state, format!("{KIND_LABEL}=status")),
-            list(&namespace, format!("{}=true", version::LABEL))
-        )?;
+        // In turn, since a 401 closes the connection under any other request.
+        let recorded = list(&state, format!("{KIND_LABEL}=status")).await?;
+        let plugins = list(&namespace, format!("{}=true", version::LABEL)).await?;
         Ok(Self { client, namespace, recorded, plugins })
     }
 
