@@ -1,5 +1,7 @@
 //! What becomes of Nodes and routes when machines stop or vanish.
 
+use std::time::{Duration, Instant};
+
 use k8s_openapi::api::core::v1::Event;
 use serde_json::json;
 use wasm_ccm_sim::gce::{Fault, Gce, Vm};
@@ -71,6 +73,31 @@ async fn a_stopped_machines_node_is_tainted_and_only_a_destroyed_ones_is_deleted
     let counted =
         async || host.metrics().await.get("wasm_ccm_node_deletions_total", &[("cause", "absent")]);
     assert_eq!(eventually("the deletion to be counted", counted).await, 1.0);
+}
+
+#[tokio::test]
+async fn a_node_that_was_ready_while_the_host_was_cut_off_gets_a_new_grace_period() {
+    let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
+    let proxy = Proxy::start(plane.address()).await;
+    let _host = gce_host(&plane, &gce)
+        .host_config("lifecycle: {gracePeriod: 5s, confirmAfter: 200ms}")
+        .via(proxy.address())
+        .arg("--leader-elect=false")
+        .start();
+    let flapping = join(&plane, &gce, TestNode::new("flapping").not_ready(), "flapping").await;
+    // Once this one is deleted, the older Node's grace period is over too.
+    gce.destroy(&join(&plane, &gce, TestNode::new("younger").not_ready(), "younger").await);
+    plane.wait_deleted("younger").await;
+
+    proxy.fail(wasm_ccm_harness::Fault::Refuse).await;
+    plane.set_ready("flapping", true).await;
+    let was_ready = Instant::now();
+    plane.set_ready("flapping", false).await;
+    gce.destroy(&flapping);
+    proxy.heal().await;
+    plane.wait_deleted("flapping").await;
+    let grace = was_ready.elapsed();
+    assert!(grace >= Duration::from_secs(5), "deleted {grace:?} after it was Ready");
 }
 
 #[tokio::test]

@@ -201,7 +201,7 @@ impl Controller {
         for name in self.ipam.as_mut().map(|ipam| ipam.changed(&change)).unwrap_or_default() {
             self.enqueue(&name);
         }
-        let Change { old, new } = change;
+        let Change { old, new, .. } = change;
         let mut nodes = self.node_states.lock();
         let Some(new) = new else {
             if let Some(old) = old {

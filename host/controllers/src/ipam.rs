@@ -118,7 +118,7 @@ impl Ipam {
     }
 
     /// Takes every change of the Node store, in order. Gives the Nodes to look at again.
-    pub fn changed(&mut self, Change { old, new }: &Change<Node>) -> BTreeSet<Text> {
+    pub fn changed(&mut self, Change { old, new, .. }: &Change<Node>) -> BTreeSet<Text> {
         let before = old.as_ref().filter(|old| new.as_ref().is_some_and(|new| new.uid == old.uid));
         let mut made_room = false;
         let mut woken = BTreeSet::new();

@@ -41,7 +41,8 @@ static HELD_BACK: GaugeVec = gauge(
 );
 
 struct Tracked {
-    uid: Text,
+    /// The last version that the suspicion has followed. The store may be ahead of it.
+    node: Arc<Node>,
     suspicion: Suspicion,
     /// Rounds between lookups; `None` for a Ready Node, which needs none.
     every: Option<u64>,
@@ -135,14 +136,15 @@ pub async fn preview(leader: &Leader, plugins: &PluginSet) -> Vec<(Text, String)
 }
 
 impl Controller {
-    fn node_changed(&mut self, Change { old, new }: Change<Node>) {
+    fn node_changed(&mut self, Change { old, new, skips_versions }: Change<Node>) {
         let Some(node) = new else {
             old.and_then(|old| self.tracked.remove(&old.name));
             return;
         };
         let now = Instant::now();
-        match (old, self.tracked.get_mut(&node.name).filter(|tracked| tracked.uid == node.uid)) {
-            (Some(old), Some(tracked))
+        let tracked = self.tracked.get_mut(&node.name).filter(|it| it.node.uid == node.uid);
+        match tracked.map(|it| (std::mem::replace(&mut it.node, node.clone()), it)) {
+            Some((old, tracked))
                 if old.ready != node.ready || old.provider_id != node.provider_id =>
             {
                 tracked.suspicion.restart(&node, now);
@@ -153,11 +155,17 @@ impl Controller {
                 tracked.last_message.clear();
                 self.leader.node_states.remark(&node, "lifecycle", None);
             }
-            (_, Some(_)) => {}
-            (_, None) => {
+            // It may have been Ready in between.
+            Some((_, tracked)) if skips_versions && !node.ready => {
+                tracked.suspicion.restart(&node, now);
+                (tracked.every, tracked.hold) = (Some(1), None);
+                tracing::info!(node = %node.name, "the Node changed unseen, so its grace period starts again");
+            }
+            Some(_) => {}
+            None => {
                 let every = (!node.ready).then_some(1);
                 let tracked = Tracked {
-                    uid: node.uid.clone(),
+                    node: node.clone(),
                     suspicion: Suspicion::new(&node, now),
                     every,
                     asking: false,
@@ -191,7 +199,8 @@ impl Controller {
         self.round += 1;
         let affordable = self.budget.available(&config.budget, self.tracked.len(), now) > 0;
         let (mut routine, mut confirming) = (Vec::new(), Vec::new());
-        for node in self.leader.nodes.list() {
+        let nodes: Vec<_> = self.tracked.values().map(|tracked| tracked.node.clone()).collect();
+        for node in nodes {
             self.untaint_if_ready(&node);
             let tracked = self.tracked.get_mut(&node.name);
             let Some(tracked) = tracked.filter(|it| !it.asking && !node.deleting) else { continue };
@@ -259,15 +268,13 @@ impl Controller {
         fresh: bool,
     ) -> Option<(Arc<Node>, DeletionCause)> {
         let (config, now, count) = (self.leader.config(), Instant::now(), self.tracked.len());
-        let tracked =
-            self.tracked.get_mut(&asked.name).filter(|tracked| tracked.uid == asked.uid)?;
+        let tracked = self.tracked.get_mut(&asked.name).filter(|it| it.node.uid == asked.uid)?;
         tracked.asking = false;
+        let node = tracked.node.clone();
         // The answer is about the Node as it was when asked.
-        let same = |node: &Arc<Node>| {
-            (&node.uid, node.ready, &node.provider_id)
-                == (&asked.uid, asked.ready, &asked.provider_id)
-        };
-        let node = self.leader.nodes.get(&asked.name).filter(same)?;
+        if (node.ready, &node.provider_id) != (asked.ready, &asked.provider_id) {
+            return None;
+        }
 
         let action = tracked.suspicion.weigh(&node, status, fresh, &config.lifecycle, now);
         tracked.paid &= matches!(action, Action::Suspect(_) | Action::Delete(_));

@@ -104,7 +104,7 @@ impl Writer {
         match wire::request::<Node>(&self.client, request).await {
             Ok(written) => {
                 let version = written.resource_version.clone();
-                self.nodes.observe(written);
+                self.nodes.observe_successor(written);
                 Ok(version)
             }
             Err(error) => Err(self.explain(node, &error).await),

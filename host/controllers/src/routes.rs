@@ -120,7 +120,7 @@ pub async fn preview(leader: &Leader, plugins: &PluginSet) -> Vec<(String, Strin
 }
 
 /// `selects` is the plugin's node selector.
-fn matters(Change { old, new }: &Change<Node>, selects: impl Fn(&Node) -> bool) -> bool {
+fn matters(Change { old, new, .. }: &Change<Node>, selects: impl Fn(&Node) -> bool) -> bool {
     let (Some(old), Some(new)) = (old, new) else {
         return old.iter().chain(new).any(|node| !node.pod_cidrs.is_empty());
     };
@@ -177,7 +177,8 @@ mod tests {
     fn a_label_starts_a_pass_only_if_it_brings_the_node_under_the_selector() {
         let old = Node { pod_cidrs: ["10.244.1.0/24".into()].into(), ..Node::default() };
         let new = Node { labels: [("pool", "cloud")].into_iter().collect(), ..old.clone() };
-        let change = Change { old: Some(Arc::new(old)), new: Some(Arc::new(new)) };
+        let (old, new) = (Some(Arc::new(old)), Some(Arc::new(new)));
+        let change = Change { old, new, skips_versions: false };
         assert!(matters(&change, |node| node.label("pool").is_some()));
         assert!(!matters(&change, |_| true));
     }

@@ -48,6 +48,8 @@ impl Query {
 pub struct Change<T> {
     pub old: Option<Arc<T>>,
     pub new: Option<Arc<T>>,
+    /// Whether the object may have had other versions between the two, which nobody will be told of.
+    pub skips_versions: bool,
 }
 
 pub struct Store<T> {
@@ -139,9 +141,14 @@ impl<T: Watched> Store<T> {
         self.shared.contents.lock().subscribe()
     }
 
-    /// Takes the reply to our own write, which must match the store's selectors, ahead of the watch.
+    /// Takes the reply to our own request, which must match the store's selectors, ahead of the watch.
     pub fn observe(&self, object: T) {
-        self.shared.contents.lock().observe(object);
+        self.shared.contents.lock().observe(object, true);
+    }
+
+    /// Like [`Self::observe`], for a write that had the stored version as its precondition.
+    pub fn observe_successor(&self, object: T) {
+        self.shared.contents.lock().observe(object, false);
     }
 
     /// Returns once the store reflects a consistent list that began after this call.

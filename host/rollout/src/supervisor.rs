@@ -67,7 +67,7 @@ impl Supervisor {
                         tracing::warn!("the ConfigMap {name} is ignored: --cloud-provider runs a plugin of that name");
                     }
                 }
-                Some(Change { old, new }) = saved.next() => {
+                Some(Change { old, new, .. }) = saved.next() => {
                     let plugin = new.as_deref().or(old.as_deref()).and_then(saved::plugin_of);
                     plugin.and_then(|name| self.slots.get(name)).inspect(|slot| slot.saved_changed.notify_one());
                     continue;

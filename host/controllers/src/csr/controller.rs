@@ -142,7 +142,7 @@ async fn await_first_lookups(leader: &Leader) {
 }
 
 impl Controller {
-    fn request_changed(&mut self, Change { old, new }: Change<Csr>) {
+    fn request_changed(&mut self, Change { old, new, .. }: Change<Csr>) {
         if let Some(old) = old {
             self.close(&old.name);
         }
@@ -165,7 +165,7 @@ impl Controller {
         }
     }
 
-    fn node_changed(&mut self, Change { old, new }: Change<Node>) {
+    fn node_changed(&mut self, Change { old, new, .. }: Change<Node>) {
         match (old, new) {
             (Some(old), Some(new)) if old.same_but_for_version(&new) => {}
             (_, Some(new)) => self.read_account(&new.name),

@@ -240,7 +240,7 @@ impl Suspicion {
         Self { first_seen: now, not_ready_since: (!node.ready).then_some(now), suspected: None }
     }
 
-    /// For when the Node's readiness or provider ID has changed.
+    /// For when the Node's readiness or provider ID has changed, or may have.
     pub fn restart(&mut self, node: &Node, now: Instant) {
         *self = Self { first_seen: self.first_seen, ..Self::new(node, now) };
     }

@@ -62,7 +62,7 @@ impl Reporter {
         self.changed.notify_one();
     }
 
-    pub fn node_changed(&self, Change { old, new }: &Change<Node>) {
+    pub fn node_changed(&self, Change { old, new, .. }: &Change<Node>) {
         let Some(new) = new.as_ref().filter(|node| !node.pod_cidrs.is_empty()) else { return };
         if old.as_ref().is_none_or(|old| !old.same_but_for_version(new)) {
             self.wake();

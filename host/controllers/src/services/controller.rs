@@ -128,7 +128,7 @@ async fn control(
         controller.start_passes();
         tokio::select! {
             Some(change) = service_changes.recv() => controller.service_changed(change),
-            Some(Change { old, new }) = node_changes.recv() => {
+            Some(Change { old, new, .. }) = node_changes.recv() => {
                 if controller.sweeps.node_changed(old.as_deref(), new.as_deref(), Instant::now()) {
                     controller.nodes_changed = Instant::now();
                 }
@@ -158,7 +158,7 @@ impl Controller {
         self.work_queue.push(subject, is_urgent);
     }
 
-    fn service_changed(&mut self, Change { mut old, new }: Change<Service>) {
+    fn service_changed(&mut self, Change { mut old, new, .. }: Change<Service>) {
         let is_gone = |old: &mut Arc<Service>| {
             new.as_ref().is_none_or(|new| new.intent.uid != old.intent.uid)
         };

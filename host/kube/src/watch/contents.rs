@@ -15,6 +15,8 @@ pub struct Contents<T> {
     position: String,
     /// While a list is being read, the keys written since it began.
     written_during_list: Option<BTreeSet<Box<str>>>,
+    /// The keys of objects that have had an unreadable version since the stored one.
+    outdated: BTreeSet<Box<str>>,
     subscribers: Vec<mpsc::UnboundedSender<Change<T>>>,
 }
 
@@ -25,8 +27,8 @@ pub fn is_newer(version: &str, than: &str) -> bool {
 
 impl<T: Watched> Contents<T> {
     pub fn new() -> Self {
-        let (objects, subscribers) = Default::default();
-        Self { objects, position: "0".into(), written_during_list: None, subscribers }
+        let (objects, outdated, subscribers) = Default::default();
+        Self { objects, position: "0".into(), written_during_list: None, outdated, subscribers }
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<T>> {
@@ -51,33 +53,41 @@ impl<T: Watched> Contents<T> {
     pub fn subscribe(&mut self) -> mpsc::UnboundedReceiver<Change<T>> {
         let (subscriber, changes) = mpsc::unbounded_channel();
         for object in self.objects.values() {
-            let _ = subscriber.send(Change { old: None, new: Some(Arc::clone(object)) });
+            let new = Some(Arc::clone(object));
+            let _ = subscriber.send(Change { old: None, new, skips_versions: false });
         }
         self.subscribers.push(subscriber);
         changes
     }
 
-    pub fn observe(&mut self, object: T) {
+    pub fn observe(&mut self, object: T, skips_versions: bool) {
         // A deletion that we have seen is at or before `position`, so nothing is resurrected.
         if is_newer(object.resource_version(), &self.position) {
             if let Some(written) = &mut self.written_during_list {
                 written.insert(object.key().into());
             }
-            self.store(object);
+            self.store(object, skips_versions);
         }
     }
 
     /// A watch event that added or changed `object`.
     pub fn changed(&mut self, object: T) {
         self.advance(object.resource_version());
-        self.store(object);
+        self.store(object, false);
     }
 
     pub fn deleted(&mut self, key: &str, version: &str) {
         self.advance(version);
         if self.objects.get(key).is_some_and(|old| !is_newer(old.resource_version(), version)) {
             let old = self.objects.remove(key);
-            self.announce(old, None);
+            self.announce(old, None, false);
+        }
+    }
+
+    /// The stored object, if any, stands in for a version that cannot be read.
+    pub fn mark_outdated(&mut self, key: &str) {
+        if self.objects.contains_key(key) {
+            self.outdated.insert(key.into());
         }
     }
 
@@ -105,29 +115,31 @@ impl<T: Watched> Contents<T> {
         self.advance(version);
         let mut before = std::mem::take(&mut self.objects);
         for (_, gone) in before.extract_if(.., |key, _| !listed.contains_key(key)) {
-            self.announce(Some(gone), None);
+            self.announce(Some(gone), None, true);
         }
         for (key, new) in &listed {
             let old = before.remove(key);
             if old.as_ref().is_none_or(|old| old != new) {
-                self.announce(old, Some(Arc::clone(new)));
+                self.announce(old, Some(Arc::clone(new)), true);
             }
         }
         self.objects = listed;
     }
 
-    fn store(&mut self, object: T) {
+    fn store(&mut self, object: T, skips_versions: bool) {
         let version = object.resource_version();
         let known = self.objects.get(object.key()).map(|old| old.resource_version());
         if known.is_none_or(|known| known != version && !is_newer(known, version)) {
             let new = Arc::new(object);
             let old = self.objects.insert(new.key().into(), Arc::clone(&new));
-            self.announce(old, Some(new));
+            self.announce(old, Some(new), skips_versions);
         }
     }
 
-    fn announce(&mut self, old: Option<Arc<T>>, new: Option<Arc<T>>) {
-        self.subscribers
-            .retain(|to| to.send(Change { old: old.clone(), new: new.clone() }).is_ok());
+    fn announce(&mut self, old: Option<Arc<T>>, new: Option<Arc<T>>, skips_versions: bool) {
+        let was_outdated = old.as_ref().is_some_and(|old| self.outdated.remove(old.key()));
+        let skips_versions = skips_versions || was_outdated;
+        let change = || Change { old: old.clone(), new: new.clone(), skips_versions };
+        self.subscribers.retain(|to| to.send(change()).is_ok());
     }
 }

@@ -222,6 +222,9 @@ impl<T: Watched> Reflector<T> {
         let (resource, name) = (self.query.resource(), &metadata.name);
         FAILURES.with(&[resource]).inc();
         tracing::warn!(resource, name, %error, "ignoring a version of an object that cannot be read");
+        for key in possible_keys(&metadata) {
+            self.shared.contents.lock().mark_outdated(&key);
+        }
         Ok(Err(metadata))
     }
 

@@ -190,6 +190,30 @@ async fn our_own_writes_run_ahead_of_the_watch_but_resurrect_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_the_watch_and_a_conditional_write_vouch_that_no_version_was_skipped() {
+    let mut scene = Fixture::new();
+    scene.list("5", &["a@1"]).await;
+    let stream = scene.watch_from("5").await;
+    scene.news().await;
+    let skips = |change: Option<Change<Thing>>| change.unwrap().skips_versions;
+
+    send(&stream, "MODIFIED", "a@6");
+    assert!(!skips(scene.changes.recv().await));
+    scene.store.observe_successor(serde_json::from_value(object("a@7")).unwrap());
+    assert!(!skips(scene.changes.recv().await));
+    scene.observe("a@9");
+    assert!(skips(scene.changes.recv().await));
+    send(&stream, "MODIFIED", "a@10!");
+    send(&stream, "MODIFIED", "a@11");
+    assert!(skips(scene.changes.recv().await));
+    send(&stream, "MODIFIED", "a@12");
+    assert!(!skips(scene.changes.recv().await));
+    drop(stream);
+    scene.list("14", &["a@13"]).await;
+    assert!(skips(scene.changes.recv().await));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_refresh_waits_for_a_list_that_began_after_it() {
     let mut scene = Fixture::new();
     let early = scene.server.next().await;
