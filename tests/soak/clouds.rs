@@ -147,6 +147,10 @@ impl Clouds {
                 let alias = Ipv4Addr::from(u32::from_be_bytes([10, 192, 0, 0]) + 16 * number);
                 let has_alias = side == 1 && !predates_upgrade;
                 let alias = has_alias.then(|| IpNet::new_assert(alias.into(), 28));
+                // The first release needs a route for it, which the real cloud would refuse.
+                if !predates_upgrade {
+                    self.gce.add_subnet_range(prefix(ipv6, 112));
+                }
                 let machine = Machine {
                     zone: GCE_ZONES[side].into(),
                     published_ip: address([10, 128, 128, 0]).to_string(),

@@ -53,7 +53,7 @@ async fn upstreams_flags_give_a_node_in_a_second_zone_its_id_range_and_route() {
 #[tokio::test]
 async fn a_route_exists_only_for_a_node_whose_machine_does_not_own_its_range() {
     let (plane, gce) = (ControlPlane::start().await, Gce::start().await);
-    gce.add(Vm { alias_ranges: vec!["10.4.7.0/24".into()], ..Vm::new("w1", A) });
+    let w1 = gce.add(Vm { alias_ranges: vec!["10.4.7.0/24".into()], ..Vm::new("w1", A) });
     gce.add(Vm::new("w2", B));
     let flags = "--allocate-node-cidrs --cluster-cidr=10.4.0.0/14 --configure-cloud-routes";
     let _host = gce_host(&plane, &gce, "").args(flags.split(' ')).start();
@@ -68,6 +68,14 @@ async fn a_route_exists_only_for_a_node_whose_machine_does_not_own_its_range() {
 
     plane.delete_node("w2").await;
     eventually("the route to go", async || gce.routes().is_empty()).await;
+
+    // An alias range stays part of its subnet after its machine has gone.
+    plane.delete_node("w1").await;
+    gce.destroy(&w1);
+    gce.add(Vm::new("w3", A));
+    plane.register(TestNode::new("w3").pod_cidrs(&["10.4.7.0/24"])).await;
+    plane.wait_event("w3", "FailedToCreateRoute", "hides the address space").await;
+    assert!(gce.routes().is_empty());
 }
 
 #[tokio::test]

@@ -24,6 +24,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::net::TcpListener;
@@ -104,6 +105,11 @@ impl Gce {
     /// Returns it with its ID and addresses filled in.
     pub fn add(&self, vm: Vm) -> Vm {
         vm.create(&mut self.cloud.lock().store)
+    }
+
+    /// Makes a range part of a subnet, as alias ranges are. No route may lead to it then.
+    pub fn add_subnet_range(&self, range: IpNet) {
+        self.cloud.lock().store.subnet_ranges.insert(range);
     }
 
     pub fn destroy(&self, vm: &Vm) {

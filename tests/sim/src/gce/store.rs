@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use jiff::tz::Offset;
 use serde_json::{Value, json};
@@ -18,6 +19,8 @@ pub struct Store {
     pub resources: BTreeMap<String, Value>,
     /// Resources with an unfinished operation.
     pub busy: BTreeSet<String>,
+    /// Parts of subnets that machines have had, and that outlive them.
+    pub subnet_ranges: BTreeSet<IpNet>,
     pub unreachable: BTreeSet<String>,
     pub hide_listed_instances: bool,
     pub forbids_balancers: bool,

@@ -161,11 +161,7 @@ fn require(holds: bool, resource: &Value, field: &str, why: &str) -> Result<(), 
 fn check_route(store: &Store, route: &mut Value) -> Result<(), Error> {
     let range = text(&route["destRange"]).parse::<IpNet>().ok().filter(|net| *net == net.trunc());
     require(range.is_some(), route, "destRange", "Must be a CIDR address range.")?;
-    // Alias ranges are parts of a subnet, whose own route no other may hide.
-    let interfaces = store.of_kind("instances").flat_map(|(_, vm)| items(&vm["networkInterfaces"]));
-    let aliases = interfaces.flat_map(|interface| items(&interface["aliasIpRanges"]));
-    let mut aliases = aliases.filter_map(|alias| text(&alias["ipCidrRange"]).parse::<IpNet>().ok());
-    let hides = range.is_some_and(|range| aliases.any(|alias| alias.contains(&range)));
+    let hides = range.is_some_and(|range| store.subnet_ranges.iter().any(|it| it.contains(&range)));
     require(!hides, route, "destRange", "It hides the address space of a subnetwork.")?;
     route["destRange"] = json!(range);
     Ok(())

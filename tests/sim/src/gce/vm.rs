@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::store::{Store, link, region_of, text};
@@ -115,6 +116,8 @@ impl Vm {
         if !self.alias_ranges.is_empty() {
             let ranges = self.alias_ranges.iter().map(|range| json!({"ipCidrRange": range}));
             nic["aliasIpRanges"] = ranges.collect();
+            let ranges = self.alias_ranges.iter().filter_map(|range| range.parse::<IpNet>().ok());
+            store.subnet_ranges.extend(ranges);
         }
         nic
     }
